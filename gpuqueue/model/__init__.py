@@ -1,0 +1,1 @@
+"""Jobs, requests, GPUs, sizes and times as plain typed data."""

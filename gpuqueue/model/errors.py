@@ -1,0 +1,39 @@
+"""The failures that a user is told about. Each message says what happened and what to do."""
+
+
+class QueueError(Exception):
+    """A failure with a message fit to show. It carries its exit status and its HTTP status."""
+
+    exit_status = 3
+    http_status = 500
+
+
+class InputError(QueueError):
+    exit_status = 2
+    http_status = 422
+
+
+class NotFoundError(InputError):
+    http_status = 404
+
+
+class ConflictError(InputError):
+    """The request is well formed, but not for a job in this state."""
+
+    http_status = 409
+
+
+class TooLargeError(InputError):
+    http_status = 413
+
+
+class UnavailableError(QueueError):
+    """The daemon cannot be reached or started, or cannot do this now."""
+
+    http_status = 503
+
+
+class StorageError(UnavailableError):
+    """The disk took no write, so nothing was changed."""
+
+    http_status = 507

@@ -1,0 +1,28 @@
+"""The options of `add` as command-line flags, for the commands and for a list's `# gpuqueue:` comments."""
+
+import argparse
+from collections.abc import Iterable
+from typing import NoReturn
+
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.options import Option
+
+
+class FlagParser(argparse.ArgumentParser):
+    """Raises instead of exiting, and takes no abbreviations, which a later flag could make ambiguous."""
+
+    def __init__(self, prog: str, description: str | None = None, add_help: bool = True) -> None:
+        super().__init__(prog, description=description, add_help=add_help, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+    def add_options(self, options: Iterable[Option]) -> None:
+        """Values stay as typed, for `parse_options`; a flag that is not given is None."""
+        for option in options:
+            about = option.help.replace("%", "%%")
+            if option.metavar is None:
+                self.add_argument(option.flag, action="store_true", default=None, help=about)
+            else:
+                action = "append" if option.name == "env" else "store"
+                self.add_argument(option.flag, action=action, metavar=option.metavar, help=about)

@@ -1,0 +1,47 @@
+"""GPUs, as one reading of the driver saw them. Memory is in bytes, and what is unknown is None."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Vendor(str, Enum):
+    NVIDIA = "nvidia"
+    AMD = "amd"
+    HYGON = "hygon"
+    SIMULATED = "simulated"
+
+
+@dataclass(frozen=True)
+class GpuProcess:
+    pid: int  # as the driver gives it, so perhaps from another pid namespace
+    memory: int | None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """A card, or a MIG slice of one."""
+
+    index: int  # unique within a reading; may change with a reboot
+    uuid: str
+    name: str
+    vendor: Vendor
+    selector: str  # what names it in the vendor's device variable
+    memory_total: int | None = None
+    memory_used: int | None = None  # total minus free, so with the driver's own reserve
+    utilization: int | None = None  # percent of the time in which any kernel ran
+    processes: tuple[GpuProcess, ...] | None = None
+    fault: str | None = None  # why it can take no job; where this is None, its memory is known
+    shareable: bool = True  # false in exclusive-process compute mode
+    is_slice: bool = False  # CUDA shows a process one MIG slice at most, so wide jobs cannot use them
+    numa_node: int | None = None
+    cores: tuple[int, ...] = ()  # the host cores near it
+    links: tuple[str, ...] = ()  # UUIDs of the GPUs that it reaches over NVLink or xGMI
+
+
+@dataclass(frozen=True)
+class Reading:
+    gpus: tuple[Gpu, ...] = ()
+    source: str = "none"  # what answered, with its version, for `doctor`
+    fault: str | None = None  # why there are no GPUs in it
+    transient: bool = False  # the fault is a hang or a crash, so it says nothing of which GPUs exist
+    mps: bool = False  # NVIDIA's Multi-Process Service is running

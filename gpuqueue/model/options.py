@@ -1,0 +1,168 @@
+"""The options of `add`, declared once. The command line, a list's comments and REST all come from here."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import Enum
+
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.units import MIB, is_number, parse_duration, parse_moment, parse_size
+
+AUTO = "auto"
+
+# An option's value after parsing. It is JSON, and parsing it again changes nothing.
+Value = bool | int | float | str | list[str] | dict[str, str] | None
+Options = Mapping[str, Value]
+
+
+class Scope(Enum):
+    JOB = "job"  # may differ from line to line
+    BATCH = "batch"
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    metavar: str | None  # None for a switch
+    parse: Callable[[object], Value]
+    wire: object  # the type that REST accepts
+    help: str
+    scope: Scope = Scope.JOB
+    editable: bool = True
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+
+def whole_number(low: int, high: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        if re.fullmatch(r"[-+]?\d{1,18}", text := str(value).strip()) and low <= int(text) <= high:
+            return int(text)
+        raise InputError(f"{value!r} is not a whole number from {low:,} to {high:,}.")
+
+    return parse
+
+
+def one_of(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if value not in choices:
+            raise InputError(f"{value!r} is not known. Choose {' or '.join(choices)}.")
+        return str(value)
+
+    return parse
+
+
+def switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{value!r} is neither true nor false.")
+    return value
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or len(value) > 4096:
+        raise InputError("give some text, of at most 4,096 characters.")
+    if re.search("[\0\ud800-\udfff]", value):
+        raise InputError(f"{value!r} holds a NUL or bytes that are not UTF-8. Remove them.")
+    return value
+
+
+def ratio(value: object) -> float:
+    if re.fullmatch(r"\d*\.?\d+(e-\d+)?", str(value)) and 0 <= float(str(value)) <= 1:
+        return float(str(value))
+    raise InputError(f"{value!r} is not a ratio. Write a number from 0 to 1, such as 0.5.")
+
+
+def memory(value: object) -> int:
+    size = parse_size(value)
+    if size < MIB:
+        hint = "A number is bytes; for" if is_number(value) else "For"
+        raise InputError(f"{value!r} is less than 1 MiB. {hint} 8 GiB, write 8G.")
+    return size
+
+
+def gpu_mem(value: object) -> int | str:
+    word = str(value).strip().lower()
+    if word == AUTO:
+        return AUTO
+    if not word.endswith("%"):
+        return memory(value)
+    if re.fullmatch(r"\d*\.?\d+ *%", word) and 0.01 <= float(word[:-1]) <= 100:
+        return f"{float(word[:-1]):g}%"
+    raise InputError(f"{value!r} is not a share of a GPU. Write one above 0% and up to 100%.")
+
+
+def gpu_list(value: object) -> list[str]:
+    joined = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    names = joined.replace(",", " ").split()
+    if not names:
+        raise InputError("name at least one GPU, by index or UUID, such as 0,2.")
+    return list(dict.fromkeys(map(text, names)))
+
+
+def variables(value: object) -> dict[str, str]:
+    """An environment, from a mapping or from K=V words. Errors never repeat a value: it may be a secret."""
+    if isinstance(value, list):
+        if not all("=" in word for word in value):
+            raise InputError("write each variable as NAME=VALUE.")
+        value = dict(word.split("=", 1) for word in value)
+    if not isinstance(value, dict):
+        raise InputError("give names with their values.")
+    for name, content in value.items():
+        if not name or "=" in name or re.search("[\0\ud800-\udc7f\udd00-\udfff]", name + content):
+            raise InputError(f"{name.partition('=')[0]!r} is not a variable that a process can be given.")
+    return value
+
+
+# fmt: off
+OPTIONS = {option.name: option for option in (
+    Option("gpus", "N", whole_number(0, 1024), int,
+           "GPUs per job; 0 for a CPU job (default: 1, or what the line itself shows)"),
+    Option("gpu_mem", "SIZE", gpu_mem, int | str,
+           "memory per GPU (8G, 50%, or auto to learn it), which lets jobs share GPUs"),
+    Option("per_gpu", "N", whole_number(1, 1024), int, "run N jobs to a GPU, each with an equal share"),
+    Option("gpu_cores", "P", whole_number(1, 100), int, "percent of a shared GPU's compute"),
+    Option("max_used_ratio", "R", ratio, float,
+           "skip a GPU where processes outside the queue use more than R of its memory (default: 0.5)"),
+    Option("gpu_pool", "LIST", gpu_list, list[int | str] | str, "the GPUs allowed, by index or UUID: 0,2"),
+    Option("gpu_type", "NAME", text, str, "only GPUs with this in their name, in any case: a100"),
+    Option("placement", "HOW", one_of("spread", "binpack"), str,
+           "spread: idle GPUs first (default); binpack: fill one GPU before the next"),
+    Option("cpus", "N", whole_number(1, 65536), int, "host cores; the job is pinned to them"),
+    Option("mem", "SIZE", memory, int | str, "host memory to set aside"),
+    Option("name", "NAME", text, str, "what to call it (default: the file's name)"),
+    Option("priority", "N", whole_number(-(10**9), 10**9), int, "higher goes first (default: 0)"),
+    Option("retries", "N", whole_number(0, 1000), int, "run a failed job again, up to N times"),
+    Option("time", "TIME", parse_duration, float | str, "end a job that runs longer than this: 2h"),
+    Option("begin", "WHEN", parse_moment, float | str, "start no earlier: 2h, 22:00 or 2030-01-31T22:00"),
+    Option("hold", None, switch, bool, "queue as held, until released", editable=False),
+    Option("env", "K=V", variables, dict[str, str], "set a variable on top of your environment; repeatable"),
+    Option("cwd", "DIR", text, str, "the folder to run in (default: the current one)"),
+    Option("max_workers", "N", whole_number(1, 10**6), int, "at most N of this batch at once", Scope.BATCH),
+    Option("keep_going", None, switch, bool, "never hold the batch for failing at once", Scope.BATCH),
+    Option("interpreter", "PY", text, str, "run each line as `PY -u LINE`", Scope.BATCH, editable=False),
+    Option("skip_done", None, switch, bool, "leave out jobs that already succeeded", Scope.BATCH,
+           editable=False),
+)}
+# fmt: on
+
+
+def parse_options(given: Mapping[str, object], *, as_flags: bool = False) -> dict[str, Value]:
+    """The options among `given` that have a value, parsed. An error names the flag or the field."""
+    parsed: dict[str, Value] = {}
+    for name, value in given.items():
+        if value is not None and (option := OPTIONS.get(name)):
+            try:
+                parsed[name] = option.parse(value)
+            except InputError as error:
+                raise InputError(f"{option.flag if as_flags else name}: {error}") from None
+    if "gpu_mem" in parsed and "per_gpu" in parsed:
+        raise InputError("--gpu-mem and --per-gpu both set a job's share of a GPU. Give one of them.")
+    return parsed
+
+
+def overlay(below: Options, above: Options) -> dict[str, Value]:
+    """`above` wins. The two ways to give a share count as one option."""
+    shares = {"gpu_mem", "per_gpu"}
+    hidden = shares if shares & above.keys() else set()
+    return {name: value for name, value in below.items() if name not in hidden} | dict(above)

@@ -1,0 +1,41 @@
+"""A batch on its way into the queue."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gpuqueue.model.options import Options
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """Shell text that runs in a job's own shell before its command, after that of step `parent`.
+
+    Steps form a tree, so that text which many jobs share is sent and stored once.
+    """
+
+    text: str
+    parent: int | None = None  # the index of an earlier step
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One job to be."""
+
+    command: str
+    line: int | None = None
+    setup: int | None = None  # the index of its last set-up step
+    stage: int = 0  # it starts once the batch's jobs of lower stages have ended
+    needs_success: bool = False  # and only if they all succeeded
+    options: Options = field(default_factory=dict)  # these win over the batch's
+    expanded: str | None = None  # the command with known variables filled in; never run
+    context: str = ""  # equal for two jobs whose set-up comes to the same values
+
+
+@dataclass(frozen=True)
+class Submission:
+    entries: Sequence[Entry]
+    setups: Sequence[Setup] = ()
+    options: Options = field(default_factory=dict)
+    inherited_env: Mapping[str, str] = field(default_factory=dict)  # the `env` option goes on top
+    umask: int = 0o022
+    source: str | None = None  # the file's name, for messages

@@ -1,0 +1,1 @@
+"""Start, watch, stop and re-adopt an attempt."""
