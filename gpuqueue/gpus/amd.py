@@ -1,0 +1,125 @@
+"""Readings of AMD cards through AMD SMI, numbered as HIP numbers them."""
+
+import importlib
+import os
+import sys
+from dataclasses import replace
+from itertools import count
+from types import ModuleType
+
+from gpuqueue.gpus.backend import DriverError, optional, placeholder
+from gpuqueue.gpus.sysfs import choose_uuids, cores_of
+from gpuqueue.model.gpu import Gpu, GpuProcess, Reading, Vendor
+
+_XGMI = 2  # in every release, though the enumeration that holds it has been renamed and reordered
+
+
+class AmdSmi:
+    def __init__(self) -> None:
+        self._smi = smi = _import_binding()
+        try:
+            smi.amdsmi_init()
+        except smi.AmdSmiException as error:
+            raise DriverError(f"AMD SMI does not start ({_cause(error)})") from None
+        try:
+            self._cards = self._describe(smi.amdsmi_get_processor_handles())
+        except Exception:
+            optional(smi.amdsmi_shut_down)  # it looks for cards only when it starts
+            raise
+        version = optional(smi.amdsmi_get_lib_version)
+        self._source = "AMD SMI" + (" {major}.{minor}.{release}".format_map(version) if version else "")
+
+    def read(self) -> Reading:
+        if any(gpu.fault for gpu, _ in self._cards):
+            self._cards = self._describe([handle for _, handle in self._cards])
+        return Reading(tuple(self._measure(gpu, handle) for gpu, handle in self._cards), self._source)
+
+    def _describe(self, handles: list[object]) -> list[tuple[Gpu, object]]:
+        smi = self._smi
+        if not handles:
+            raise DriverError("AMD SMI sees no GPU")
+        if not hasattr(smi, "amdsmi_get_gpu_enumeration_info"):
+            raise DriverError("AMD SMI is too old to tell HIP's order")
+        known: list[tuple[int, str, object]] = []
+        lost: list[tuple[str, object]] = []
+        for handle in handles:
+            try:
+                info = smi.amdsmi_get_gpu_enumeration_info(handle)
+            except smi.AmdSmiException as error:
+                lost.append((_cause(error), handle))
+            else:
+                known.append((info["hip_id"], info["hip_uuid"], handle))
+        indices = {index for index, _, _ in known if isinstance(index, int)}  # a missing one is "N/A"
+        if len(indices) < len(known) or any("NOT_SUPPORTED" in cause for cause, _ in lost):
+            raise DriverError("AMD SMI cannot tell HIP's order")
+
+        addresses = [optional(smi.amdsmi_get_gpu_device_bdf, handle) or str(n) for n, _, handle in known]
+        uuids = choose_uuids([serial for _, serial, _ in known], addresses)
+        peers = {uuid: handle for uuid, (_, _, handle) in zip(uuids, known, strict=True)}
+        cards = [
+            (self._card(n, uuid, peers), peers[uuid]) for uuid, (n, _, _) in zip(uuids, known, strict=True)
+        ]
+        spare = (index for index in count() if index not in indices)
+        return cards + [(placeholder(next(spare), Vendor.AMD, cause), handle) for cause, handle in lost]
+
+    def _card(self, index: int, uuid: str, peers: dict[str, object]) -> Gpu:
+        smi, handle = self._smi, peers[uuid]
+        name = (optional(smi.amdsmi_get_gpu_asic_info, handle) or {}).get("market_name", "N/A")
+        node = optional(smi.amdsmi_get_gpu_topo_numa_affinity, handle)
+        node = None if node == -1 else node
+        links = {peer: optional(smi.amdsmi_topo_get_link_type, handle, peers[peer]) for peer in sorted(peers)}
+        return Gpu(
+            index,
+            uuid,
+            "AMD GPU" if name == "N/A" else name,
+            Vendor.AMD,
+            selector=str(index),
+            numa_node=node,
+            cores=cores_of(node),
+            links=tuple(
+                peer for peer, link in links.items() if peer != uuid and link and link["type"] == _XGMI
+            ),
+        )
+
+    def _measure(self, gpu: Gpu, handle: object) -> Gpu:
+        smi = self._smi
+        if gpu.fault:
+            return gpu
+        try:
+            total = smi.amdsmi_get_gpu_memory_total(handle, smi.AmdSmiMemoryType.VRAM)
+            used = smi.amdsmi_get_gpu_memory_usage(handle, smi.AmdSmiMemoryType.VRAM)
+        except smi.AmdSmiException as error:
+            return placeholder(gpu.index, Vendor.AMD, _cause(error))
+        busy = (optional(smi.amdsmi_get_gpu_activity, handle) or {}).get("gfx_activity")
+        return replace(
+            gpu,
+            memory_total=total,
+            memory_used=used,
+            utilization=busy if busy in range(101) else None,
+            processes=optional(self._processes, handle),
+        )
+
+    def _processes(self, handle: object) -> tuple[GpuProcess, ...]:
+        entries = self._smi.amdsmi_get_gpu_process_list(handle)
+        # Not `mem`, which adds host memory. A zero is no measurement: the card is merely open, or the
+        # figure is hidden from this user.
+        sizes = {entry["pid"]: entry["memory_usage"]["vram_mem"] for entry in entries}
+        return tuple(GpuProcess(pid, size) for pid, size in sorted(sizes.items()) if size)
+
+
+def _import_binding() -> ModuleType:
+    """ROCm's own copy comes first, since only that one is sure to match the library's structures."""
+    rocm = os.environ.get("ROCM_HOME") or os.environ.get("ROCM_PATH") or "/opt/rocm"
+    sys.path.insert(0, f"{rocm}/share/amd_smi")
+    try:
+        return importlib.import_module("amdsmi")
+    except (ImportError, KeyError, OSError):  # the KeyError is how it misses its library
+        raise DriverError("AMD SMI is not installed") from None
+    except Exception as error:
+        raise DriverError(f"the amdsmi package does not match the installed ROCm ({error})") from None
+    finally:
+        del sys.path[0]
+
+
+def _cause(error: Exception) -> str:
+    return str(getattr(error, "err_info", type(error).__name__)).partition(" - ")[0]

@@ -1,0 +1,84 @@
+"""The model of a card behind simulated GPUs and the tests' stand-in drivers, kept as files in a folder.
+
+The file `cards` has a line of words about the driver, then a line for each card or MIG slice.
+
+A process holds N bytes of a card by locking N bytes of the empty file named after the card's UUID, at an
+offset given by its pid. The kernel keeps the books that way, and clears them however the process ends.
+Closing any descriptor of a file drops all of a process's locks on it, so a holder keeps its one open.
+"""
+
+import fcntl
+import os
+import struct
+from collections.abc import Iterable
+from typing import NamedTuple
+
+FOLDER_VARIABLE = "GPUQUEUE_SIM_DIR"
+
+_SPAN = 1 << 41  # of offsets for each pid: the kernel's 2**22 pids fill a signed 64-bit offset
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+class Card(NamedTuple):  # not a dataclass, whose import would double the start-up time of a holder
+    uuid: str
+    name: str
+    memory: int
+    reserved: int = 0  # by the driver
+    lingering: int = 0  # used by no process
+    numa_node: int = -1
+    cores: int = 0  # a bit for each
+    parent: str = ""  # of a MIG slice
+    links: tuple[str, ...] = ()
+    traits: tuple[str, ...] = ()  # such as lost, exclusive or mig
+
+    def used(self, holders: dict[int, int]) -> int:
+        return min(self.memory, self.reserved + self.lingering + sum(holders.values()))
+
+
+def save(folder: str, driver: Iterable[str], cards: Iterable[Card]) -> None:
+    os.makedirs(folder, exist_ok=True)
+    lines = [" ".join(driver)]
+    for card in cards:
+        os.close(os.open(f"{folder}/{card.uuid}", os.O_CREAT | os.O_RDONLY, 0o666))
+        numbers = (card.memory, card.reserved, card.lingering, card.numa_node, card.cores)
+        words = (card.parent, ",".join(card.links), ",".join(card.traits))
+        lines.append(" ".join([card.uuid, *map(str, numbers), *(word or "-" for word in words), card.name]))
+    draft = f"{folder}/cards.{os.getpid()}"
+    with open(draft, "w") as file:
+        file.write("\n".join(lines) + "\n")
+    os.replace(draft, f"{folder}/cards")
+
+
+def load(folder: str) -> tuple[list[str], list[Card]]:
+    """The words about the driver, and the cards in its order."""
+    with open(f"{folder}/cards") as file:
+        driver, *lines = file.read().splitlines()
+    return driver.split(), [_parse(line) for line in lines]
+
+
+def _parse(line: str) -> Card:
+    uuid, *fields, name = line.split(" ", 9)
+    memory, reserved, lingering, node, cores = map(int, fields[:5])
+    parent, links, traits = (() if word == "-" else tuple(word.split(",")) for word in fields[5:])
+    return Card(uuid, name, memory, reserved, lingering, node, cores, "".join(parent), links, traits)
+
+
+def holders(descriptor: int, start: int = 0, end: int = (1 << 63) - 1) -> dict[int, int]:
+    """The bytes that each other process holds of the card whose file is open, by pid."""
+    if start >= end:
+        return {}
+    answer = fcntl.fcntl(descriptor, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, start, end - start, 0))
+    kind, _, offset, size, _ = _FLOCK.unpack(answer)
+    if kind == fcntl.F_UNLCK:
+        return {}
+    # The kernel names any one lock of a range, so there may be more on both sides of it.
+    before, after = holders(descriptor, start, offset), holders(descriptor, offset + _SPAN, end)
+    return before | {offset // _SPAN: size} | after
+
+
+def hold(descriptor: int, size: int) -> None:
+    """Set what this process holds of the card whose file is open."""
+    offset = os.getpid() * _SPAN
+    if size:
+        fcntl.lockf(descriptor, fcntl.LOCK_SH, size, offset)
+    fcntl.lockf(descriptor, fcntl.LOCK_UN, 0, offset + size)

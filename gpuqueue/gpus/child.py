@@ -1,0 +1,67 @@
+"""The process that talks to the driver: it answers each byte on its socket with a fresh reading."""
+
+import ctypes
+import json
+import os
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from functools import partial
+
+from gpuqueue.gpus.amd import AmdSmi
+from gpuqueue.gpus.backend import Backend, BrokenDriverError, DriverError
+from gpuqueue.gpus.simulated import Simulated
+from gpuqueue.gpus.sysfs import Sysfs
+from gpuqueue.model.gpu import Reading
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> None:
+    source, sim_dir, parent, channel = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
+    # Stuck in the driver, this process would never notice that its socket has closed.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:
+        return
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a sick driver would leave a dump at every reading
+    os.set_inheritable(channel, False)
+    os.dup2(1, 2)  # a binding's complaints would fill the daemon's log
+
+    backend: Backend | None = None
+    with open(channel, "wb") as answers:
+        while os.read(channel, 1):
+            try:
+                backend = backend or _open(source, sim_dir)
+                reading = backend.read()
+            except DriverError as error:
+                backend, reading = None, Reading(fault=f"{str(error)[0].upper()}{str(error)[1:]}.")
+            except Exception as error:
+                cause = " ".join(f"{type(error).__name__}: {error}".split())
+                backend, reading = None, Reading(fault=f"The GPU driver failed ({cause}).", transient=True)
+            answers.write(json.dumps(reading, default=vars).encode() + b"\n")
+            answers.flush()
+
+
+def _open(source: str, sim_dir: str) -> Backend:
+    """The first driver that starts, of those that the source allows."""
+    choices: dict[str, list[Callable[[], Backend]]] = {
+        "auto": [_nvidia, AmdSmi, Sysfs],
+        "nvidia": [_nvidia],
+        "amd": [AmdSmi, Sysfs],
+    }
+    causes = []
+    for start in choices.get(source, [partial(Simulated, source, sim_dir)]):
+        try:
+            return start()
+        except BrokenDriverError:
+            raise
+        except DriverError as error:
+            causes.append(str(error))
+    raise DriverError("; ".join(causes))
+
+
+def _nvidia() -> Backend:
+    from gpuqueue.gpus.nvidia import Nvidia  # pynvml is 4 MB that the other sources can do without
+
+    return Nvidia()

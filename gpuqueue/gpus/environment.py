@@ -1,0 +1,52 @@
+"""The variables that show a job its GPUs, and no others."""
+
+from collections.abc import Mapping, Sequence
+
+from gpuqueue.gpus.cards import FOLDER_VARIABLE
+from gpuqueue.gpus.simulated import locate
+from gpuqueue.model.gpu import Gpu, Vendor
+from gpuqueue.model.units import MIB
+
+_FILTERS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_REPLACED = (*_FILTERS, "CUDA_DEVICE_ORDER", "GPU_DEVICE_ORDINAL")
+
+
+def job_environment(
+    env: Mapping[str, str],
+    assigned: Sequence[Gpu],
+    *,
+    shared: bool = False,
+    cores_percent: int | None = None,
+    memory_limit: int | None = None,
+    mps: bool = False,
+) -> dict[str, str]:
+    """A copy of `env` for a job on `assigned`. `memory_limit` is in bytes per GPU."""
+    result = {name: value for name, value in env.items() if name not in _REPLACED}
+    result |= _device_variables(assigned)
+    if assigned and shared:
+        result.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        result.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if assigned and mps:
+        if cores_percent is not None:
+            result["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = str(cores_percent)
+        if memory_limit is not None:
+            limits = (f"{n}={-(-memory_limit // MIB)}M" for n in range(len(assigned)))
+            result["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = ",".join(limits)
+    return result
+
+
+def _device_variables(assigned: Sequence[Gpu]) -> dict[str, str]:
+    if not assigned:
+        return dict.fromkeys(_FILTERS, "")
+    selectors = [gpu.selector for gpu in assigned]
+    if assigned[0].vendor in (Vendor.AMD, Vendor.HYGON):
+        # ROCR filters first, and the other two count within what it leaves.
+        within = ",".join(map(str, range(len(assigned))))
+        return dict.fromkeys(_FILTERS, within) | {"ROCR_VISIBLE_DEVICES": ",".join(selectors)}
+    variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    if assigned[0].vendor is Vendor.SIMULATED:
+        variables[FOLDER_VARIABLE] = locate(assigned[0])[0]
+        selectors = [locate(gpu)[1] for gpu in assigned]
+    elif not all(map(str.isdigit, selectors)):
+        selectors = [gpu.uuid for gpu in assigned]  # PyTorch reads indices or UUIDs, never a mix
+    return variables | {"CUDA_VISIBLE_DEVICES": ",".join(selectors)}

@@ -1,0 +1,92 @@
+"""Takes memory on modelled cards, finding them and failing as PyTorch on CUDA or ROCm would."""
+
+import fcntl
+import os
+from functools import cache
+
+from gpuqueue.gpus import cards
+from gpuqueue.gpus.cards import Card
+from gpuqueue.model.units import GIB, MIB
+
+
+class GpuError(RuntimeError):
+    """A GPU cannot be used. The message is worded as PyTorch's, so that the queue reads it as such."""
+
+
+class OutOfMemoryError(GpuError):
+    @classmethod
+    def on(cls, runtime: str, ordinal: int, wanted: int, total: int, free: int) -> "OutOfMemoryError":
+        return cls(
+            f"{runtime} out of memory. Tried to allocate {_format(wanted)}. "
+            f"GPU {ordinal} has a total capacity of {_format(total)} of which {_format(free)} is free."
+        )
+
+
+def take_simulated(folder: str, size: int) -> None:
+    try:
+        driver, present = cards.load(folder)
+        turn = os.open(f"{folder}/turn", os.O_CREAT | os.O_RDONLY, 0o666)
+    except OSError as error:
+        raise GpuError(f"The simulated GPUs in {folder} cannot be used ({error.strerror})") from None
+    try:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        runtime, visible = (
+            ("HIP", _seen_by_hip(present)) if "amd" in driver else ("CUDA", _seen_by_cuda(present))
+        )
+        if not visible:
+            raise GpuError(f"No {runtime} GPUs are available")
+        descriptors = [_open_once(f"{folder}/{card.uuid}") for card in visible]
+        for ordinal, (card, descriptor) in enumerate(zip(visible, descriptors, strict=True)):
+            others = cards.holders(descriptor)
+            if (
+                "lost" in card.traits
+                or "prohibited" in card.traits
+                or ("exclusive" in card.traits and others)
+            ):
+                raise GpuError(f"{runtime} error: {runtime}-capable device(s) is/are busy or unavailable")
+            if size > (free := card.memory - card.used(others)):
+                raise OutOfMemoryError.on(runtime, ordinal, size, card.memory, free)
+        for descriptor in descriptors:
+            cards.hold(descriptor, size)
+    finally:
+        os.close(turn)
+
+
+@cache
+def _open_once(path: str) -> int:
+    return os.open(path, os.O_RDONLY)
+
+
+def _seen_by_cuda(present: list[Card]) -> list[Card]:
+    whole = [card for card in present if not card.parent and not {"lost", "mig"} & set(card.traits)]
+    if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        whole.sort(key=lambda card: -card.memory)  # fastest first, and here the largest is the fastest
+    slices = [card for card in present if card.parent]
+    chosen = _filter(whole + slices[:1], "CUDA_VISIBLE_DEVICES", nameable=whole + slices)
+    return [card for card in chosen if card.parent][:1] or chosen
+
+
+def _seen_by_hip(present: list[Card]) -> list[Card]:
+    left = _filter(present, "ROCR_VISIBLE_DEVICES", nameable=present)
+    second = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
+    return _filter(left, second, nameable=left)
+
+
+def _filter(numbered: list[Card], variable: str, nameable: list[Card]) -> list[Card]:
+    """What a list of numbers and UUID prefixes selects, up to its first entry that names no new card."""
+    if variable not in os.environ:
+        return numbered
+    chosen: list[Card] = []
+    for entry in map(str.strip, os.environ[variable].split(",")):
+        if entry.isdecimal():
+            matches = numbered[int(entry) : int(entry) + 1]
+        else:
+            matches = [card for card in nameable if entry and card.uuid.startswith(entry)]
+        if len(matches) != 1 or matches[0] in chosen:
+            break
+        chosen += matches
+    return chosen
+
+
+def _format(size: int) -> str:
+    return f"{size / GIB:.2f} GiB" if size > GIB else f"{size / MIB:.2f} MiB"

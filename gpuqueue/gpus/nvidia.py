@@ -1,0 +1,158 @@
+"""Readings of NVIDIA cards and MIG slices, through NVML."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import pynvml as nvml
+
+from gpuqueue.gpus.backend import BrokenDriverError, DriverError, optional, placeholder
+from gpuqueue.model.gpu import Gpu, GpuProcess, Reading, Vendor
+
+_MASK_WORDS = 64  # of 64 bits: room for 4,096 cores or nodes
+_NO_DEVICE = "the NVIDIA driver sees no GPU"
+_CAUSES = {
+    nvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no NVIDIA driver is installed (libnvidia-ml.so.1 was not found)",
+    nvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
+    nvml.NVML_ERROR_NO_PERMISSION: "this user may not open the NVIDIA devices (/dev/nvidia*)",
+    nvml.NVML_ERROR_GPU_NOT_FOUND: _NO_DEVICE,
+}
+
+
+class Nvidia:
+    def __init__(self) -> None:
+        try:
+            nvml.nvmlInit()
+            if not nvml.nvmlDeviceGetCount():
+                nvml.nvmlShutdown()  # NVML looks for cards only when it starts
+                raise DriverError(_NO_DEVICE)
+        except nvml.NVMLError_LibRmVersionMismatch:
+            raise BrokenDriverError(
+                "the NVIDIA driver and its library differ in version, as after an upgrade, until a reboot"
+            ) from None
+        except nvml.NVMLError as error:
+            cause = _CAUSES.get(error.value, f"the NVIDIA driver does not start ({error})")
+            raise DriverError(cause) from None
+        self._source = f"NVML, driver {optional(nvml.nvmlSystemGetDriverVersion) or 'unknown'}"
+        self._described: dict[str, Gpu] = {}
+        self._linked: dict[tuple[str, str], bool] = {}
+
+    def read(self) -> Reading:
+        gpus: list[Gpu] = []
+        whole: dict[str, object] = {}
+        for index in range(nvml.nvmlDeviceGetCount()):
+            try:
+                handle = nvml.nvmlDeviceGetHandleByIndex(index)
+                card = replace(self._describe(handle), index=index)
+                if (optional(nvml.nvmlDeviceGetMigMode, handle) or [0])[0] == nvml.NVML_DEVICE_MIG_ENABLE:
+                    gpus += self._slices(card, handle)
+                    continue
+                # CUDA does not count a card that it cannot open or that is in MIG mode. After such a
+                # card its numbers are not NVML's, and only a UUID names the right one.
+                selector = str(index) if len(whole) == index else card.uuid
+                gpus.append(_measure(replace(card, selector=selector), handle))
+                whole[card.uuid] = handle
+            except nvml.NVMLError as error:
+                gpus.append(placeholder(index, Vendor.NVIDIA, error))
+        if not gpus:
+            raise DriverError(_NO_DEVICE)
+        linked = tuple(replace(gpu, links=self._links(gpu.uuid, whole)) for gpu in gpus)
+        return Reading(linked, self._source, mps=_mps_is_running())
+
+    def _describe(self, handle: object) -> Gpu:
+        uuid = nvml.nvmlDeviceGetUUID(handle)
+        if uuid not in self._described:
+            scope = nvml.NVML_AFFINITY_SCOPE_NODE
+            nodes = _set_bits(optional(nvml.nvmlDeviceGetMemoryAffinity, handle, _MASK_WORDS, scope))
+            self._described[uuid] = Gpu(
+                0,
+                uuid,
+                optional(nvml.nvmlDeviceGetName, handle) or "NVIDIA GPU",
+                Vendor.NVIDIA,
+                selector=uuid,
+                numa_node=nodes[0] if len(nodes) == 1 else None,
+                cores=_set_bits(optional(nvml.nvmlDeviceGetCpuAffinity, handle, _MASK_WORDS)),
+            )
+        return self._described[uuid]
+
+    def _slices(self, card: Gpu, parent: object) -> list[Gpu]:
+        slices = []
+        for slot in range(nvml.nvmlDeviceGetMaxMigDeviceCount(parent)):
+            try:
+                handle = nvml.nvmlDeviceGetMigDeviceHandleByIndex(parent, slot)
+            except nvml.NVMLError_NotFound:
+                continue
+            own = self._describe(handle)
+            piece = replace(card, uuid=own.uuid, name=own.name, selector=own.uuid, is_slice=True)
+            try:
+                slices.append(_measure(piece, handle))
+            except nvml.NVMLError as error:
+                slices.append(replace(piece, fault=f"its memory cannot be read ({error})"))
+        return slices or [replace(card, fault="it is in MIG mode and has no slices")]
+
+    def _links(self, uuid: str, whole: dict[str, object]) -> tuple[str, ...]:
+        peers = [peer for peer in whole if peer != uuid] if uuid in whole else []
+        for peer in peers:
+            if (uuid, peer) not in self._linked:
+                # Unlike a walk over the card's own links, this also sees through an NVSwitch.
+                kind = nvml.NVML_P2P_CAPS_INDEX_NVLINK
+                status = optional(nvml.nvmlDeviceGetP2PStatus, whole[uuid], whole[peer], kind)
+                self._linked[uuid, peer] = status == nvml.NVML_P2P_STATUS_OK
+        return tuple(peer for peer in peers if self._linked[uuid, peer])
+
+
+def _measure(gpu: Gpu, handle: object) -> Gpu:
+    try:
+        memory = nvml.nvmlDeviceGetMemoryInfo(handle)
+        total, free = memory.total, memory.free
+    except nvml.NVMLError_NotSupported:
+        if gpu.is_slice:
+            raise
+        total, free = _host_memory()
+    mode = optional(nvml.nvmlDeviceGetComputeMode, handle)
+    rates = optional(nvml.nvmlDeviceGetUtilizationRates, handle)
+    return replace(
+        gpu,
+        memory_total=total,
+        memory_used=total - free,
+        utilization=None if rates is None else rates.gpu,
+        processes=_processes(handle),
+        fault="its compute mode is 'prohibited'" if mode == nvml.NVML_COMPUTEMODE_PROHIBITED else None,
+        shareable=mode != nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
+    )
+
+
+def _processes(handle: object) -> tuple[GpuProcess, ...] | None:
+    compute = optional(nvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    if compute is None:
+        return None
+    graphics = optional(nvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
+    clients = optional(nvml.nvmlDeviceGetMPSComputeRunningProcesses, handle) or []
+    # A process in several lists shows all of its memory in each, so the largest figure stands alone.
+    entries = sorted(compute + graphics + clients, key=lambda entry: (entry.pid, entry.usedGpuMemory or 0))
+    return tuple({entry.pid: GpuProcess(entry.pid, entry.usedGpuMemory) for entry in entries}.values())
+
+
+def _host_memory() -> tuple[int, int]:
+    """The total and free bytes of a GPU that shares the host's memory."""
+    kib = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
+    return int(kib["MemTotal:"]) * 1024, int(kib["MemAvailable:"]) * 1024
+
+
+def _set_bits(mask: Iterable[int] | None) -> tuple[int, ...]:
+    return tuple(64 * n + bit for n, word in enumerate(mask or ()) for bit in range(64) if word >> bit & 1)
+
+
+def _mps_is_running() -> bool:
+    folder = os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
+    try:
+        # Anyone can put a pipe or a huge file at this path, and neither may stall a reading.
+        descriptor = os.open(f"{folder}/nvidia-cuda-mps-control.pid", os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            pid = int(os.read(descriptor, 32))
+        finally:
+            os.close(descriptor)
+        return Path(f"/proc/{pid}/comm").read_text().startswith("nvidia-cuda-mps")
+    except (OSError, ValueError):
+        return False

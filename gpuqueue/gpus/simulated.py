@@ -1,0 +1,53 @@
+"""Readings of simulated cards, on which `hold.py` takes memory."""
+
+import os
+
+from gpuqueue.gpus import cards
+from gpuqueue.gpus.backend import DriverError, placeholder
+from gpuqueue.gpus.source import simulated_cards
+from gpuqueue.model.gpu import Gpu, GpuProcess, Reading, Vendor
+from gpuqueue.model.units import format_size
+
+
+def locate(gpu: Gpu) -> tuple[str, str]:
+    """A simulated GPU's folder, and its number there. Its selector holds both, since a job needs both."""
+    return os.path.split(gpu.selector)
+
+
+class Simulated:
+    def __init__(self, source: str, folder: str) -> None:
+        count, memory = simulated_cards(source)
+        self._folder = folder
+        self._source = f"simulated ({count} x {format_size(memory)})"
+        wanted = [cards.Card(f"SIM-{n:02}", f"Simulated {format_size(memory)}", memory) for n in range(count)]
+        try:
+            present = cards.load(folder)[1]
+        except (OSError, ValueError):
+            present = []
+        try:
+            if [card._replace(traits=(), lingering=0) for card in present] != wanted:
+                cards.save(folder, ["simulated"], wanted)
+        except OSError as error:
+            raise DriverError(f"simulated GPUs cannot be kept in {folder} ({error.strerror})") from None
+
+    def read(self) -> Reading:
+        gpus = tuple(self._gpu(index, card) for index, card in enumerate(cards.load(self._folder)[1]))
+        return Reading(gpus, self._source)
+
+    def _gpu(self, index: int, card: cards.Card) -> Gpu:
+        if "lost" in card.traits:
+            return placeholder(index, Vendor.SIMULATED, "GPU is lost")
+        with open(f"{self._folder}/{card.uuid}", "ab+") as file:
+            holders = cards.holders(file.fileno())
+        return Gpu(
+            index,
+            card.uuid,
+            card.name,
+            Vendor.SIMULATED,
+            selector=f"{self._folder}/{index}",
+            memory_total=card.memory,
+            memory_used=card.used(holders),
+            utilization=100 if holders else 0,
+            processes=tuple(GpuProcess(pid, size) for pid, size in holders.items()),
+            shareable="exclusive" not in card.traits,
+        )
