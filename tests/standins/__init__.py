@@ -1,0 +1,1 @@
+"""Stand-ins for the vendors' libraries, and a rig that drives them."""

@@ -1,0 +1,95 @@
+/* Stands in for libcuda.so.1 and libamdhip64.so, as far as allocating goes. */
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "cards.h"
+
+enum { OK, INVALID, OUT_OF_MEMORY, NO_DEVICE = 100, NO_CONTEXT = 201 };
+
+typedef struct { Card card; int descriptor; uint64_t held; } Device;
+typedef struct { Device *device; uint64_t size; } Block;
+
+static Device devices[MOST_CARDS], *current;
+static int count;
+
+static void filter(const char *variable) {
+    if (!getenv(variable)) return;
+    static Device before[MOST_CARDS];
+    memcpy(before, devices, sizeof devices);
+    int choices = count;
+    char *list = strdup(getenv(variable));
+    count = 0;
+    for (char *entry = strtok(list, ","); entry && count < choices; entry = strtok(NULL, ",")) {
+        int n = 0;
+        if (isdigit(*entry)) n = atoi(entry);
+        else while (n < choices && strcmp(before[n].card.uuid, entry)) n++;
+        if (n >= choices) break;
+        devices[count++] = before[n];
+    }
+    free(list);
+}
+
+static int start(const char *vendor, const char *first_filter, const char *second_filter) {
+    refresh();
+    count = 0;
+    for (Card *card = model.cards; has(model.driver, vendor) && card < model.cards + model.count; card++)
+        if (!has(card->traits, "mig")) devices[count++].card = *card;
+    filter(first_filter);
+    if (second_filter) filter(second_filter);
+    for (int n = 0; n < count; n++) devices[n].descriptor = open_in_folder(devices[n].card.uuid);
+    return count ? OK : NO_DEVICE;
+}
+
+static int measure(size_t *free_bytes, size_t *total) {
+    if (!current) return NO_CONTEXT;
+    Holders holders;
+    list_holders(current->descriptor, &holders);
+    holders.total += current->held;
+    *total = current->card.memory;
+    *free_bytes = *total - used(&current->card, &holders);
+    return OK;
+}
+
+static int allocate(Block **block, size_t size) {
+    size_t free_bytes, total;
+    int turn = open_in_folder("turn");
+    flock(turn, LOCK_EX);
+    int status = measure(&free_bytes, &total);
+    if (status == OK && size > free_bytes) status = OUT_OF_MEMORY;
+    if (status == OK) {
+        *block = malloc(sizeof **block);
+        **block = (Block){current, size};
+        hold(current->descriptor, current->held += size);
+    }
+    close(turn);
+    return status;
+}
+
+static int release(Block *block) {
+    hold(block->device->descriptor, block->device->held -= block->size);
+    free(block);
+    return OK;
+}
+
+static int fill(const Block *block, size_t size) { return size <= block->size ? OK : INVALID; }
+
+int cuInit(unsigned flags) { return start("nvidia", "CUDA_VISIBLE_DEVICES", NULL); }
+int cuDeviceGetCount(int *result) { *result = count; return OK; }
+int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return ordinal < count ? OK : INVALID; }
+int cuDevicePrimaryCtxRetain(Device **context, int device) { *context = &devices[device]; return OK; }
+int cuCtxSetCurrent(Device *context) { current = context; return OK; }
+int cuMemGetInfo_v2(size_t *free_bytes, size_t *total) { return measure(free_bytes, total); }
+int cuMemAlloc_v2(Block **block, size_t size) { return allocate(block, size); }
+int cuMemsetD8_v2(Block *block, unsigned char value, size_t size) { return fill(block, size); }
+int cuMemFree_v2(Block *block) { return release(block); }
+
+int hipInit(unsigned flags) { return start("amd", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"); }
+int hipGetDeviceCount(int *result) { *result = count; return OK; }
+int hipSetDevice(int ordinal) { return ordinal < count ? cuCtxSetCurrent(&devices[ordinal]) : INVALID; }
+int hipMemGetInfo(size_t *free_bytes, size_t *total) { return measure(free_bytes, total); }
+int hipMalloc(Block **block, size_t size) { return allocate(block, size); }
+int hipMemset(Block *block, int value, size_t size) { return fill(block, size); }
+int hipFree(Block *block) { return release(block); }
