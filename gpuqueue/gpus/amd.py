@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
 from types import ModuleType
@@ -11,21 +12,20 @@ from gpuqueue.gpus.backend import DriverError, optional, placeholder
 from gpuqueue.gpus.sysfs import choose_uuids, cores_of
 from gpuqueue.model.gpu import Gpu, GpuProcess, Reading, Vendor
 
-_XGMI = 2  # in every release, though the enumeration that holds it has been renamed and reordered
+_XGMI = 2  # in ROCm 6 and 7 alike, which keep it under different names
 
 
 class AmdSmi:
     def __init__(self) -> None:
         self._smi = smi = _import_binding()
-        try:
-            smi.amdsmi_init()
-        except smi.AmdSmiException as error:
-            raise DriverError(f"AMD SMI does not start ({_cause(error)})") from None
-        try:
-            self._cards = self._describe(smi.amdsmi_get_processor_handles())
-        except Exception:
-            optional(smi.amdsmi_shut_down)  # it looks for cards only when it starts
-            raise
+        with ExitStack() as undo:
+            try:
+                smi.amdsmi_init()
+                undo.callback(optional, smi.amdsmi_shut_down)  # it looks for cards only when it starts
+                self._cards = self._describe(smi.amdsmi_get_processor_handles())
+            except smi.AmdSmiException as error:
+                raise DriverError(f"AMD SMI does not start ({_cause(error)})") from None
+            undo.pop_all()
         version = optional(smi.amdsmi_get_lib_version)
         self._source = "AMD SMI" + (" {major}.{minor}.{release}".format_map(version) if version else "")
 
@@ -40,7 +40,7 @@ class AmdSmi:
             raise DriverError("AMD SMI sees no GPU")
         if not hasattr(smi, "amdsmi_get_gpu_enumeration_info"):
             raise DriverError("AMD SMI is too old to tell HIP's order")
-        known: list[tuple[int, str, object]] = []
+        known: dict[int, tuple[str, object]] = {}
         lost: list[tuple[str, object]] = []
         for handle in handles:
             try:
@@ -48,18 +48,19 @@ class AmdSmi:
             except smi.AmdSmiException as error:
                 lost.append((_cause(error), handle))
             else:
-                known.append((info["hip_id"], info["hip_uuid"], handle))
-        indices = {index for index, _, _ in known if isinstance(index, int)}  # a missing one is "N/A"
-        if len(indices) < len(known) or any("NOT_SUPPORTED" in cause for cause, _ in lost):
+                if info["hip_id"] != "N/A":
+                    known[info["hip_id"]] = (info["hip_uuid"], handle)
+        if len(known) + len(lost) < len(handles) or any("NOT_SUPPORTED" in cause for cause, _ in lost):
             raise DriverError("AMD SMI cannot tell HIP's order")
+        if not lost:
+            # `hip_id` leaves gaps for the cards that a container was not given, and HIP itself does not.
+            known = {rank: known[hip_id] for rank, hip_id in enumerate(sorted(known))}
 
-        addresses = [optional(smi.amdsmi_get_gpu_device_bdf, handle) or str(n) for n, _, handle in known]
-        uuids = choose_uuids([serial for _, serial, _ in known], addresses)
-        peers = {uuid: handle for uuid, (_, _, handle) in zip(uuids, known, strict=True)}
-        cards = [
-            (self._card(n, uuid, peers), peers[uuid]) for uuid, (n, _, _) in zip(uuids, known, strict=True)
-        ]
-        spare = (index for index in count() if index not in indices)
+        addresses = [optional(smi.amdsmi_get_gpu_device_bdf, known[n][1]) or str(n) for n in known]
+        uuids = dict(zip(known, choose_uuids([known[n][0] for n in known], addresses), strict=True))
+        peers = {uuids[n]: known[n][1] for n in sorted(known)}
+        cards = [(self._card(n, uuid, peers), peers[uuid]) for n, uuid in uuids.items()]
+        spare = (index for index in count() if index not in known)
         return cards + [(placeholder(next(spare), Vendor.AMD, cause), handle) for cause, handle in lost]
 
     def _card(self, index: int, uuid: str, peers: dict[str, object]) -> Gpu:
@@ -67,7 +68,8 @@ class AmdSmi:
         name = (optional(smi.amdsmi_get_gpu_asic_info, handle) or {}).get("market_name", "N/A")
         node = optional(smi.amdsmi_get_gpu_topo_numa_affinity, handle)
         node = None if node == -1 else node
-        links = {peer: optional(smi.amdsmi_topo_get_link_type, handle, peers[peer]) for peer in sorted(peers)}
+        others = [peer for peer in peers if peer != uuid]
+        links = {peer: optional(smi.amdsmi_topo_get_link_type, handle, peers[peer]) for peer in others}
         return Gpu(
             index,
             uuid,
@@ -76,9 +78,7 @@ class AmdSmi:
             selector=str(index),
             numa_node=node,
             cores=cores_of(node),
-            links=tuple(
-                peer for peer, link in links.items() if peer != uuid and link and link["type"] == _XGMI
-            ),
+            links=tuple(peer for peer, link in links.items() if link and link["type"] == _XGMI),
         )
 
     def _measure(self, gpu: Gpu, handle: object) -> Gpu:

@@ -12,11 +12,15 @@ from gpuqueue.model.gpu import Gpu, GpuProcess, Reading, Vendor
 
 _MASK_WORDS = 64  # of 64 bits: room for 4,096 cores or nodes
 _NO_DEVICE = "the NVIDIA driver sees no GPU"
-_CAUSES = {
+_ABSENT = {
     nvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no NVIDIA driver is installed (libnvidia-ml.so.1 was not found)",
     nvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
+}
+_BROKEN = {
     nvml.NVML_ERROR_NO_PERMISSION: "this user may not open the NVIDIA devices (/dev/nvidia*)",
-    nvml.NVML_ERROR_GPU_NOT_FOUND: _NO_DEVICE,
+    nvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
+        "the NVIDIA driver and its library differ in version, which after an upgrade takes a reboot to mend"
+    ),
 }
 
 
@@ -27,13 +31,11 @@ class Nvidia:
             if not nvml.nvmlDeviceGetCount():
                 nvml.nvmlShutdown()  # NVML looks for cards only when it starts
                 raise DriverError(_NO_DEVICE)
-        except nvml.NVMLError_LibRmVersionMismatch:
-            raise BrokenDriverError(
-                "the NVIDIA driver and its library differ in version, as after an upgrade, until a reboot"
-            ) from None
         except nvml.NVMLError as error:
-            cause = _CAUSES.get(error.value, f"the NVIDIA driver does not start ({error})")
-            raise DriverError(cause) from None
+            if error.value in _ABSENT:
+                raise DriverError(_ABSENT[error.value]) from None
+            cause = _BROKEN.get(error.value, f"the NVIDIA driver does not start ({error})")
+            raise BrokenDriverError(cause) from None
         self._source = f"NVML, driver {optional(nvml.nvmlSystemGetDriverVersion) or 'unknown'}"
         self._described: dict[str, Gpu] = {}
         self._linked: dict[tuple[str, str], bool] = {}

@@ -17,7 +17,7 @@ class Sysfs:
         self._devices = _in_hip_order([device for device in sorted(found) if _is_gpu(device)])
         if not self._devices:
             raise DriverError("the kernel shows no AMD or Hygon GPU")
-        serials = [f"GPU-{_text(device / 'unique_id')}" for device in self._devices]
+        serials = [_text(device / "unique_id") for device in self._devices]
         uuids = choose_uuids(serials, [device.name for device in self._devices])
         self._gpus = [_describe(n, uuids[n], device) for n, device in enumerate(self._devices)]
 
@@ -27,9 +27,10 @@ class Sysfs:
 
 def choose_uuids(serials: Sequence[str], addresses: Sequence[str]) -> list[str]:
     """ROCm's `GPU-<serial>`, or the PCI address where a card has no serial or its partitions share one."""
+    digits = [serial.lower().removeprefix("gpu-") for serial in serials]
     return [
-        serial if serial[4:].strip("0X") and serials.count(serial) == 1 else f"GPU-{address}"
-        for serial, address in zip(serials, addresses, strict=True)
+        f"GPU-{serial if serial.strip('0x') and digits.count(serial) == 1 else address}"
+        for serial, address in zip(digits, addresses, strict=True)
     ]
 
 

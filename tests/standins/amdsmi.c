@@ -60,7 +60,8 @@ int amdsmi_get_processor_handles(Handle socket, uint32_t *count, Handle *process
 int amdsmi_get_gpu_enumeration_info(Handle h, Enumeration *info) {
     CARD(h);
     uint32_t n = card - model.cards;
-    *info = (Enumeration){128 + n, n, n + 1, has(card->traits, "no-hip-id") ? UINT32_MAX : n};
+    *info = (Enumeration){128 + n, n, n + 1, has(card->traits, "after-gap") ? n + 2 : n};
+    if (has(card->traits, "no-hip-id")) info->hip_id = UINT32_MAX;
     strcpy(info->hip_uuid, has(card->traits, "no-serial") ? "GPU-XX" : card->uuid);
     return OK;
 }
