@@ -1,0 +1,1 @@
+"""Tests of gpuqueue.gpus, through the real bindings and the stand-in libraries."""

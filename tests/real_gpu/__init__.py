@@ -1,0 +1,1 @@
+"""A short suite for real cards, run by `make test-gpu`."""
