@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache
 from itertools import count
 from types import ModuleType
 
@@ -17,7 +18,10 @@ _XGMI = 2  # in ROCm 6 and 7 alike, which keep it under different names
 
 class AmdSmi:
     def __init__(self) -> None:
-        self._smi = smi = _import_binding()
+        smi = _import_binding()
+        if isinstance(smi, str):
+            raise DriverError(smi)
+        self._smi = smi
         with ExitStack() as undo:
             try:
                 smi.amdsmi_init()
@@ -107,16 +111,17 @@ class AmdSmi:
         return tuple(GpuProcess(pid, size) for pid, size in sorted(sizes.items()) if size)
 
 
-def _import_binding() -> ModuleType:
-    """ROCm's own copy comes first, since only that one is sure to match the library's structures."""
+@cache  # a failed import is too slow to repeat at every reading; the probe's next process tries again
+def _import_binding() -> ModuleType | str:
+    """The binding, or why there is none. Only ROCm's own copy is sure to match the library's structures."""
     rocm = os.environ.get("ROCM_HOME") or os.environ.get("ROCM_PATH") or "/opt/rocm"
     sys.path.insert(0, f"{rocm}/share/amd_smi")
     try:
         return importlib.import_module("amdsmi")
     except (ImportError, KeyError, OSError):  # the KeyError is how it misses its library
-        raise DriverError("AMD SMI is not installed") from None
+        return "AMD SMI is not installed"
     except Exception as error:
-        raise DriverError(f"the amdsmi package does not match the installed ROCm ({error})") from None
+        return f"the amdsmi package does not match the installed ROCm ({error})"
     finally:
         del sys.path[0]
 
