@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
+from types import UnionType
 
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.units import MIB, is_number, parse_duration, parse_moment, parse_size
@@ -25,7 +26,7 @@ class Option:
     name: str
     metavar: str | None  # None for a switch
     parse: Callable[[object], Value]
-    wire: object  # the type that REST accepts
+    wire: type | UnionType  # the type that REST accepts
     help: str
     scope: Scope = Scope.JOB
     editable: bool = True

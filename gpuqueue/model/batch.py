@@ -1,0 +1,59 @@
+"""A batch that has been checked and is ready to store, and what is told of one afterwards."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gpuqueue.model.job import Caller
+from gpuqueue.model.request import Request
+from gpuqueue.model.states import State
+from gpuqueue.model.submission import Entry, Setup
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """A job's options, resolved. The jobs of a batch that have the same options share one."""
+
+    request: Request
+    priority: int
+    held: bool
+    not_before: float | None
+    name: str | None  # these three are None where the batch's apply
+    cwd: str | None
+    env: Mapping[str, str] | None
+
+
+@dataclass(slots=True)
+class NewJob:
+    entry: Entry
+    terms: Terms
+    expanded: str | None
+    identity: int
+    turn: int
+
+
+@dataclass(frozen=True)
+class NewBatch:
+    caller: Caller
+    name: str
+    cwd: str
+    env: Mapping[str, str]
+    umask: int
+    max_workers: int | None
+    keep_going: bool
+    setups: Sequence[Setup]
+    jobs: Sequence[NewJob]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What makes a repeated submission recognisable."""
+
+    key: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class Tally:
+    batch: int
+    name: str
+    counts: Mapping[State, int]

@@ -1,0 +1,82 @@
+"""What a job asks of the machine, and the share of a GPU that this comes to."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from gpuqueue.model.options import AUTO, Options, Value
+
+
+@dataclass(frozen=True)
+class Share:
+    """How much of each of its GPUs a job is charged. With no field set, the whole GPU."""
+
+    size: int | None = None
+    fraction: float | None = None  # of an idle GPU
+    slots: int | None = None  # 1/N of what outsiders leave
+    least: int | None = None  # `size` is the queue's own guess, and this much will do where there is no more
+    vacant: bool = False  # the whole GPU, and one that no outsider uses
+
+    @property
+    def whole(self) -> bool:
+        return self.size is None and self.fraction is None and self.slots is None
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options that decide where and how long a job runs. Each field is the option of that name."""
+
+    gpus: int = 1
+    gpu_mem: int | str | None = None
+    per_gpu: int | None = None
+    gpu_cores: int | None = None
+    max_used_ratio: float = 0.5
+    gpu_pool: tuple[str, ...] | None = None  # UUIDs, which outlast a renumbering
+    gpu_type: str | None = None
+    placement: str = "spread"
+    cpus: int | None = None
+    mem: int | None = None
+    retries: int = 0
+    time: float | None = None
+
+    @classmethod
+    def from_options(cls, options: Options) -> "Request":
+        values: dict[str, Any] = {f.name: options[f.name] for f in fields(cls) if f.name in options}
+        if "gpu_pool" in values:
+            values["gpu_pool"] = tuple(values["gpu_pool"])
+        return cls(**values)
+
+    def to_options(self) -> dict[str, Value]:
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in vars(self).items() if v is not None}
+
+    @property
+    def learns(self) -> bool:
+        return self.gpus > 0 and self.gpu_mem == AUTO
+
+    @property
+    def declared_share(self) -> Share:
+        """The whole GPU for `auto`, since nothing is declared."""
+        if isinstance(self.gpu_mem, int):
+            return Share(size=self.gpu_mem)
+        if self.gpu_mem not in (None, AUTO, "100%"):
+            return Share(fraction=float(str(self.gpu_mem)[:-1]) / 100)
+        return Share(slots=self.per_gpu) if self.per_gpu and self.per_gpu > 1 else Share()
+
+    @property
+    def shares(self) -> bool:
+        return self.learns or (self.gpus > 0 and not self.declared_share.whole)
+
+    @property
+    def cores(self) -> int:
+        """A GPU job that names no cores is charged none: its GPU is what bounds it."""
+        return self.cpus or (0 if self.gpus else 1)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The memory that a command is expected to need on each GPU, and the evidence for it."""
+
+    size: int
+    peak: int
+    jobs: tuple[int, ...]
+    provisional: bool = False  # those jobs were still running
+    ignored: tuple[str, ...] = ()  # arguments that earlier runs showed not to matter

@@ -1,0 +1,71 @@
+"""Which jobs a command means: `7`, `7-12`, `@BATCH`, and filters on top."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.states import State
+
+_MAX_RANGES = 200
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The union of ids, ranges and batches (every job, if there are none), narrowed by the filters."""
+
+    ids: tuple[int, ...] = ()
+    ranges: tuple[tuple[int, int], ...] = ()
+    batches: tuple[int | str, ...] = ()  # the store turns names into ids
+    batch: int | None = None
+    states: tuple[State, ...] = ()
+    user: str | None = None
+    since: float | None = None  # leaves out jobs that ended before then
+
+    @property
+    def words(self) -> list[str]:
+        return [
+            *map(str, self.ids),
+            *(f"{low}-{high}" for low, high in self.ranges),
+            *(f"@{batch}" for batch in self.batches),
+        ]
+
+
+def parse_selection(words: Iterable[str]) -> Selection:
+    ids: list[int] = []
+    ranges: list[tuple[int, int]] = []
+    batches: list[int | str] = []
+    for word in words:
+        if re.fullmatch(r"@[^\ud800-\udfff]+", word):
+            batches.append(int(word[1:]) if re.fullmatch(r"[0-9]{1,15}", word[1:]) else word[1:])
+            continue
+        for part in word.split(","):
+            match = re.fullmatch(r"([0-9]{1,15})(?:-([0-9]{1,15}))?", part)
+            if not match or int(match[1]) > int(match[2] or match[1]):
+                raise InputError(
+                    f"{word!r} names no jobs. Write an id (7), a range (7-12) or a batch (@3, @name)."
+                )
+            if match[2]:
+                ranges.append((int(match[1]), int(match[2])))
+            else:
+                ids.append(int(match[1]))
+    if len(ranges) > _MAX_RANGES:
+        raise InputError(f"a selection holds at most {_MAX_RANGES} ranges. Use several commands.")
+    return Selection(tuple(ids), tuple(ranges), tuple(batches))
+
+
+def format_ids(ids: Iterable[int], most: int = 8) -> str:
+    """`1-3, 7`, cut short after `most` runs."""
+    runs: list[list[int]] = []
+    for number in sorted(set(ids)):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    shown = [str(low) if low == high else f"{low}-{high}" for low, high in runs[:most]]
+    return ", ".join(shown + ["…"] * (len(runs) > most))
+
+
+def name_jobs(ids: Iterable[int]) -> str:
+    ids = set(ids)
+    return ("job " if len(ids) == 1 else "jobs ") + format_ids(ids)

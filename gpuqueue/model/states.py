@@ -1,0 +1,53 @@
+"""The states of a job, the reasons for them, and the table of legal changes."""
+
+from enum import Enum
+
+
+class State(str, Enum):
+    QUEUED = "queued"
+    HELD = "held"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+UNFINISHED = (State.QUEUED, State.HELD, State.RUNNING)
+FINISHED = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+
+NEXT_STATES = {
+    State.QUEUED: {State.RUNNING, State.HELD, State.CANCELLED, State.FAILED},
+    State.HELD: {State.QUEUED, State.CANCELLED},
+    State.RUNNING: {State.QUEUED, *FINISHED},
+    State.SUCCEEDED: set(),
+    State.FAILED: {State.QUEUED},
+    State.CANCELLED: {State.QUEUED},
+}
+
+
+class Reason(str, Enum):
+    # Why a job waits.
+    RESOURCES = "resources"
+    OUTSIDER = "outsider"
+    PRIORITY = "priority"
+    MAX_WORKERS = "max_workers"
+    PAUSED = "paused"
+    UNAVAILABLE = "unavailable"
+    UNSUITABLE = "unsuitable"
+    BEGIN = "begin"
+    BACKOFF = "backoff"
+    STALLED = "stalled"
+    HOLD = "hold"
+    FAILING = "failing"
+    # Why it waits, or why it ended without running.
+    DEPENDENCY = "dependency"
+    # How it ended.
+    EXIT = "exit"
+    SIGNAL = "signal"
+    TIMEOUT = "timeout"
+    OOM = "oom"
+    OUTGROWN = "outgrown"
+    CANCELLED = "cancelled"
+    LAUNCH = "launch"
+    LOST = "lost"
+    INTERRUPTED = "interrupted"

@@ -1,0 +1,53 @@
+"""What becomes of a job when an attempt ends, and how much room its next attempt gets."""
+
+from dataclasses import replace
+
+from gpuqueue.model.job import Attempt, Fate, Job, Outcome
+from gpuqueue.model.request import Estimate, Share
+from gpuqueue.model.states import Reason, State
+
+_FIRST_BACKOFF = 2.0
+_LONGEST_BACKOFF = 600.0
+
+# After running out of memory in company a job gets twice the room, then a whole GPU, then a whole GPU
+# without outsiders. Outsiders may still arrive after it starts, so that last step is tried a few times.
+_WHOLE_AFTER = 2
+_MOST_RERUNS = 5
+
+FAILING_JOBS = 10
+FAILING_SECONDS = 10.0
+
+
+def share_of(job: Job, estimate: Estimate | None) -> Share:
+    if job.reruns and not job.room:
+        return Share(vacant=True)
+    if job.reruns >= _WHOLE_AFTER:
+        return Share()
+    if job.room:
+        return Share(size=max(2 * job.room, estimate.size if estimate else 0), least=job.room)
+    return Share(size=estimate.size, least=estimate.peak) if estimate else job.request.declared_share
+
+
+def fate_of(job: Job, attempt: Attempt, outcome: Outcome, *, had_company: bool, now: float) -> Fate:
+    fate = Fate(State.FAILED, outcome.reason, outcome.detail, job.failures, job.reruns, job.room)
+    if outcome.succeeded:
+        return replace(fate, state=State.SUCCEEDED)
+    if attempt.stop is Reason.CANCELLED:
+        return replace(fate, state=State.CANCELLED, reason=Reason.CANCELLED, detail=None)
+    crowded_out = outcome.reason is Reason.OOM and had_company and job.request.shares
+    misjudged = outcome.reason is Reason.OUTGROWN and job.request.learns
+    if (crowded_out or misjudged) and job.reruns < _MOST_RERUNS:
+        room = None if attempt.grant.share.whole else max(attempt.grant.charge or 1, attempt.usage.peak or 0)
+        return Fate(State.QUEUED, None, None, job.failures, job.reruns + 1, room)
+    if job.failures < job.request.retries:
+        delay = min(_FIRST_BACKOFF * 2 ** min(job.failures, 20), _LONGEST_BACKOFF)
+        return Fate(State.QUEUED, Reason.BACKOFF, None, job.failures + 1, job.reruns, job.room, now + delay)
+    return replace(fate, failures=job.failures + 1)
+
+
+def quick_failure(attempt: Attempt, outcome: Outcome) -> str | None:
+    """What a batch's first jobs must have in common for it to count as broken. None if this one is fine."""
+    if outcome.succeeded or outcome.at - attempt.started_at > FAILING_SECONDS:
+        return None
+    how = outcome.reason.value if outcome.exit_code is None else f"exit status {outcome.exit_code}"
+    return f"{how}: {outcome.last_line}" if outcome.last_line else how

@@ -1,0 +1,148 @@
+"""What keeps a job off a GPU, or off the machine. `why` shows these same obstacles."""
+
+from dataclasses import dataclass
+
+from gpuqueue.model.gpu import Gpu
+from gpuqueue.model.request import Request
+from gpuqueue.model.selection import name_jobs
+from gpuqueue.model.states import Reason
+from gpuqueue.model.units import format_size, plural
+from gpuqueue.scheduling.snapshot import Candidate, Card, Snapshot
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    reason: Reason
+    detail: str
+
+
+def _has_type(gpu: Gpu, request: Request) -> bool:
+    def spelled(name: str) -> str:
+        return "".join(filter(str.isalnum, name.lower()))
+
+    return request.gpu_type is None or spelled(request.gpu_type) in spelled(gpu.name)
+
+
+def _in_pool(gpu: Gpu, request: Request) -> bool:
+    return request.gpu_pool is None or gpu.uuid in request.gpu_pool
+
+
+def unsuitable(gpu: Gpu, request: Request) -> str | None:
+    """Why this GPU will never do, however long the job waits."""
+    if not _in_pool(gpu, request):
+        return "not in the job's --gpu-pool"
+    if not _has_type(gpu, request):
+        return f"not of --gpu-type {request.gpu_type}"
+    if gpu.is_slice and request.gpus > 1:
+        return "a MIG slice, which cannot be one of a job's several GPUs"
+    if isinstance(request.gpu_mem, int) and gpu.memory_total and request.gpu_mem > gpu.memory_total:
+        return f"has only {format_size(gpu.memory_total)}"
+    return None
+
+
+def impossible(request: Request, snapshot: Snapshot) -> str | None:
+    """Why this machine can never meet the request, and the way out."""
+    if request.cores > len(snapshot.cores):
+        return f"needs {request.cores} cores, but this machine has {len(snapshot.cores)}. Lower --cpus."
+    if request.mem and request.mem > snapshot.memory:
+        has = format_size(snapshot.memory)
+        return f"needs {format_size(request.mem)} of memory, but this machine has {has}. Lower --mem."
+    gpus = [card.gpu for card in snapshot.cards]
+    suitable = [gpu for gpu in gpus if not unsuitable(gpu, request)]
+    if len(suitable) >= request.gpus:
+        return None
+    allowed = [gpu for gpu in gpus if _in_pool(gpu, request) and _has_type(gpu, request)]
+    where = "here" if len(allowed) == len(gpus) else "that it may use"
+    if request.gpu_type and not allowed:
+        names = ", ".join(sorted({gpu.name for gpu in gpus if _in_pool(gpu, request)}))
+        return f"no GPU {where} has {request.gpu_type!r} in its name ({names}). Change --gpu-type."
+    largest = max((gpu.memory_total or 0 for gpu in allowed), default=0)
+    if isinstance(request.gpu_mem, int) and request.gpu_mem > largest > 0:
+        needs, has = format_size(request.gpu_mem), format_size(largest)
+        return f"needs {needs}, but the largest GPU {where} has {has}. Lower --gpu-mem."
+    if len(gpus) < request.gpus:
+        return f"needs {plural(request.gpus, 'GPU')}, but this machine has {len(gpus)}. Lower --gpus."
+    others = "; ".join(f"GPU {g.index}: {why}" for g in gpus if (why := unsuitable(g, request)))
+    return f"needs {plural(request.gpus, 'GPU')}, but only {len(suitable)} would do ({others}). Ask for less."
+
+
+def host_obstacle(job: Candidate, snapshot: Snapshot) -> Obstacle | None:
+    if snapshot.paused:
+        return Obstacle(Reason.PAUSED, "the queue is paused; `gpuqueue resume` goes on")
+    if job.max_workers and sum(t.batch == job.batch for t in snapshot.tenants) >= job.max_workers:
+        return Obstacle(
+            Reason.MAX_WORKERS,
+            f"its batch runs at most {job.max_workers} at once; "
+            f"`gpuqueue edit @{job.batch} --max-workers N` changes that",
+        )
+    cores = len(snapshot.cores) - sum(tenant.request.cores for tenant in snapshot.tenants)
+    if job.request.cores > max(cores, 0):
+        return Obstacle(
+            Reason.RESOURCES,
+            f"needs {plural(job.request.cores, 'core')}, and other jobs leave {max(cores, 0)}",
+        )
+    memory = max(0, snapshot.memory - sum(tenant.request.mem or 0 for tenant in snapshot.tenants))
+    if job.request.mem and job.request.mem > memory:
+        needs = format_size(job.request.mem)
+        return Obstacle(
+            Reason.RESOURCES, f"needs {needs} of host memory, and other jobs leave {format_size(memory)}"
+        )
+    return None
+
+
+def card_obstacle(job: Candidate, card: Card, snapshot: Snapshot) -> Obstacle | None:
+    if why := unsuitable(card.gpu, job.request):
+        return Obstacle(Reason.UNSUITABLE, why)
+    if job.share.least and job.share.least > card.total > 0:
+        return Obstacle(
+            Reason.UNSUITABLE, f"too small for the {format_size(job.share.least)} that it is known to need"
+        )
+    if card.gpu.fault:
+        return Obstacle(Reason.UNAVAILABLE, f"unavailable: {card.gpu.fault}")
+    if card.paused:
+        return Obstacle(Reason.PAUSED, f"paused; `gpuqueue resume --gpu {card.gpu.index}` goes on")
+    if card.draining:
+        return Obstacle(Reason.RESOURCES, "the driver has not yet freed an ended job's memory")
+    if why := _outsiders_in_the_way(job, card):
+        return Obstacle(Reason.OUTSIDER, why)
+    if why := _tenants_in_the_way(job, card, snapshot):
+        return Obstacle(Reason.RESOURCES, why)
+    return None
+
+
+def _outsiders_in_the_way(job: Candidate, card: Card) -> str | None:
+    limit, charge = job.request.max_used_ratio, card.charge(job.share)
+    # The driver's reserve alone must not shut a job out for ever, even at a ratio of 0.
+    if card.outsiders > limit * card.total and (card.has_outsider or card.foreign):
+        problem = f"{card.outsiders / card.total:.0%} of it, and --max-used-ratio is {limit:g}"
+    elif charge > card.room:
+        problem = f"which leaves {format_size(card.room)} of the {format_size(charge)} needed"
+    elif job.share.vacant and card.has_outsider:
+        problem = "and this job has already run out of memory beside them"
+    elif not card.gpu.shareable and card.foreign:
+        problem = "and it is in exclusive-process mode"
+    else:
+        return None
+    return f"processes outside the queue use {format_size(card.outsiders)}, {problem}"
+
+
+def _tenants_in_the_way(job: Candidate, card: Card, snapshot: Snapshot) -> str | None:
+    tenants = snapshot.on(card)
+    if not tenants:
+        return None
+    who = name_jobs(tenant.job for tenant in tenants)
+    given = [tenant for tenant in tenants if card.gpu.uuid in tenant.gpus]
+    if job.share.whole or any(tenant.share.whole for tenant in given):
+        return f"in use by {who}" + ("" if job.share.whole else ", which does not share it")
+    if not card.gpu.shareable:
+        return f"in use by {who}, and in exclusive-process mode"
+    if (charge := card.charge(job.share)) > (left := snapshot.available(card)):
+        return f"needs {format_size(charge)}, and {format_size(max(left, 0))} is left beside {who}"
+    if job.share.slots and len(given) >= job.share.slots:
+        return f"has {who}, and --per-gpu is {job.share.slots}"
+    if job.request.learns and len(given) >= snapshot.max_learned_per_gpu:
+        return f"has {who}, and max_auto_per_gpu is {snapshot.max_learned_per_gpu} in the config"
+    compute = 100 - sum(tenant.request.gpu_cores or 0 for tenant in given)
+    if (job.request.gpu_cores or 1) > compute:
+        return f"{compute}% of its compute is left beside {who}"
+    return None

@@ -1,0 +1,131 @@
+"""Which commands need the same GPU memory, judged from their text alone."""
+
+import hashlib
+import re
+from functools import lru_cache
+
+from gpuqueue.model.footprint import Likeness
+
+_LONGEST = 8192
+_WORD = re.compile(r"""(?:[^\s'";&|]|'[^']*'|"[^"]*")+""")
+_OUTPUT = re.compile(r"""(?:\d|&)?>>?&? *(?:[^\s'";&|]|'[^']*'|"[^"]*")+|\|&? *tee\b[^;&|\n]*""")
+_COMMENT = re.compile(r"""\s#[^'"\n]*$""", re.MULTILINE)
+_SHELL_VARIABLE = re.compile(r"""(?:^|(?<=[;\n]))\s*(\w+)=(?:[^\s'";]|'[^']*'|"[^"]*")*[ \t]*(?=[;\n])""")
+_NUMBER = r"\d+(?:\.\d+)?(?:e-?\d+)?"
+# As in `configs/resnet_lr0.01_seed3.yaml`.
+_EMBEDDED = re.compile(rf"(?<![a-z])(seed|lr|fold)[-_=]?{_NUMBER}", re.IGNORECASE)
+
+_SIZES = frozenset(
+    [
+        "arch",
+        "backbone",
+        "batch",
+        "beams",
+        "bs",
+        "bsz",
+        "channels",
+        "context",
+        "depth",
+        "dim",
+        "heads",
+        "height",
+        "hidden",
+        "horizon",
+        "layers",
+        "len",
+        "length",
+        "model",
+        "net",
+        "res",
+        "resolution",
+        "seq",
+        "size",
+        "tokens",
+        "width",
+    ]
+)
+_HARMLESS = frozenset(["fold", "folds", "kfold", "lr", "seed", "seeds"])
+_OUTPUTS = frozenset(
+    [
+        "comment",
+        "exp",
+        "experiment",
+        "log",
+        "logdir",
+        "logging",
+        "logs",
+        "o",
+        "out",
+        "outdir",
+        "outfile",
+        "output",
+        "outputs",
+        "result",
+        "results",
+        "run",
+        "save",
+        "savedir",
+        "tag",
+        "tensorboard",
+        "wandb",
+        "work",
+        "workdir",
+    ]
+)
+_PLACES = frozenset(
+    ["dir", "directory", "file", "folder", "group", "id", "name", "path", "prefix", "project", "root", "to"]
+)
+
+
+@lru_cache(maxsize=4096)
+def _parts(name: str) -> frozenset[str]:
+    return frozenset(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+
+
+def is_size(name: str) -> bool:
+    return bool(_parts(name) & _SIZES)
+
+
+def is_numeric(value: str) -> bool:
+    return re.fullmatch(rf"-?\.?{_NUMBER}", value, re.IGNORECASE) is not None
+
+
+@lru_cache(maxsize=4096)
+def _is_harmless(name: str) -> bool:
+    parts = _parts(name)
+    if parts & _HARMLESS or {"learning", "rate"} <= parts or {"random", "state"} <= parts:
+        return not is_size(name)
+    # A bare `--experiment` or `--run` usually picks what to run.
+    return (
+        bool(parts & _OUTPUTS) and parts <= _OUTPUTS | _PLACES and not parts <= {"exp", "experiment", "run"}
+    )
+
+
+@lru_cache(maxsize=4096)
+def likeness(command: str, cwd: str, gpus: int) -> Likeness:
+    if len(command) > _LONGEST:
+        return Likeness(hashlib.sha256(f"{gpus} {cwd} {command}".encode(errors="replace")).hexdigest(), ())
+    text = _OUTPUT.sub(" ", _COMMENT.sub("", command))
+    # A shell variable reaches the program only where it is used, and there it has been filled in.
+    text = _SHELL_VARIABLE.sub(lambda m: m[0] if re.search(rf"\$\{{?{m[1]}\b", command) else "", text)
+    words = [word.replace("'", "").replace('"', "") for word in _WORD.findall(text)]
+    program = next(
+        (word for word in words if word.endswith((".py", ".sh")) and "=" not in word),
+        next((word for word in words if "=" not in word), ""),
+    )
+    arguments: dict[str, str] = {}
+    position = 0
+    while words:
+        word = words.pop(0)
+        if re.match(r"[-+]*[A-Za-z_][\w./-]*=", word):
+            name, _, value = word.partition("=")
+        elif re.match(r"--?[A-Za-z]", word):
+            has_value = words and words[0] != program and not re.match(r"--?[A-Za-z]", words[0])
+            name, value = word, words.pop(0) if has_value else ""
+        else:
+            position += 1
+            name, value = f"#{position}", word
+        if not _is_harmless(name):
+            value = _EMBEDDED.sub(r"\1", value)
+            arguments[name] = f"{arguments[name]} {value}" if name in arguments else value
+    return Likeness(f"{gpus}:{cwd}:{_EMBEDDED.sub('', program)}", tuple(sorted(arguments.items())))

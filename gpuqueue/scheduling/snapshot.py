@@ -1,0 +1,113 @@
+"""The machine at one moment, and the ledger of who is charged what on each GPU."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from gpuqueue.model.gpu import Gpu
+from gpuqueue.model.request import Request, Share
+from gpuqueue.model.units import GIB, MIB
+
+# The driver's reserve and a desktop take up to this much of a GPU that nobody computes on.
+_BACKGROUND = 3 * GIB // 2
+
+
+@dataclass(frozen=True)
+class Card:
+    """A GPU, with what the queue knows beyond the reading."""
+
+    gpu: Gpu
+    outsiders: int = 0  # memory in use that is not our jobs'
+    foreign: bool = False  # the driver lists a process that is known not to be ours
+    headroom: int = 512 * MIB
+    paused: bool = False
+    draining: bool = False  # an ended job's memory has not come back yet
+
+    @property
+    def total(self) -> int:
+        return self.gpu.memory_total or 0
+
+    @property
+    def background(self) -> int:
+        return min(_BACKGROUND, self.total // 8)
+
+    @property
+    def has_outsider(self) -> bool:
+        return self.outsiders > self.background
+
+    @property
+    def room(self) -> int:
+        """What headroom and outsiders leave for the queue."""
+        return max(0, self.total - self.headroom - self.outsiders)
+
+    def charge(self, share: Share) -> int:
+        if share.slots:
+            return self.room // share.slots
+        # Capped at what an idle GPU has, so that `--gpu-mem 24G` runs on a GPU of 24 GiB.
+        idle_room = max(0, self.total - self.headroom - min(self.outsiders, self.background))
+        if share.fraction:
+            return int(idle_room * share.fraction)
+        if share.size is None:
+            return self.room
+        return max(min(share.size, self.room), min(share.least or share.size, idle_room))
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A job that may start."""
+
+    job: int
+    batch: int
+    request: Request
+    share: Share
+    max_workers: int | None = None
+    seconds: float | None = None  # it is known to end within this time
+
+
+@dataclass(frozen=True)
+class Tenant:
+    """A job that has been chosen. It is charged from then on, whether or not it has allocated yet."""
+
+    job: int
+    batch: int
+    request: Request
+    share: Share
+    gpus: tuple[str, ...]
+    cores: tuple[int, ...] = ()
+    ends_at: float | None = None
+    measured: Mapping[str, int] = field(default_factory=dict)  # by UUID, also of GPUs it was not given
+
+    def holds(self, card: Card) -> int:
+        charged = card.charge(self.share) if card.gpu.uuid in self.gpus else 0
+        return max(charged, self.measured.get(card.gpu.uuid, 0))
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    cards: tuple[Card, ...]
+    cores: tuple[int, ...]
+    memory: int
+    tenants: tuple[Tenant, ...] = ()  # oldest first
+    now: float = 0.0
+    paused: bool = False
+    max_learned_per_gpu: int = 8
+
+    @cached_property
+    def _tenants_by_gpu(self) -> dict[str, list[Tenant]]:
+        found: dict[str, list[Tenant]] = {}
+        for tenant in self.tenants:
+            for uuid in {*tenant.gpus, *tenant.measured}:
+                found.setdefault(uuid, []).append(tenant)
+        return found
+
+    def on(self, card: Card) -> list[Tenant]:
+        return self._tenants_by_gpu.get(card.gpu.uuid, [])
+
+    def available(self, card: Card) -> int:
+        return card.room - sum(tenant.holds(card) for tenant in self.on(card))
+
+    def idle(self, card: Card) -> bool:
+        return not self.on(card) and not card.has_outsider
+
+    def adding(self, tenant: Tenant) -> "Snapshot":
+        return replace(self, tenants=(*self.tenants, tenant))
