@@ -1,0 +1,149 @@
+"""Storing a batch, and what its jobs have in common."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+
+from gpuqueue.model.batch import NewBatch, Receipt, Terms
+from gpuqueue.model.job import Job, Launch
+from gpuqueue.model.request import Request
+from gpuqueue.model.states import Reason, State
+from gpuqueue.store.database import Connection, column, insert, rows, value
+from gpuqueue.store.rows import encode_request
+from gpuqueue.store.selections import IN_LIST
+
+
+async def add(db: Connection, batch: NewBatch, receipt: Receipt | None, now: float) -> int:
+    number = await insert(
+        db,
+        "batches",
+        uid=batch.caller.uid,
+        user=batch.caller.name,
+        name=batch.name,
+        cwd=batch.cwd,
+        umask=batch.umask,
+        max_workers=batch.max_workers,
+        submitted_at=now,
+        idempotency_key=receipt and receipt.key,
+        request_digest=receipt and receipt.digest,
+        streak=None if batch.keep_going else 0,
+        environment=json.dumps(batch.env),
+    )
+    await db.executemany(
+        "INSERT INTO setups VALUES (?, ?, ?, ?)",
+        ((number, step, setup.parent, setup.text) for step, setup in enumerate(batch.setups)),
+    )
+    apart = batch.max_workers or any(job.entry.stage for job in batch.jobs)
+    shared: dict[Terms, tuple[object, ...]] = {}
+    for terms in {job.terms: None for job in batch.jobs}:
+        state = State.HELD if terms.held else State.QUEUED
+        reason = Reason.HOLD.value if terms.held else terms.not_before and Reason.BEGIN.value
+        lane = await lane_for(db, batch.caller.uid, number if apart else 0, terms.request)
+        env = terms.env and json.dumps(terms.env)
+        shared[terms] = (
+            number,
+            lane,
+            state.value,
+            reason,
+            terms.priority,
+            terms.not_before,
+            terms.name,
+            terms.cwd,
+            env,
+        )
+    await db.executemany(
+        """INSERT INTO jobs (batch, lane, state, reason, priority, not_before, name, cwd, environment,
+                             turn, identity, expanded, stage, needs_success, line, setup, command)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        (
+            (
+                *shared[job.terms],
+                job.turn,
+                job.identity,
+                job.expanded,
+                e.stage,
+                e.needs_success,
+                e.line,
+                e.setup,
+                e.command,
+            )
+            for job in batch.jobs
+            for e in [job.entry]
+        ),
+    )
+    return number
+
+
+async def lane_for(db: Connection, uid: int, batch: int, request: Request) -> int:
+    key = {"uid": uid, "batch": batch, "request": encode_request(request)}
+    found = await value(
+        db, "SELECT id FROM lanes WHERE uid = ? AND batch = ? AND request = ?", [*key.values()]
+    )
+    return int(found or await insert(db, "lanes", **key))
+
+
+async def find_receipt(db: Connection, uid: int, key: str) -> tuple[int, Receipt] | None:
+    found = await rows(
+        db, "SELECT id, request_digest FROM batches WHERE uid = ? AND idempotency_key = ?", [uid, key]
+    )
+    return (found[0][0], Receipt(key, found[0][1])) if found else None
+
+
+async def ids_of(db: Connection, batch: int) -> range:
+    """They are consecutive, since a batch is stored in one transaction."""
+    [(first, last)] = await rows(db, "SELECT min(id), max(id) FROM jobs WHERE batch = ?", [batch])
+    return range(first, last + 1)
+
+
+async def successes(db: Connection, identities: Iterable[int]) -> Counter[int]:
+    sql = f"SELECT identity FROM jobs INDEXED BY jobs_done WHERE state = 'succeeded' AND identity {IN_LIST}"
+    return Counter(await column(db, sql, [json.dumps(list(identities))]))
+
+
+async def launch_of(db: Connection, job: Job) -> Launch:
+    [(umask, inherited, own, step)] = await rows(
+        db,
+        """SELECT b.umask, b.environment, j.environment, j.setup
+           FROM jobs j JOIN batches b ON b.id = j.batch WHERE j.id = ?""",
+        [job.id],
+    )
+    chain = """WITH RECURSIVE chain(step, parent, text) AS (
+                   SELECT step, parent, text FROM setups WHERE batch = ?1 AND step = ?2
+                   UNION ALL
+                   SELECT s.step, s.parent, s.text FROM chain JOIN setups s ON s.batch = ?1 AND s.step = chain.parent)
+               SELECT text FROM chain ORDER BY step"""
+    setup = [] if step is None else await column(db, chain, [job.batch, step])
+    return Launch("\n".join(setup), json.loads(inherited) | json.loads(own or "{}"), umask)
+
+
+async def extend_streak(db: Connection, batch: int, failure: str | None) -> int:
+    """How many of the batch's first jobs have now failed in this same way; 0 once any has not."""
+    await rows(
+        db,
+        """UPDATE batches SET streak_of = ?2,
+               streak = CASE WHEN ?2 IS NOT NULL AND (streak = 0 OR streak_of = ?2) THEN streak + 1 END
+           WHERE id = ?1 AND streak IS NOT NULL""",
+        [batch, failure],
+    )
+    return (failure is not None and await value(db, "SELECT streak FROM batches WHERE id = ?", [batch])) or 0
+
+
+async def keep_going(db: Connection, batch: int) -> None:
+    await rows(db, "UPDATE batches SET streak = NULL WHERE id = ?", [batch])
+
+
+async def set_max_workers(db: Connection, batch: int, limit: int) -> None:
+    await rows(db, "UPDATE batches SET max_workers = ? WHERE id = ?", [limit, batch])
+    await rows(
+        db,
+        """INSERT OR IGNORE INTO lanes (uid, batch, request)
+           SELECT uid, ?1, request FROM lanes WHERE id IN (SELECT lane FROM jobs WHERE batch = ?1)""",
+        [batch],
+    )
+    await rows(
+        db,
+        """UPDATE jobs SET lane = (SELECT own.id FROM lanes old JOIN lanes own USING (uid, request)
+                                   WHERE old.id = jobs.lane AND own.batch = ?1)
+           WHERE batch = ?1""",
+        [batch],
+    )

@@ -1,0 +1,111 @@
+"""Finding jobs, and changing them."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+
+from gpuqueue.model.job import Fate, Job
+from gpuqueue.model.request import Request
+from gpuqueue.model.selection import Selection
+from gpuqueue.model.states import FINISHED, NEXT_STATES, Reason, State
+from gpuqueue.store.batches import lane_for
+from gpuqueue.store.database import Connection, column, rows, value
+from gpuqueue.store.rows import JOB_COLUMNS, JOB_JOINS, decode_request, to_job
+from gpuqueue.store.selections import IN_LIST, condition
+
+
+async def find(
+    db: Connection, selection: Selection, *, after: int = 0, limit: int = -1, latest: bool = False
+) -> list[Job]:
+    """By rising id. With `latest`, the limit takes those that ended last."""
+    where, parameters = condition(selection)
+    page = f"""SELECT j.id FROM jobs j WHERE {where} {"AND j.id > ?" if after else ""}
+               ORDER BY {"j.finished_at DESC" if latest else "j.id"} LIMIT ?"""
+    sql = f"SELECT {JOB_COLUMNS} FROM jobs j {JOB_JOINS} WHERE j.id IN ({page}) ORDER BY j.id"
+    return [to_job(row) for row in await rows(db, sql, [*parameters, *[after] * bool(after), limit])]
+
+
+async def get(db: Connection, job: int) -> Job:
+    [row] = await rows(db, f"SELECT {JOB_COLUMNS} FROM jobs j {JOB_JOINS} WHERE j.id = ?", [job])
+    return to_job(row)
+
+
+async def ids(db: Connection, selection: Selection) -> list[int]:
+    where, parameters = condition(selection)
+    return sorted(await column(db, f"SELECT j.id FROM jobs j WHERE {where}", parameters))
+
+
+async def move(
+    db: Connection,
+    jobs: Sequence[int],
+    state: State,
+    reason: Reason | None,
+    now: float,
+    detail: str | None = None,
+) -> None:
+    """Every change of state goes through here, so that none can be illegal."""
+    sources = ", ".join(f"'{old.value}'" for old, legal in NEXT_STATES.items() if state in legal)
+    cursor = await db.execute(
+        f"""UPDATE jobs SET state = ?, reason = ?, detail = ?, finished_at = ?
+            WHERE id {IN_LIST} AND +state IN ({sources})""",
+        [state.value, reason and reason.value, detail, now if state in FINISHED else None, json.dumps(jobs)],
+    )
+    if cursor.rowcount != len(jobs):
+        raise AssertionError(f"some of jobs {jobs[:10]} cannot become {state.value}")
+
+
+async def apply_fate(db: Connection, job: int, fate: Fate, now: float) -> None:
+    await move(db, [job], fate.state, fate.reason, now, fate.detail)
+    await update(
+        db, [job], failures=fate.failures, reruns=fate.reruns, room=fate.room, not_before=fate.not_before
+    )
+
+
+async def update(db: Connection, jobs: Sequence[int], **values: object) -> None:
+    assignments = ", ".join(f"{name} = ?" for name in values)
+    await rows(db, f"UPDATE jobs SET {assignments} WHERE id {IN_LIST}", [*values.values(), json.dumps(jobs)])
+
+
+async def add_environment(db: Connection, jobs: Sequence[int], env: Mapping[str, str]) -> None:
+    await rows(
+        db,
+        f"UPDATE jobs SET environment = json_patch(coalesce(environment, '{{}}'), ?) WHERE id {IN_LIST}",
+        [json.dumps(env), json.dumps(jobs)],
+    )
+
+
+async def change_requests(db: Connection, jobs: Sequence[int], change: Callable[[Request], Request]) -> None:
+    lanes = await rows(
+        db,
+        f"""SELECT l.uid, l.batch, l.request, json_group_array(j.id) FROM jobs j JOIN lanes l ON l.id = j.lane
+            WHERE j.id {IN_LIST} GROUP BY l.id""",
+        [json.dumps(jobs)],
+    )
+    for uid, batch, request, members in lanes:
+        lane = await lane_for(db, uid, batch, change(decode_request(request)))
+        await update(db, json.loads(members), lane=lane)
+
+
+async def remove(db: Connection, jobs: Sequence[int]) -> None:
+    """With the batches and lanes that this leaves empty."""
+    listed = json.dumps(jobs)
+    batches = json.dumps(await column(db, f"SELECT DISTINCT batch FROM jobs WHERE id {IN_LIST}", [listed]))
+    await rows(db, f"DELETE FROM jobs WHERE id {IN_LIST}", [listed])
+    for table, batch in (("batches", "id"), ("lanes", "batch")):
+        empty = f"NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.batch = {table}.{batch})"
+        await rows(db, f"DELETE FROM {table} WHERE {batch} {IN_LIST} AND {empty}", [batches])
+
+
+async def removable(db: Connection, selection: Selection, before: float, after: int, limit: int) -> list[int]:
+    """Jobs that ended before then, bar failures that a later stage of their batch may still have to see."""
+    where, parameters = condition(selection)
+    sql = f"""SELECT j.id FROM jobs j WHERE {where} AND +j.finished_at <= ? AND j.id > ?
+              AND (j.state = 'succeeded' OR NOT EXISTS (
+                  SELECT 1 FROM jobs later WHERE later.batch = j.batch AND later.state IN ('queued', 'held')
+                  AND later.stage > j.stage AND later.needs_success))
+              ORDER BY j.id LIMIT ?"""
+    return await column(db, sql, [*parameters, before, after, limit])
+
+
+async def first_end(db: Connection) -> float | None:
+    found: float | None = await value(db, "SELECT min(finished_at) FROM jobs WHERE finished_at IS NOT NULL")
+    return found

@@ -1,0 +1,96 @@
+"""Jobs and attempts to and from their rows."""
+
+import json
+import sqlite3
+from dataclasses import asdict
+from functools import lru_cache
+from typing import Any
+
+from gpuqueue.model.job import Attempt, Grant, Job, Outcome, Usage
+from gpuqueue.model.request import Estimate, Request, Share
+from gpuqueue.model.states import Reason, State
+
+ATTEMPT_COLUMNS = """a.id AS attempt, a.job, a.number, a.granted, a.boot_id, a.tag, a.started_at, a.usage, a.stop,
+    a.reason AS ending, a.finished_at AS ended_at, a.exit_code, a.detail AS ending_detail, a.last_line"""
+
+JOB_COLUMNS = f"""j.id, j.batch, j.lane, j.state, j.reason, j.detail, j.priority, j.turn, j.stage, j.needs_success,
+    j.not_before, j.failures, j.reruns, j.room, j.finished_at, j.line, j.command, j.expanded,
+    coalesce(j.name, b.name) AS name, coalesce(j.cwd, b.cwd) AS cwd, b.uid, b.user, b.max_workers, b.submitted_at,
+    l.request, {ATTEMPT_COLUMNS}"""
+
+# CROSS JOIN keeps SQLite to this order, whatever its statistics say.
+JOB_JOINS = """CROSS JOIN batches b ON b.id = j.batch CROSS JOIN lanes l ON l.id = j.lane
+    LEFT JOIN attempts a ON a.job = j.id AND a.number = j.attempts"""
+
+
+def encode(record: Grant | Usage) -> str:
+    return json.dumps(asdict(record))
+
+
+def encode_request(request: Request) -> str:
+    return json.dumps(request.to_options(), sort_keys=True)
+
+
+@lru_cache(maxsize=1024)
+def decode_request(text: str) -> Request:
+    return Request.from_options(json.loads(text))
+
+
+def _decode(text: str) -> Any:
+    return json.loads(
+        text, object_hook=lambda o: {k: tuple(v) if isinstance(v, list) else v for k, v in o.items()}
+    )
+
+
+def to_attempt(row: sqlite3.Row) -> Attempt:
+    grant = _decode(row["granted"])
+    grant |= {
+        "share": Share(**grant["share"]),
+        "estimate": grant["estimate"] and Estimate(**grant["estimate"]),
+    }
+    outcome = row["ending"] and Outcome(
+        Reason(row["ending"]), row["ended_at"], row["exit_code"], row["ending_detail"], row["last_line"]
+    )
+    return Attempt(
+        id=row["attempt"],
+        job=row["job"],
+        number=row["number"],
+        grant=Grant(**grant),
+        boot_id=row["boot_id"],
+        tag=row["tag"],
+        started_at=row["started_at"],
+        usage=Usage(**_decode(row["usage"])),
+        stop=row["stop"] and Reason(row["stop"]),
+        outcome=outcome,
+    )
+
+
+def to_job(row: sqlite3.Row) -> Job:
+    return Job(
+        id=row["id"],
+        batch=row["batch"],
+        lane=row["lane"],
+        name=row["name"],
+        uid=row["uid"],
+        user=row["user"],
+        command=row["command"],
+        expanded=row["expanded"] or row["command"],
+        line=row["line"],
+        cwd=row["cwd"],
+        request=decode_request(row["request"]),
+        max_workers=row["max_workers"],
+        priority=row["priority"],
+        turn=row["turn"],
+        stage=row["stage"],
+        needs_success=bool(row["needs_success"]),
+        state=State(row["state"]),
+        reason=row["reason"] and Reason(row["reason"]),
+        detail=row["detail"],
+        not_before=row["not_before"],
+        failures=row["failures"],
+        reruns=row["reruns"],
+        room=row["room"],
+        submitted_at=row["submitted_at"],
+        finished_at=row["finished_at"],
+        attempt=to_attempt(row) if row["attempt"] else None,
+    )

@@ -1,0 +1,66 @@
+"""A selection of jobs, as SQL."""
+
+import json
+from dataclasses import replace
+
+from gpuqueue.model.errors import NotFoundError
+from gpuqueue.model.selection import Selection
+from gpuqueue.model.states import UNFINISHED
+from gpuqueue.store.database import Connection, column, value
+
+IN_LIST = "IN (SELECT value FROM json_each(?))"
+IS_UNFINISHED = "j.state IN ('queued', 'held', 'running')"
+
+
+def condition(selection: Selection) -> tuple[str, list[object]]:
+    """A WHERE clause over `jobs j`, for a selection that has been resolved."""
+    members: list[tuple[str, list[object]]] = [("j.id BETWEEN ? AND ?", [*span]) for span in selection.ranges]
+    if selection.ids:
+        members.append((f"j.id {IN_LIST}", [json.dumps(selection.ids)]))
+    if selection.batches:
+        members.append((f"j.batch {IN_LIST}", [json.dumps(selection.batches)]))
+    terms = [" OR ".join(sql for sql, _ in members) or "1"]
+    parameters = [parameter for _, given in members for parameter in given]
+    if selection.batch is not None:
+        terms.append("j.batch = ?")
+        parameters.append(selection.batch)
+    if selection.states:
+        terms.append("j.state IN ({})".format(", ".join(f"'{state.value}'" for state in selection.states)))
+    if selection.user is not None:
+        terms.append("(SELECT user FROM batches WHERE id = j.batch) = ?")
+        parameters.append(selection.user)
+    if selection.since is not None and not (selection.states and {*selection.states} <= {*UNFINISHED}):
+        terms.append(f"{IS_UNFINISHED} OR j.finished_at >= ?")
+        parameters.append(selection.since)
+    return " AND ".join(f"({term})" for term in terms), parameters
+
+
+async def resolve(db: Connection, selection: Selection, uid: int) -> Selection:
+    """The selection with batch names turned into ids. Raises if any part of it names nothing."""
+    hint = "`gpuqueue ls --all` lists those there are."
+    missing = "SELECT value FROM json_each(?) WHERE value NOT IN (SELECT id FROM jobs) LIMIT 1"
+    if selection.ids and (job := await value(db, missing, [json.dumps(selection.ids)])) is not None:
+        raise NotFoundError(f"there is no job {job}. {hint}")
+    for low, high in selection.ranges:
+        if not await value(db, "SELECT 1 FROM jobs WHERE id BETWEEN ? AND ? LIMIT 1", [low, high]):
+            raise NotFoundError(f"there is no job from {low} to {high}. {hint}")
+    batches = []
+    for batch in selection.batches:
+        if isinstance(batch, int):
+            found = await value(db, "SELECT id FROM batches WHERE id = ?", [batch])
+        else:
+            found = await value(db, "SELECT max(id) FROM batches WHERE uid = ? AND name = ?", [uid, batch])
+        if found is None:
+            raise NotFoundError(f"there is no batch @{batch}. {hint}")
+        batches.append(found)
+    return replace(selection, batches=tuple(batches))
+
+
+async def current_batches(db: Connection, uid: int) -> list[int]:
+    """The user's batches that have unfinished jobs, or else their newest."""
+    unfinished = (
+        f"SELECT id FROM batches WHERE uid = ? AND id IN (SELECT batch FROM jobs j WHERE {IS_UNFINISHED})"
+    )
+    return await column(db, unfinished, [uid]) or await column(
+        db, "SELECT id FROM batches WHERE uid = ? ORDER BY id DESC LIMIT 1", [uid]
+    )
