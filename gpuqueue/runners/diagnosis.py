@@ -1,0 +1,73 @@
+"""How an attempt ended, from its exit record and the end of its output."""
+
+import os
+import re
+import signal
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpuqueue.model.job import Outcome
+from gpuqueue.model.states import Reason
+
+_OUT_OF_MEMORY = re.compile(
+    rb"(?:CUDA|HIP)(?: error:| failure \d*:?| runtime error \(2\) ?:)? '?out of memory"  # PyTorch, NCCL
+    rb"|(?:torch\.(?:cuda\.)?|cupy\.cuda\.memory\.)OutOfMemoryError"
+    rb"|OOM when allocating|ran out of memory trying to allocate|ResourceExhaustedError"  # TensorFlow
+    rb"|RESOURCE_EXHAUSTED:.{0,200}(?:out of memory|allocat)"  # JAX; gRPC uses the word for quotas
+    rb"|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory"
+    rb"|(?:cuda|hip|gpuassert).{0,120}out of memory"
+    rb"|(?:CUBLAS|CUDNN|CUSPARSE|HIPBLAS)_STATUS_ALLOC_FAILED|CUFFT_ALLOC_FAILED",
+    re.IGNORECASE,
+)
+_PATH = r"""((?:[^\s'";&|<>()]|'[^']*'|"[^"]*")+)"""
+_LONGEST_LINE = 500
+
+
+@dataclass(frozen=True)
+class ExitRecord:
+    at: float
+    status: int | None = None  # negative for a signal
+    stopped: str | None = None
+    error: str | None = None
+
+
+def redirects(command: str, cwd: str, env: Mapping[str, str]) -> list[tuple[str, bool]]:
+    """The files that a command seems to send its output to, and whether it appends to each.
+
+    An out-of-memory error would otherwise go unseen behind `> train.log 2>&1`.
+    """
+    found = {}
+    for match in re.finditer(rf"(\bcd +|>>? *){_PATH}", command[-8192:]):
+        path = re.sub(r"\$\{?(\w+)\}?", lambda name: env.get(name[1], ""), re.sub("['\"]", "", match[2]))
+        path = os.path.join(cwd, re.sub(r"^~(?=/|$)", lambda _: env.get("HOME", "~"), path))
+        if match[1].startswith("cd"):
+            cwd = path
+        else:
+            found[path] = match[1].startswith(">>")
+    return list(found.items())[-4:]
+
+
+def last_line(output: bytes) -> str:
+    line = re.split(rb"[\r\n]", output.rstrip()[-4 * _LONGEST_LINE :])[-1]
+    return line.decode(errors="replace").replace("\0", "")[-_LONGEST_LINE:]
+
+
+def diagnose(record: ExitRecord, output: bytes, *, on_gpu: bool) -> Outcome:
+    status = record.status
+    code = 128 - status if status is not None and status < 0 else status
+    if record.error or status is None:
+        reason, detail = Reason.LAUNCH, record.error
+    elif record.stopped == "timeout":
+        reason, detail = Reason.TIMEOUT, "it reached its --time"
+    elif record.stopped == "stop":
+        reason, detail = Reason.CANCELLED, None
+    elif record.stopped:
+        reason, detail = Reason.INTERRUPTED, "its supervisor was told to end, as at a shutdown"
+    # Only after a failure: batch-size finders print the same words and carry on.
+    elif status and on_gpu and _OUT_OF_MEMORY.search(output):
+        reason, detail = Reason.OOM, "it ran out of GPU memory"
+    elif status < 0:
+        reason, detail = Reason.SIGNAL, f"it was ended by signal {-status} ({signal.strsignal(-status)})"
+    else:
+        reason, detail = Reason.EXIT, None
+    return Outcome(reason, record.at, code, detail, last_line(output))

@@ -1,0 +1,279 @@
+"""Runs one attempt, and outlives the daemon: it owns the log, the time limit and the whole process tree.
+
+It is started with `python -I -S` before it is needed, and then sleeps on standard input, a Unix socket.
+One message brings two descriptors: the attempt's locked `control` FIFO, and a file that holds the order.
+It may import the standard library only.
+"""
+
+import array
+import ctypes
+import fcntl
+import json
+import os
+import resource
+import select
+import signal
+import socket
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NoReturn
+
+PR_SET_CHILD_SUBREAPER = 36
+SYS_PIDFD_SEND_SIGNAL = 424
+RLIMIT_LOCKS = 10
+
+CHUNK = 1 << 20
+BACKLOG = 8 << 20  # output kept in memory while the disk is full
+TAIL = 64 << 10
+RETRY_SECONDS = 0.25
+LINGER_SECONDS = 0.5  # for a `tee` or the like to finish by itself after the command has exited
+LONGEST_ARGUMENT = 100_000  # the kernel refuses one of 128 KiB
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Log:
+    """Output in segments: `log` from its start, `log.N` from byte N. A gap between two is a cut."""
+
+    def __init__(self, folder: str, cap: int | None) -> None:
+        self.folder, self.cap = folder, cap
+        self.pending = b""
+        self.offset = 0  # of the first pending byte
+        self.file: int | None = None
+        self.end = 0  # of the open segment
+        self.tails: list[str] = []
+
+    def write(self, data: bytes = b"") -> None:
+        self.pending += data
+        try:
+            while self.pending:
+                file = self.segment()
+                written = os.write(file, self.pending[: self.end - self.offset])
+                self.pending, self.offset = self.pending[written:], self.offset + written
+        except OSError:
+            if len(self.pending) > BACKLOG:
+                self.offset += len(self.pending) - BACKLOG // 2
+                self.pending, self.end = self.pending[-BACKLOG // 2 :], 0
+
+    def segment(self) -> int:
+        if self.file is not None and self.offset < self.end:
+            return self.file
+        path = f"{self.folder}/log.{self.offset}" if self.offset else f"{self.folder}/log"
+        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        if self.file is not None:
+            os.close(self.file)
+        self.file = file
+        self.end = self.offset + (self.cap // (4 if self.offset else 2) if self.cap else sys.maxsize // 2)
+        if self.cap and self.offset:
+            self.tails.append(path)
+            if len(self.tails) > 2:
+                os.unlink(self.tails.pop(0))
+        return file
+
+
+def parent_of(folder: int) -> int:
+    file = os.open("stat", os.O_RDONLY, dir_fd=folder)
+    try:
+        return int(os.read(file, 4096).rpartition(b")")[2].split()[1])
+    finally:
+        os.close(file)
+
+
+def processes(pids: list[int]) -> Iterator[tuple[int, int, int]]:
+    """Each one's pid, parent, and folder in /proc, which names that very process even if its pid is reused."""
+    for pid in pids:
+        try:
+            folder = os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY)
+        except OSError:
+            continue
+        try:
+            yield pid, parent_of(folder), folder
+        except (OSError, IndexError):
+            pass
+        finally:
+            os.close(folder)
+
+
+def send_signal(pid: int, folder: int, number: int) -> None:
+    # Through libc, because conda's and other portable builds of Python leave out the pidfd functions.
+    failed = libc.syscall(SYS_PIDFD_SEND_SIGNAL, folder, number, None, 0)
+    if failed and ctypes.get_errno() != 3:  # anything but ESRCH: a kernel before 5.1, or a sandbox
+        with suppress(OSError):
+            os.kill(pid, number)
+
+
+def signal_descendants(*numbers: int) -> None:
+    children: dict[int, list[int]] = {}
+    for pid, parent, _ in processes([int(name) for name in os.listdir("/proc") if name.isdigit()]):
+        children.setdefault(parent, []).append(pid)
+    family = [os.getpid()]
+    for pid in family:
+        family += children.pop(pid, [])
+    members = set(family)
+    for pid, parent, folder in processes(family[1:]):
+        for number in numbers if parent in members else ():
+            send_signal(pid, folder, number)
+
+
+def become_job(order: dict[str, Any], output: int) -> NoReturn:
+    try:
+        os.setsid()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        signal.set_wakeup_fd(-1)
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        os.umask(order["umask"])
+        with suppress(ValueError, OSError):
+            resource.setrlimit(RLIMIT_LOCKS, (order["tag"], resource.getrlimit(RLIMIT_LOCKS)[1]))
+        if order["cores"]:
+            os.sched_setaffinity(0, order["cores"])
+        # Set-up goes through a descriptor since it may export secrets, and arguments are public.
+        script, command = order["setup"], order["command"]
+        if len(command.encode()) > LONGEST_ARGUMENT:
+            script, command = f"{script}\n{command}", ""
+        if script:
+            with open(os.memfd_create("setup"), "wb") as file:
+                file.write(script.encode())
+                file.flush()
+                text = fcntl.fcntl(file, fcntl.F_DUPFD, 200)
+            os.lseek(text, 0, os.SEEK_SET)
+            command = f'eval "exec {text}<&-; $(</dev/fd/{text})"' + (f"\n{command}" if command else "")
+        env = {
+            name.encode(errors="surrogateescape"): value.encode(errors="surrogateescape")
+            for name, value in order["env"].items()
+        }
+        os.execve(order["bash"], [b"bash", b"--norc", b"-c", b"--", command.encode()], env)
+    except BaseException as error:
+        os.write(2, f"gpuqueue: cannot start bash: {error}\n".encode(errors="replace"))
+    os._exit(126)
+
+
+def supervise(order: dict[str, Any], control: int, log: Log) -> dict[str, Any]:
+    """Returns once no process of the job is left."""
+    woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    endings = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+    for number in (signal.SIGCHLD, *endings):
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    # A pipe and not the file itself, which `echo > /dev/stderr` would truncate.
+    output, job_output = os.pipe()
+    with suppress(OSError):
+        fcntl.fcntl(output, fcntl.F_SETPIPE_SZ, CHUNK // 4)
+    job = os.fork()
+    if job == 0:
+        become_job(order, job_output)
+    os.set_blocking(output, False)
+
+    status: int | None = None
+    stopped: str | None = None
+    term_at = time.monotonic() + (order["time"] or float("inf"))
+    kill_at: float | None = None
+    while True:
+        wait = (term_at if kill_at is None else kill_at) - time.monotonic()
+        ready = select.select(
+            [output, control, woken], [], [], max(0, min(wait, RETRY_SECONDS if log.pending else 3600))
+        )[0]
+        log.write(os.read(output, CHUNK) if output in ready else b"")
+        signals = set(os.read(woken, 4096)) if woken in ready else set()
+        cause = "interrupted" if signals & endings else None
+        if control in ready and os.read(control, 4096):
+            cause = "stop"
+        # Before reaping: at a shutdown the job gets its own SIGTERM in the same instant.
+        if cause == "interrupted" and status is None:
+            stopped = stopped or cause
+        try:
+            while signals and (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if child[0] == job and status is None:
+                    status = os.waitstatus_to_exitcode(child[1])
+                    term_at = min(term_at, time.monotonic() + LINGER_SECONDS)
+        except ChildProcessError:
+            break
+        now = time.monotonic()
+        if kill_at is None and (cause or now >= term_at):
+            if status is None:
+                stopped = cause or "timeout"
+            signal_descendants(signal.SIGTERM, signal.SIGCONT)
+            kill_at = now + order["grace"]
+        elif kill_at is not None and now >= kill_at:
+            signal_descendants(signal.SIGKILL)
+            kill_at = now + 0.05
+    with suppress(BlockingIOError):
+        log.write(os.read(output, CHUNK))
+    return {"status": status, "stopped": stopped}
+
+
+def size_of(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return 0
+
+
+def tail_of(path: str, start: int, since: float) -> bytes:
+    try:
+        found = os.stat(path)
+        if not stat.S_ISREG(found.st_mode) or found.st_mtime < since - 1:
+            return b""
+        with open(path, "rb") as file:
+            file.seek(max(start, found.st_size - TAIL))
+            return file.read(TAIL)
+    except OSError:
+        return b""
+
+
+def persist(path: str, data: bytes) -> None:
+    """Writes the file whole or not at all, waiting for room on the disk if need be."""
+    while os.path.isdir(os.path.dirname(path)):
+        try:
+            with open(f"{path}.new", "wb") as file:
+                file.write(data)
+            os.replace(f"{path}.new", path)
+            return
+        except OSError:
+            time.sleep(RETRY_SECONDS)
+
+
+def run(order: dict[str, Any], control: int) -> None:
+    folder = order["folder"]
+    # Exclusive, so that even a second supervisor for this attempt could not run it again.
+    os.close(os.open(f"{folder}/started", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    log, began = Log(folder, order["log_cap"]), time.time()
+    try:
+        os.chdir(order["cwd"])
+        redirects = {path: size_of(path) if appends else 0 for path, appends in order["redirects"]}
+        record = supervise(order, control, log)
+    except OSError as error:
+        problem = f"cannot enter its folder {order['cwd']}" if error.filename else "cannot start it"
+        redirects, record = {}, {"error": f"{problem}: {error.strerror}"}
+        log.write(f"gpuqueue: {record['error']}\n".encode())
+    record["at"] = time.time()
+    while log.pending and os.path.isdir(folder):
+        time.sleep(RETRY_SECONDS)
+        log.write()
+    if record.get("status") and (tails := b"".join(tail_of(*item, began) for item in redirects.items())):
+        persist(f"{folder}/redirected", tails)
+    persist(f"{folder}/exit", json.dumps(record).encode())
+
+
+def main() -> None:
+    os.umask(0o077)
+    libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    with socket.socket(fileno=os.dup(0)) as daemon:
+        _, rights, _, _ = daemon.recvmsg(1, socket.CMSG_SPACE(8), socket.MSG_CMSG_CLOEXEC)
+    if rights:
+        control, order_file = array.array("i", rights[0][2])
+        with open(order_file, "rb") as file:
+            order = json.load(file)
+        run(order, control)
+        os.close(control)
+
+
+if __name__ == "__main__":
+    main()
