@@ -1,0 +1,69 @@
+"""The route that adds jobs."""
+
+import hashlib
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Request, Response
+
+from gpuqueue.api import answers, views
+from gpuqueue.api.bodies import NewJobs
+from gpuqueue.api.parameters import TheCaller, TheMachine
+from gpuqueue.daemon import reports
+from gpuqueue.daemon.admission import admit
+from gpuqueue.model.batch import Receipt
+from gpuqueue.model.selection import Selection
+
+router = APIRouter(tags=["jobs"])
+
+
+@router.post(
+    "/v1/jobs",
+    status_code=201,
+    responses={
+        200: {"model": answers.Added, "description": "Nothing was stored: a dry run, or all were skipped"}
+    },
+)
+async def add_jobs(
+    body: NewJobs,
+    machine: TheMachine,
+    caller: TheCaller,
+    request: Request,
+    response: Response,
+    idempotency_key: Annotated[
+        str | None,
+        Header(max_length=255, description="a repeat with the same key and body gets the same batch"),
+    ] = None,
+    prefer: Annotated[str | None, Header(description="`return=minimal` leaves `jobs` empty")] = None,
+) -> answers.Added:
+    """Queue commands as one batch: all of them, or none."""
+    receipt = (
+        Receipt(idempotency_key, hashlib.sha256(await request.body()).hexdigest())
+        if idempotency_key
+        else None
+    )
+    admitted = await admit(machine, caller, body.submission(), receipt, dry_run=body.dry_run)
+    found = []
+    if admitted.batch is None:
+        response.status_code = 200
+    elif "return=minimal" not in (prefer or ""):
+        found = await reports.find_jobs(machine, Selection(batch=admitted.batch))
+    planned = [
+        answers.PlannedJob(
+            command=job.entry.command,
+            line=job.entry.line,
+            stage=job.entry.stage,
+            gpus=job.terms.request.gpus,
+            gpu_mem=job.terms.request.gpu_mem,
+        )
+        for job in admitted.jobs
+    ]
+    count = len(admitted.ids or planned)
+    return answers.Added(
+        batch=admitted.batch,
+        jobs=views.jobs(machine, found),
+        first=admitted.ids.start or None,
+        count=count,
+        skipped=len(body.commands) - count,
+        simulated=machine.config.gpus.startswith("sim"),
+        planned=planned if body.dry_run else None,
+    )

@@ -1,0 +1,177 @@
+"""What answers carry. Memory is in bytes, times are UTC, and what is unknown is null."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from gpuqueue.daemon.checkup import Check
+from gpuqueue.model.gpu import Vendor
+from gpuqueue.model.request import Estimate
+from gpuqueue.model.states import Reason, State
+
+Moment = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+
+
+class Problem(BaseModel):
+    title: str
+    status: int
+    detail: str = Field(description="what happened and what to do")
+
+
+class Run(BaseModel):
+    """What a job has in common with its attempts."""
+
+    reason: Reason | None
+    detail: str | None
+    exit_code: int | None = Field(None, description="128 + N after signal N")
+    assigned: list[int] = Field([], description="the present indices of the GPUs that it was given")
+    assigned_uuids: list[str] = []
+    simulated: bool = False
+    charged_gpu_mem: int | None = Field(None, description="per GPU, when it was chosen")
+    peak_gpu_mem: int | None = Field(None, description="on its fullest GPU")
+    estimate: Estimate | None = None
+    outgrew: bool = Field(False, description="it used more than its share")
+    strayed: list[int] = Field([], description="GPUs that it used without being given them")
+    started_at: Moment | None = None
+    finished_at: Moment | None = None
+
+
+class Attempt(Run):
+    id: int
+    job: int
+    number: int
+
+
+class Identity(BaseModel):
+    id: int
+    batch: int
+    name: str
+    user: str
+    command: str
+    cwd: str
+    state: State
+
+
+class Job(Run, Identity):
+    line: int | None
+    attempts: int
+    oom_reruns: int = Field(description="reruns with more room, which --retries does not count")
+    priority: int
+    gpus: int
+    gpu_mem: int | str | None = Field(description='bytes, a percentage such as "50%", or "auto"')
+    per_gpu: int | None
+    gpu_cores: int | None
+    max_used_ratio: float
+    gpu_pool: list[int] | None
+    gpu_type: str | None
+    placement: str
+    cpus: int | None
+    mem: int | None
+    retries: int
+    time: float | None
+    max_workers: int | None
+    begin: Moment | None
+    submitted_at: Moment
+
+
+class PlannedJob(BaseModel):
+    command: str
+    line: int | None
+    stage: int
+    gpus: int
+    gpu_mem: int | str | None
+
+
+class Added(BaseModel):
+    batch: int | None = Field(description="null after a dry run, or if every job was skipped")
+    jobs: list[Job] = Field(description="empty under `Prefer: return=minimal`")
+    first: int | None = Field(description="the first job's id; the others follow it")
+    count: int
+    skipped: int = Field(description="left out by `skip_done`")
+    simulated: bool = Field(description="this queue's GPUs are simulated")
+    planned: list[PlannedJob] | None = Field(description="only after a dry run")
+
+
+class JobPage(BaseModel):
+    jobs: list[Job]
+    next: str | None
+
+
+class AttemptPage(BaseModel):
+    attempts: list[Attempt]
+
+
+class Changed(BaseModel):
+    changed: list[int]
+
+
+class GpuVerdict(BaseModel):
+    index: int
+    name: str
+    reason: Reason | None = Field(description="null if it has room for the job")
+    detail: str
+
+
+class Why(BaseModel):
+    id: int
+    state: State
+    reason: Reason | None
+    detail: str
+    ahead: int | None = Field(description="queued jobs that come before it")
+    gpus: list[GpuVerdict]
+    estimate: Estimate | None
+    learning: bool = Field(description="it is an `auto` job with no estimate, so it gets a whole GPU")
+
+
+class BatchSummary(BaseModel):
+    id: int
+    name: str
+    counts: dict[State, int]
+    expected_end: Moment | None
+
+
+class Summary(BaseModel):
+    select: list[str] = Field(description="the selection, with names resolved; ask with it again")
+    settled: bool = Field(description="every job has ended, is held, or stands behind a held one")
+    counts: dict[State, int]
+    batches: list[BatchSummary]
+    notes: list[str] = Field(description="pauses, holds, reruns and advice, as sentences")
+
+
+class Gpu(BaseModel):
+    index: int
+    uuid: str
+    name: str
+    vendor: Vendor
+    simulated: bool
+    state: Literal["ok", "paused", "unavailable"]
+    detail: str | None = Field(description="why it is unavailable")
+    memory_total: int | None
+    memory_used: int | None
+    used_ratio: float | None
+    memory_outsiders: int | None = Field(description="in use, but not by the queue's jobs")
+    memory_available: int | None = Field(description="what one more job could be charged")
+    utilization: int | None
+    jobs: list[int]
+
+
+class Gpus(BaseModel):
+    gpus: list[Gpu]
+    paused: bool = Field(description="the whole queue is paused")
+    detail: str | None = Field(description="why there are no GPUs")
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+class Daemon(BaseModel):
+    pid: int
+    version: str
+    home: str
+    gpus: str
+    started_at: Moment
+
+
+class Checks(BaseModel):
+    checks: list[Check]

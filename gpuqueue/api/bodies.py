@@ -1,0 +1,103 @@
+"""What requests may carry. The options come from the one table that declares them."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, create_model
+
+from gpuqueue.jobfiles.reader import with_interpreter
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_NUMBER
+from gpuqueue.model.options import OPTIONS, Option, Scope, Value, parse_options, variables
+from gpuqueue.model.submission import Entry, Setup, Submission
+
+Index = Annotated[int, Field(ge=0, le=MAX_NUMBER)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    def parsed_options(self) -> dict[str, Value]:
+        return parse_options(vars(self))
+
+
+def _options_model(name: str, wanted: Callable[[Option], bool]) -> type[Body]:
+    fields: dict[str, Any] = {
+        option.name: (option.wire | None, Field(None, description=option.help))
+        for option in OPTIONS.values()
+        if wanted(option)
+    }
+    return create_model(name, __base__=Body, **fields)
+
+
+if TYPE_CHECKING:
+    JobOptions = Body
+    BatchOptions = Body
+    Edit = Body
+else:
+    JobOptions = _options_model("JobOptions", lambda option: option.scope is Scope.JOB)
+    BatchOptions = _options_model("BatchOptions", lambda option: True)
+    Edit = _options_model("Edit", lambda option: option.editable)
+
+
+class SetupStep(Body):
+    """Shell text that runs in a job's shell before its command, after that of the step `parent`."""
+
+    text: str
+    parent: Index | None = None
+
+
+class Command(Body):
+    """A command with what a list can say about it. It runs as it is, without `interpreter`."""
+
+    command: str
+    options: JobOptions | None = Field(None, description="win over the batch's")
+    line: Index | None = Field(None, description="its line in `source`")
+    setup: Index | None = Field(None, description="the index in `setups` of its last set-up step")
+    stage: Index = Field(0, description="it starts once the batch's jobs of lower stages have ended")
+    needs_success: bool = Field(False, description="and only if they all succeeded")
+    expanded: str | None = Field(None, description="with variables filled in; tells `auto` what is alike")
+    context: str = Field("", description="stands for the set-up's values when `skip_done` compares jobs")
+
+
+_TextOrCommand = Annotated[
+    Annotated[str, Tag("")] | Annotated[Command, Tag("-")],
+    Discriminator(lambda value: "-" if isinstance(value, dict) else ""),
+]
+
+
+class NewJobs(BatchOptions):
+    commands: list[_TextOrCommand] = Field(min_length=1, max_length=MAX_BATCH_JOBS, fail_fast=True)
+    setups: list[SetupStep] = Field([], fail_fast=True)
+    inherited_env: dict[str, str] = Field({}, description="the caller's environment; `env` goes on top")
+    umask: int = Field(0o022, ge=0, le=0o777)
+    source: str | None = Field(None, description="the name of the file that the commands came from")
+    dry_run: bool = Field(False, description="check and answer with `planned`, but store nothing")
+
+    def submission(self) -> Submission:
+        options = self.parsed_options()
+        interpreter = options.get("interpreter")
+        entries = []
+        for index, item in enumerate(self.commands):
+            if isinstance(item, str):
+                entries.append(
+                    Entry(with_interpreter(str(interpreter), item) if interpreter and item.strip() else item)
+                )
+                continue
+            try:
+                own = item.options.parsed_options() if item.options else {}
+            except InputError as error:
+                raise InputError(f"commands[{index}].options: {error}") from None
+            fields: dict[str, Any] = vars(item) | {"options": own}
+            entries.append(Entry(**fields))
+        setups = [Setup(step.text, step.parent) for step in self.setups]
+        return Submission(entries, setups, options, variables(self.inherited_env), self.umask, self.source)
+
+
+class GpuChoice(Body):
+    gpus: list[int | str] = Field([], description="indices or UUIDs; none means the whole queue")
+
+
+class Pruning(Body):
+    older_than: float = Field(ge=0, le=MAX_NUMBER, description="seconds since the job ended")
+    dry_run: bool = False

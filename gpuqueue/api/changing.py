@@ -1,0 +1,63 @@
+"""The routes that change jobs: one by its id, or many by a selection."""
+
+import time
+
+from fastapi import APIRouter
+
+from gpuqueue.api import answers, views
+from gpuqueue.api.bodies import Edit, Pruning
+from gpuqueue.api.parameters import Named, Selected, TheJob, TheMachine
+from gpuqueue.daemon import controls, reports
+from gpuqueue.daemon.controls import Action
+from gpuqueue.daemon.machine import Machine
+from gpuqueue.daemon.pruning import prune
+from gpuqueue.model.selection import Selection
+
+router = APIRouter(tags=["jobs"])
+
+_DOES = {
+    Action.CANCEL: "End unfinished jobs. A running one stays `running` until its processes are gone.",
+    Action.RETRY: "Queue failed and cancelled jobs again.",
+    Action.HOLD: "Keep queued jobs from starting.",
+    Action.RELEASE: "Let held jobs start.",
+}
+
+
+async def _afresh(machine: Machine, job: int) -> answers.Job:
+    return views.jobs(machine, await reports.find_jobs(machine, Selection(ids=(job,))))[0]
+
+
+def _add_routes(action: Action) -> None:
+    @router.post(f"/v1/jobs/{{id}}/{action.value}", name=f"{action.value}_job", description=_DOES[action])
+    async def one(machine: TheMachine, job: TheJob) -> answers.Job:
+        await controls.act(machine, action, Selection(ids=(job.id,)))
+        return await _afresh(machine, job.id)
+
+    @router.post(f"/v1/selection/{action.value}", name=f"{action.value}_jobs", description=_DOES[action])
+    async def many(machine: TheMachine, selection: Named) -> answers.Changed:
+        return answers.Changed(changed=await controls.act(machine, action, selection))
+
+
+for _action in Action:
+    _add_routes(_action)
+
+
+@router.patch("/v1/jobs/{id}")
+async def edit_job(body: Edit, machine: TheMachine, job: TheJob) -> answers.Job:
+    """Change the options of a job that is neither running nor succeeded."""
+    await controls.edit(machine, Selection(ids=(job.id,)), body.parsed_options())
+    return await _afresh(machine, job.id)
+
+
+@router.patch("/v1/selection")
+async def edit_jobs(body: Edit, machine: TheMachine, selection: Named) -> answers.Changed:
+    """Change the options of the jobs that are neither running nor succeeded."""
+    return answers.Changed(changed=await controls.edit(machine, selection, body.parsed_options()))
+
+
+@router.post("/v1/selection/prune")
+async def prune_jobs(body: Pruning, machine: TheMachine, selection: Selected) -> answers.Changed:
+    """Remove finished jobs and their logs."""
+    return answers.Changed(
+        changed=await prune(machine, selection, time.time() - body.older_than, dry_run=body.dry_run)
+    )

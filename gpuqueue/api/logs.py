@@ -1,0 +1,112 @@
+"""The route that gives a job's output, byte for byte."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, HTTPException, Query
+from fastapi.concurrency import iterate_in_threadpool
+from fastapi.responses import StreamingResponse
+
+from gpuqueue.api.parameters import TheJob, TheMachine
+from gpuqueue.daemon import reports
+from gpuqueue.daemon.machine import Machine
+from gpuqueue.model.errors import NotFoundError
+from gpuqueue.model.job import Job
+from gpuqueue.model.limits import MAX_NUMBER
+from gpuqueue.model.selection import Selection
+from gpuqueue.model.states import FINISHED
+from gpuqueue.model.units import plural
+
+router = APIRouter(tags=["jobs"])
+
+_BYTES = "application/octet-stream"
+_POLL_SECONDS = 0.05
+_ANSWER: dict[str, Any] = {
+    "content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}},
+    "headers": {
+        "Gpuqueue-Attempt": {
+            "schema": {"type": "integer"},
+            "description": "the attempt whose output this is",
+        },
+        "Gpuqueue-Offset": {
+            "schema": {"type": "integer"},
+            "description": "the `offset` of what follows, unless `follow`",
+        },
+        "Gpuqueue-Ended": {"schema": {"type": "boolean"}, "description": "nothing will follow"},
+    },
+}
+
+
+def _has_ended(job: Job, attempt: int) -> bool:
+    newest = job.attempt
+    return job.state in FINISHED or bool(
+        newest and (newest.number > attempt or (newest.number == attempt and newest.outcome))
+    )
+
+
+@router.get("/v1/jobs/{id}/log", response_class=StreamingResponse, responses={200: _ANSWER, 206: _ANSWER})
+async def get_log(
+    machine: TheMachine,
+    job: TheJob,
+    attempt: Annotated[
+        int | None,
+        Query(
+            ge=1, le=MAX_NUMBER, description="default: the newest, or when following a waiting job its next"
+        ),
+    ] = None,
+    follow: Annotated[bool, Query(description="keep sending until the attempt ends")] = False,
+    offset: Annotated[int, Query(ge=0, le=MAX_NUMBER, description="skip this many bytes of output")] = 0,
+    lines: Annotated[int | None, Query(ge=0, le=MAX_NUMBER, description="start at the last N lines")] = None,
+    range: Annotated[str | None, Header()] = None,
+) -> StreamingResponse:
+    """Standard output and error, together."""
+    made = job.attempt.number if job.attempt else 0
+    coming = made + 1 if job.state not in FINISHED and (not job.attempt or job.attempt.outcome) else made
+    if attempt and attempt > coming:
+        raise NotFoundError(
+            f"job {job.id} has had {plural(made, 'attempt')}, so there is no attempt {attempt}."
+        )
+    attempt = attempt or max(1, coming if follow else made)
+    log = reports.open_log(machine, job.id, attempt, offset)
+    start, end = 0 if lines is None else await asyncio.to_thread(log.start_of_last, lines), log.size
+    headers = {
+        "Accept-Ranges": "bytes",
+        "Gpuqueue-Attempt": str(attempt),
+        "Gpuqueue-Offset": str(log.end),
+        "Gpuqueue-Ended": str(_has_ended(job, attempt)).lower(),
+    }
+    span = re.fullmatch(r"bytes=(?:([0-9]{1,18})-([0-9]{0,18})|-([0-9]{1,18}))", range or "")
+    if span:
+        start = int(span[1]) if span[1] else max(0, end - int(span[3]))
+        end = min(end, int(span[2]) + 1) if span[2] else end
+    if follow:
+        return StreamingResponse(_follow(machine, job, attempt, offset, start), 200, headers, _BYTES)
+    if span and start >= end:
+        raise HTTPException(
+            416, f"Range: the log has {log.size} bytes.", {"Content-Range": f"bytes */{log.size}"}
+        )
+    if span:
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{log.size}"
+    return StreamingResponse(log.read(start, end), 206 if span else 200, headers, _BYTES)
+
+
+async def _follow(machine: Machine, job: Job, attempt: int, offset: int, start: int) -> AsyncIterator[bytes]:
+    change = asyncio.Event()
+    change.set()
+    ended = False
+    while not ended and not machine.closing:
+        if change.is_set():
+            change = machine.changed.next
+            ended = all(
+                _has_ended(each, attempt)
+                for each in await reports.find_jobs(machine, Selection(ids=(job.id,)))
+            )
+        log = reports.open_log(machine, job.id, attempt, offset)
+        if log.size:
+            async for chunk in iterate_in_threadpool(log.read(start)):
+                yield chunk
+        elif not ended:
+            await machine.changed.wait(_POLL_SECONDS)
+        offset, start = log.end, max(0, start - log.size)

@@ -1,0 +1,88 @@
+"""The routes that report on jobs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from gpuqueue.api import answers, views
+from gpuqueue.api.parameters import Filtered, Number, Selected, TheCaller, TheJob, TheMachine
+from gpuqueue.daemon import reports
+from gpuqueue.daemon.explaining import explain
+from gpuqueue.model.limits import MAX_NUMBER
+from gpuqueue.model.states import State
+from gpuqueue.model.units import format_moment
+
+router = APIRouter(tags=["jobs"])
+
+_LARGEST_PAGE = 10_000
+_Limit = Annotated[int, Query(ge=1, le=MAX_NUMBER, description=f"a page holds at most {_LARGEST_PAGE:,}")]
+
+
+@router.get("/v1/jobs")
+async def list_jobs(
+    machine: TheMachine,
+    selection: Filtered,
+    limit: _Limit = 1000,
+    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{0,15}$", description="a page's `next`")] = None,
+    latest: Annotated[bool, Query(description="a single page, of the jobs that ended last")] = False,
+) -> answers.JobPage:
+    """List jobs, by rising id."""
+    limit = min(limit, _LARGEST_PAGE)
+    found = await reports.find_jobs(
+        machine, selection, after=int(cursor or 0), limit=limit + (not latest), latest=latest
+    )
+    more = str(found[limit - 1].id) if len(found) > limit else None
+    return answers.JobPage(jobs=views.jobs(machine, found[:limit]), next=more)
+
+
+@router.get("/v1/jobs/{id}")
+async def get_job(machine: TheMachine, job: TheJob) -> answers.Job:
+    """One job."""
+    return views.jobs(machine, [job])[0]
+
+
+@router.get("/v1/jobs/{id}/why")
+async def explain_job(machine: TheMachine, job: TheJob) -> answers.Why:
+    """Why it is not running, GPU by GPU."""
+    return views.why(job, await explain(machine, job))
+
+
+@router.get("/v1/attempts")
+async def list_attempts(
+    machine: TheMachine, selection: Selected, after: Number = 0, limit: _Limit = 1000
+) -> answers.AttemptPage:
+    """The attempts whose id is above `after`, in the order in which they started."""
+    found = await reports.find_attempts(machine, selection, after=after, limit=min(limit, _LARGEST_PAGE))
+    return answers.AttemptPage(attempts=views.attempts(machine, found))
+
+
+@router.get("/v1/summary")
+async def summarize_jobs(
+    machine: TheMachine,
+    caller: TheCaller,
+    selection: Filtered,
+    current: Annotated[
+        bool, Query(description="select the caller's unfinished batches, else their newest")
+    ] = False,
+    wait: Annotated[float, Query(ge=0, le=60, description="seconds to wait for the jobs to settle")] = 0,
+) -> answers.Summary:
+    """Count jobs by batch and state, and say when each batch should end."""
+    if current:
+        selection = await reports.current(machine, caller)
+    summary = await reports.summarize(machine, selection, wait)
+    batches = [
+        answers.BatchSummary(
+            id=tally.batch,
+            name=tally.name,
+            counts=dict(tally.counts),
+            expected_end=format_moment(end) if (end := summary.finishes.get(tally.batch)) else None,
+        )
+        for tally in summary.tallies
+    ]
+    return answers.Summary(
+        select=selection.words,
+        settled=summary.settled,
+        counts={state: sum(batch.counts[state] for batch in batches) for state in State},
+        batches=batches,
+        notes=summary.notes,
+    )

@@ -1,0 +1,82 @@
+"""What routes are handed: the machine, the caller, and the jobs that a request names."""
+
+import os
+import pwd
+import time
+from dataclasses import replace
+from typing import Annotated
+
+from fastapi import Depends, Path, Query, Request
+
+from gpuqueue.daemon import reports
+from gpuqueue.daemon.machine import Machine
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.job import Caller, Job
+from gpuqueue.model.limits import MAX_NUMBER
+from gpuqueue.model.selection import Selection, parse_selection
+from gpuqueue.model.states import State
+
+
+def owner() -> Caller:
+    """The daemon's own user, who alone can reach its socket."""
+    uid = os.getuid()
+    try:
+        entry = pwd.getpwuid(uid)
+    except KeyError:  # as under `docker run --user`
+        return Caller(uid, str(uid), "/")
+    return Caller(uid, entry.pw_name, entry.pw_dir)
+
+
+async def _machine(request: Request) -> Machine:
+    machine: Machine = request.app.state.machine
+    return machine
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.app.state.owner
+    return caller
+
+
+TheMachine = Annotated[Machine, Depends(_machine)]
+TheCaller = Annotated[Caller, Depends(_caller)]
+Number = Annotated[int, Query(ge=0, le=MAX_NUMBER)]
+_Words = Annotated[
+    list[str] | None, Query(description="ids (`7`), ranges (`7-12`) and batches (`@3`, `@name`)")
+]
+
+
+async def _job(machine: TheMachine, caller: TheCaller, id: Annotated[int, Path(ge=0, le=MAX_NUMBER)]) -> Job:
+    [job] = await reports.find_jobs(machine, await reports.resolve(machine, caller, Selection(ids=(id,))))
+    return job
+
+
+async def _selection(machine: TheMachine, caller: TheCaller, select: _Words = None) -> Selection:
+    return await reports.resolve(machine, caller, parse_selection(select or ()))
+
+
+Selected = Annotated[Selection, Depends(_selection)]
+
+
+async def _named(selection: Selected) -> Selection:
+    if not selection.words:
+        raise InputError("select: name the jobs, as in select=7, select=7-12 or select=@3.")
+    return selection
+
+
+async def _filtered(
+    selection: Selected,
+    state: Annotated[list[State] | None, Query()] = None,
+    batch: Annotated[int | None, Query(ge=0, le=MAX_NUMBER)] = None,
+    user: str | None = None,
+    recent: Annotated[
+        float | None,
+        Query(ge=0, le=MAX_NUMBER, description="leave out jobs that ended more than this many seconds ago"),
+    ] = None,
+) -> Selection:
+    since = None if recent is None else time.time() - recent
+    return replace(selection, states=tuple(state or ()), batch=batch, user=user, since=since)
+
+
+TheJob = Annotated[Job, Depends(_job)]
+Named = Annotated[Selection, Depends(_named)]
+Filtered = Annotated[Selection, Depends(_filtered)]

@@ -1,0 +1,128 @@
+"""The daemon's data as answers."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from gpuqueue.api import answers
+from gpuqueue.daemon.explaining import Explanation, last_obstacle
+from gpuqueue.daemon.machine import Machine
+from gpuqueue.model.gpu import Gpu, Vendor
+from gpuqueue.model.job import Attempt, Job
+from gpuqueue.model.states import Reason, State
+from gpuqueue.model.units import format_moment
+
+
+def _indices(uuids: Iterable[str], known: Mapping[str, Gpu]) -> list[int]:
+    return sorted(known[uuid].index for uuid in uuids if uuid in known)
+
+
+def _run(attempt: Attempt, known: Mapping[str, Gpu]) -> dict[str, Any]:
+    grant, outcome = attempt.grant, attempt.outcome
+    return {
+        "reason": outcome.reason if outcome else attempt.stop,
+        "detail": outcome.detail if outcome else attempt.stop and "it is being stopped",
+        "exit_code": outcome and outcome.exit_code,
+        "assigned": _indices(grant.gpus, known),
+        "assigned_uuids": grant.gpus,
+        "simulated": any(uuid in known and known[uuid].vendor is Vendor.SIMULATED for uuid in grant.gpus),
+        "charged_gpu_mem": grant.charge,
+        "peak_gpu_mem": attempt.usage.peak,
+        "estimate": grant.estimate,
+        "outgrew": attempt.usage.outgrew,
+        "strayed": _indices(attempt.usage.strayed, known),
+        "started_at": format_moment(attempt.started_at),
+        "finished_at": outcome and format_moment(outcome.at),
+    }
+
+
+def attempts(machine: Machine, found: Iterable[Attempt]) -> list[answers.Attempt]:
+    known = machine.known_gpus
+    return [
+        answers.Attempt(id=each.id, job=each.job, number=each.number, **_run(each, known)) for each in found
+    ]
+
+
+def jobs(machine: Machine, found: Iterable[Job]) -> list[answers.Job]:
+    known = machine.known_gpus
+    return [_job(machine, job, known) for job in found]
+
+
+def _job(machine: Machine, job: Job, known: Mapping[str, Gpu]) -> answers.Job:
+    attempt, fields = job.attempt, dict(vars(job.request))
+    fields["gpu_pool"] = job.request.gpu_pool and _indices(job.request.gpu_pool, known)
+    # A job that waits again, or was cancelled while it did, is not described by its last attempt.
+    if attempt and (attempt.outcome is None or attempt.outcome.at == job.finished_at):
+        fields |= _run(attempt, known)
+    if job.state is State.QUEUED:
+        obstacle = last_obstacle(machine, job)
+        fields |= {"reason": obstacle and obstacle.reason, "detail": obstacle and obstacle.detail}
+    elif job.state is not State.RUNNING:
+        fields |= {"reason": job.reason, "detail": job.detail}
+    fields["finished_at"] = job.finished_at and format_moment(job.finished_at)
+    return answers.Job(
+        id=job.id,
+        batch=job.batch,
+        name=job.name,
+        user=job.user,
+        command=job.command,
+        cwd=job.cwd,
+        state=job.state,
+        line=job.line,
+        attempts=attempt.number if attempt else 0,
+        oom_reruns=job.reruns,
+        priority=job.priority,
+        max_workers=job.max_workers,
+        begin=format_moment(job.not_before) if job.not_before and job.reason is not Reason.BACKOFF else None,
+        submitted_at=format_moment(job.submitted_at),
+        **fields,
+    )
+
+
+def why(job: Job, explanation: Explanation) -> answers.Why:
+    verdicts = [
+        answers.GpuVerdict(
+            index=card.gpu.index,
+            name=card.gpu.name,
+            reason=obstacle.reason if obstacle else None,
+            detail=obstacle.detail if obstacle else "has room",
+        )
+        for card, obstacle in explanation.cards
+    ]
+    return answers.Why(
+        id=job.id,
+        state=job.state,
+        reason=explanation.reason,
+        detail=explanation.detail,
+        ahead=explanation.ahead,
+        gpus=verdicts,
+        estimate=explanation.estimate,
+        learning=job.request.learns
+        and not explanation.estimate
+        and job.state in (State.QUEUED, State.RUNNING),
+    )
+
+
+def gpus(machine: Machine) -> answers.Gpus:
+    snapshot, reading = machine.snapshot(), machine.monitor.reading
+    shown = [
+        answers.Gpu(
+            index=gpu.index,
+            uuid=gpu.uuid,
+            name=gpu.name,
+            vendor=gpu.vendor,
+            simulated=gpu.vendor is Vendor.SIMULATED,
+            state="unavailable" if gpu.fault else "paused" if card.paused or snapshot.paused else "ok",
+            detail=gpu.fault,
+            memory_total=gpu.memory_total,
+            memory_used=gpu.memory_used,
+            used_ratio=gpu.memory_used / card.total if gpu.memory_used is not None and card.total else None,
+            memory_outsiders=None if gpu.fault else card.outsiders,
+            memory_available=None if gpu.fault else max(0, snapshot.available(card)),
+            utilization=gpu.utilization,
+            jobs=sorted(tenant.job for tenant in snapshot.on(card)),
+        )
+        for card in snapshot.cards
+        for gpu in [card.gpu]
+    ]
+    detail = reading.fault if reading else "the driver has not answered yet"
+    return answers.Gpus(gpus=shown, paused=snapshot.paused, detail=detail)

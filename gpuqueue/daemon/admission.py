@@ -1,0 +1,216 @@
+"""Checking a submission against this machine, and storing it: all of it, or none."""
+
+import asyncio
+import hashlib
+import json
+import os
+import re
+import shlex
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpuqueue.daemon.machine import Machine
+from gpuqueue.model.batch import NewBatch, NewJob, Receipt, Terms
+from gpuqueue.model.errors import ConflictError, InputError, TooLargeError
+from gpuqueue.model.footprint import Likeness
+from gpuqueue.model.job import Caller
+from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES
+from gpuqueue.model.options import Options, overlay
+from gpuqueue.model.request import Request
+from gpuqueue.model.submission import Entry, Submission
+from gpuqueue.model.units import format_size
+from gpuqueue.scheduling.filters import impossible
+from gpuqueue.scheduling.likeness import likeness
+from gpuqueue.scheduling.snapshot import Card, Snapshot
+from gpuqueue.store import batches
+from gpuqueue.store.database import Connection
+
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Admitted:
+    batch: int | None  # None if nothing was stored
+    ids: range
+    jobs: Sequence[NewJob] = ()  # those that a dry run would have stored
+
+
+def find_gpus(names: Sequence[str], cards: Sequence[Card]) -> list[str]:
+    """The UUIDs of the GPUs with these indices or UUIDs."""
+    known = {name: card.gpu.uuid for card in cards for name in (str(card.gpu.index), card.gpu.uuid.lower())}
+    for name in names:
+        if name.lower() not in known:
+            have = ", ".join(str(card.gpu.index) for card in cards) or "none"
+            raise InputError(f"there is no GPU {name}; this machine has {have}. `gpuqueue gpus` lists them.")
+    return sorted({known[name.lower()] for name in names})
+
+
+def check_folder(path: str) -> str:
+    if not os.path.isabs(path):
+        raise InputError(f"cwd: {path} is not an absolute path. Give one that starts with /.")
+    if not os.path.isdir(path):
+        raise InputError(f"{path} is not a folder that exists. Create it, or choose another with --cwd.")
+    return path
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Decides whether this machine can ever meet a request."""
+
+    snapshot: Snapshot
+    why_no_gpu: str
+
+    @classmethod
+    async def of(cls, machine: Machine, *, wants_gpus: bool) -> "Gate":
+        monitor = machine.monitor
+        if wants_gpus and not monitor.cards:
+            await monitor.refresh(patience=machine.config.driver_timeout + 1)
+        fault = monitor.reading.fault if monitor.reading else "the driver has not answered yet"
+        return cls(machine.snapshot(), (fault or "none is configured").rstrip("."))
+
+    def request(self, options: Options) -> Request:
+        request = Request.from_options(options)
+        if not request.gpus:
+            request = Request(
+                0, cpus=request.cpus, mem=request.mem, retries=request.retries, time=request.time
+            )
+        elif not self.snapshot.cards:
+            raise InputError(
+                f"no GPU was found: {self.why_no_gpu}. Use --gpus 0 for CPU jobs, or run `gpuqueue daemon stop` "
+                "and set GPUQUEUE_GPUS=sim:4x24G to try simulated ones."
+            )
+        elif request.gpu_pool:
+            request = replace(request, gpu_pool=tuple(find_gpus(request.gpu_pool, self.snapshot.cards)))
+        if problem := impossible(request, self.snapshot):
+            raise InputError(problem)
+        return request
+
+
+async def admit(
+    machine: Machine, caller: Caller, submission: Submission, receipt: Receipt | None, *, dry_run: bool
+) -> Admitted:
+    if earlier := await _earlier(machine.db.reader, caller, receipt):
+        return earlier
+    wants_gpus = any(
+        entry.options.get("gpus", submission.options.get("gpus", 1)) for entry in submission.entries
+    )
+    gate = await Gate.of(machine, wants_gpus=wants_gpus)
+    # In a thread: the batch may be huge, and its folder may be on a mount that hangs.
+    batch = await asyncio.to_thread(
+        _prepare, submission, caller, gate, machine.config.defaults, machine.config.path
+    )
+    if submission.options.get("skip_done"):
+        done = await batches.successes(machine.db.reader, {job.identity for job in batch.jobs})
+        batch = replace(batch, jobs=[job for job in batch.jobs if not _take(done, job.identity)])
+    if dry_run or not batch.jobs:
+        return Admitted(None, range(0), batch.jobs)
+    machine.disk.require_room()
+    async with machine.db.transaction() as db:
+        if earlier := await _earlier(db, caller, receipt):
+            return earlier
+        number = await batches.add(db, batch, receipt, time.time())
+        ids = await batches.ids_of(db, number)
+    machine.announce()
+    return Admitted(number, ids)
+
+
+async def _earlier(db: Connection, caller: Caller, receipt: Receipt | None) -> Admitted | None:
+    found = await batches.find_receipt(db, caller.uid, receipt.key) if receipt else None
+    if found is None:
+        return None
+    if found[1] != receipt:
+        raise ConflictError(
+            f"Idempotency-Key: it was used for batch {found[0]}, which differs. Use a new key."
+        )
+    return Admitted(found[0], await batches.ids_of(db, found[0]))
+
+
+def _take(counts: Counter[int], key: int) -> bool:
+    counts[key] -= 1
+    return counts[key] >= 0
+
+
+def _prepare(submission: Submission, caller: Caller, gate: Gate, defaults: Options, path: str) -> NewBatch:
+    if len(submission.entries) > MAX_BATCH_JOBS:
+        raise TooLargeError(f"commands: a batch holds at most {MAX_BATCH_JOBS:,} jobs. Split it.")
+    for step, setup in enumerate(submission.setups):
+        if _NOT_TEXT.search(setup.text) or (setup.parent is not None and setup.parent >= step):
+            raise InputError(f"setups[{step}]: it must be text without NUL, and come after its parent.")
+    options: dict[str, Any] = overlay(defaults, submission.options)
+    cwd, env = check_folder(options.get("cwd", caller.home)), options.get("env", {})
+    known: dict[str, tuple[Terms, str, str]] = {}
+    turns: Counter[Likeness] = Counter()
+    jobs = []
+    for index, entry in enumerate(submission.entries):
+        try:
+            _check(entry, len(submission.setups))
+            key = json.dumps(entry.options, sort_keys=True) if entry.options else ""
+            if key not in known:
+                terms = _terms(options, entry.options, gate)
+                assignments = _assignments(env | dict(terms.env or {}))
+                known[key] = (terms, assignments, f"{caller.uid}\0{terms.cwd or cwd}\0{assignments}\0")
+        except InputError as error:
+            where = (
+                f"{submission.source}:{entry.line}"
+                if submission.source and entry.line
+                else f"commands[{index}]"
+            )
+            raise type(error)(
+                f"{where}: {error}" if entry.line or len(submission.entries) > 1 else str(error)
+            ) from None
+        terms, assignments, owner = known[key]
+        expanded = assignments + (entry.expanded or entry.command) if assignments else entry.expanded
+        turn = 0
+        if terms.request.learns:
+            like = likeness(expanded or entry.command, terms.cwd or cwd, terms.request.gpus)
+            turn = turns[like]
+            turns[like] += 1
+        digest = hashlib.blake2b(f"{owner}{entry.context}\0{entry.command}".encode(), digest_size=7)
+        jobs.append(NewJob(entry, terms, expanded, int.from_bytes(digest.digest(), "big"), turn))
+    base = {"HOME": caller.home, "USER": caller.name, "LOGNAME": caller.name, "PATH": path}
+    return NewBatch(
+        caller=caller,
+        name=options.get("name", "batch"),
+        cwd=cwd,
+        env=base | dict(submission.inherited_env) | env,
+        umask=submission.umask,
+        max_workers=options.get("max_workers"),
+        keep_going=options.get("keep_going", False),
+        setups=submission.setups,
+        jobs=jobs,
+    )
+
+
+def _check(entry: Entry, setups: int) -> None:
+    if not entry.command.strip():
+        raise InputError("the command is empty. Give one, or leave it out.")
+    if _NOT_TEXT.search(f"{entry.command}{entry.expanded}{entry.context}"):
+        raise InputError("the command holds a NUL or bytes that are not UTF-8. Remove them.")
+    if len(entry.command.encode()) > MAX_COMMAND_BYTES:
+        raise TooLargeError(
+            f"the command is longer than {format_size(MAX_COMMAND_BYTES)}. Put it in a script."
+        )
+    if entry.setup is not None and entry.setup >= setups:
+        raise InputError(f"there is no set-up step {entry.setup}. Name one of `setups`.")
+
+
+def _terms(batch: Options, own: Mapping[str, Any], gate: Gate) -> Terms:
+    options: dict[str, Any] = overlay(batch, own)
+    return Terms(
+        request=gate.request(options),
+        priority=options.get("priority", 0),
+        held=options.get("hold", False),
+        not_before=options.get("begin") or None,
+        name=own.get("name"),
+        cwd=check_folder(own["cwd"]) if "cwd" in own else None,
+        env=own.get("env") or None,
+    )
+
+
+def _assignments(env: Mapping[str, str]) -> str:
+    """`--env` as the shell would write it before a command, so that it counts toward likeness."""
+    text = "".join(f"{name}={shlex.quote(value)} " for name, value in sorted(env.items()))
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,96 @@
+"""The daemon's TOML config. Every key has a default, so the file is optional."""
+
+import difflib
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gpuqueue.gpus.source import parse_source
+from gpuqueue.model import options
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.units import MIB, parse_duration, parse_size
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_DEFAULTS = ("gpu_mem", "max_used_ratio", "placement")
+
+
+@dataclass(frozen=True)
+class Config:
+    gpus: str = "auto"
+    headroom: int = 512 * MIB
+    grace: float = 10.0
+    path: str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    driver_timeout: float = 20.0
+    level_after: float = 30.0
+    max_auto_per_gpu: int = 8
+    stop_outgrown: bool = False
+    retention: float | None = None
+    log_cap: int | None = None
+    defaults: options.Options = field(default_factory=dict)  # for options that a job does not give
+
+
+def _typed(parse: Callable[[object], object]) -> Callable[[object], object]:
+    """A person types this file, so a bare number is refused as it is on the command line."""
+    return lambda value: parse(str(value))
+
+
+def _headroom(value: object) -> int:
+    return 0 if str(value).rstrip("KMGiB") == "0" else parse_size(str(value))
+
+
+def _log_cap(value: object) -> int:
+    if (size := parse_size(str(value))) < 1024:
+        raise InputError(f"{value!r} is too small. Write 1K or more.")
+    return size
+
+
+KEYS: dict[str, Callable[[object], object]] = {
+    "gpus": parse_source,
+    "headroom": _headroom,
+    "grace": _typed(parse_duration),
+    "path": options.text,
+    "driver_timeout": _typed(parse_duration),
+    "level_after": _typed(parse_duration),
+    "max_auto_per_gpu": options.whole_number(1, 1024),
+    "stop_outgrown": options.switch,
+    "retention": _typed(parse_duration),
+    "log_cap": _log_cap,
+    **{name: _typed(options.OPTIONS[name].parse) for name in _DEFAULTS},
+}
+
+
+def load_config(path: Path, env: Mapping[str, str]) -> Config:
+    try:
+        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        given = {}
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8, as TOML must be. Save it again as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f'{path} is not valid TOML: {error}. Write lines such as grace = "30s".') from None
+    values: dict[str, Any] = {}
+    for key, value in given.items():
+        if key not in KEYS:
+            near = difflib.get_close_matches(key.lower(), KEYS, n=1)
+            hint = f"Did you mean {near[0]!r}?" if near else f"The keys are {', '.join(KEYS)}."
+            raise InputError(f"{path}: unknown key {key!r}. {hint}")
+        values[key] = _parse(key, value, f"{path}: {key}")
+    if source := env.get("GPUQUEUE_GPUS"):
+        values["gpus"] = _parse("gpus", source, "GPUQUEUE_GPUS")
+    defaults = {name: values.pop(name) for name in _DEFAULTS if name in values}
+    return Config(**values, defaults=defaults)
+
+
+def _parse(key: str, value: object, where: str) -> object:
+    try:
+        return KEYS[key](value)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None

@@ -1,0 +1,128 @@
+"""What people do to jobs and GPUs. Each change is committed first; the loop then acts on it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum
+from typing import Any
+
+from gpuqueue.daemon.admission import Gate, check_folder, find_gpus
+from gpuqueue.daemon.machine import Machine
+from gpuqueue.model.errors import ConflictError, InputError
+from gpuqueue.model.options import OPTIONS, Options, Scope, overlay
+from gpuqueue.model.request import Request
+from gpuqueue.model.selection import Selection
+from gpuqueue.model.states import FINISHED, UNFINISHED, Reason, State
+from gpuqueue.store import attempts, batches, gpus, jobs, tallies
+from gpuqueue.store.database import Connection
+
+_CANCEL_PATIENCE = 2.0
+
+
+class Action(str, Enum):
+    CANCEL = "cancel"
+    RETRY = "retry"
+    HOLD = "hold"
+    RELEASE = "release"
+
+
+# The states that an action changes, and those in which there is nothing left for it to do.
+_APPLIES = {
+    Action.CANCEL: (UNFINISHED, FINISHED),
+    Action.RETRY: ((State.FAILED, State.CANCELLED), ()),
+    Action.HOLD: ((State.QUEUED,), (State.HELD,)),
+    Action.RELEASE: ((State.HELD,), (State.QUEUED, State.RUNNING)),
+}
+_EDITABLE = (State.QUEUED, State.HELD, State.FAILED, State.CANCELLED)
+
+
+async def act(machine: Machine, action: Action, selection: Selection) -> list[int]:
+    """Returns the jobs that it changed."""
+    running: list[int] = []
+    if action is Action.CANCEL:
+        machine.disk.spend_reserve_if_full()
+    async with machine.db.transaction() as db:
+        chosen, now = await _eligible(db, selection, action.value, *_APPLIES[action]), time.time()
+        if action is Action.CANCEL:
+            running = await jobs.ids(db, replace(selection, states=(State.RUNNING,)))
+            await jobs.move(db, sorted({*chosen} - {*running}), State.CANCELLED, Reason.CANCELLED, now)
+            for job in running:
+                await attempts.order_stop(db, job, Reason.CANCELLED)
+        elif action is Action.HOLD:
+            await jobs.move(db, chosen, State.HELD, Reason.HOLD, now)
+        else:
+            await jobs.move(db, chosen, State.QUEUED, None, now)
+            if action is Action.RETRY:
+                await jobs.update(db, chosen, failures=0, reruns=0, room=None, not_before=None)
+    machine.announce()
+    # Most jobs end at once, and then the answer can say so.
+    deadline = time.monotonic() + _CANCEL_PATIENCE
+    while machine.running.keys() & running and await machine.changed.wait(deadline - time.monotonic()):
+        pass
+    return chosen
+
+
+async def _eligible(
+    db: Connection, selection: Selection, verb: str, states: Sequence[State], done: Sequence[State] = ()
+) -> list[int]:
+    chosen = await jobs.ids(db, replace(selection, states=tuple(states)))
+    if not chosen and not (done and await jobs.find(db, replace(selection, states=tuple(done)), limit=1)):
+        found = "".join(
+            f"job {job.id} is {job.state.value}, and " for job in await jobs.find(db, selection, limit=1)
+        )
+        allowed = " or ".join(state.value for state in states)
+        raise ConflictError(f"nothing to {verb}: {found}`{verb}` takes only jobs that are {allowed}.")
+    return chosen
+
+
+async def edit(machine: Machine, selection: Selection, given: Options) -> list[int]:
+    options: dict[str, Any] = dict(given)
+    if not options:
+        raise InputError("nothing to change. Give an option of `add`, such as --priority 5.")
+    gate = await Gate.of(machine, wants_gpus=bool(options.get("gpus")))
+    columns: dict[str, object] = {name: options[name] for name in ("name", "priority") if name in options}
+    if "cwd" in options:
+        columns["cwd"] = check_folder(options["cwd"])
+    if "begin" in options:
+        columns["not_before"] = options["begin"] or None
+    if options.keys() & {"cwd", "env"}:
+        columns["identity"] = None  # it is no longer the job that --skip-done would match
+    if options.keys() & {"gpu_mem", "per_gpu"}:
+        columns |= {"reruns": 0, "room": None}
+    of_batch = all(OPTIONS[name].scope is Scope.BATCH for name in options)
+    async with machine.db.transaction() as db:
+        chosen = await _eligible(db, selection, "edit", list(State) if of_batch else _EDITABLE)
+        if options.keys() & vars(Request()).keys():
+            await jobs.change_requests(
+                db, chosen, lambda old: gate.request(overlay(old.to_options(), options))
+            )
+        if columns:
+            await jobs.update(db, chosen, **columns)
+        if "env" in options:
+            await jobs.add_environment(db, chosen, options["env"])
+        for tally in await tallies.by_batch(db, selection):
+            if "max_workers" in options:
+                await batches.set_max_workers(db, tally.batch, options["max_workers"])
+            if options.get("keep_going"):
+                await batches.keep_going(db, tally.batch)
+    machine.announce()
+    return chosen
+
+
+async def set_paused(machine: Machine, names: Sequence[str], paused: bool) -> None:
+    """With no names: pauses the whole queue, or lifts every pause."""
+    cards = machine.monitor.cards
+    targets = set(find_gpus(names, cards)) or {gpus.EVERYTHING}
+    async with machine.db.transaction() as db:
+        pauses = await gpus.pauses(db)
+        if paused:
+            pauses |= targets
+        elif not names:
+            pauses = frozenset()
+        else:
+            if gpus.EVERYTHING in pauses:
+                pauses = frozenset(card.gpu.uuid for card in cards)
+            pauses -= targets
+        await gpus.set_pauses(db, pauses)
+    machine.pauses = pauses
+    machine.announce()

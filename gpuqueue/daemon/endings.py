@@ -1,0 +1,66 @@
+"""Recording that an attempt has ended, with all that follows from it."""
+
+import logging
+import time
+from dataclasses import replace
+
+from gpuqueue.daemon.learning import Learning
+from gpuqueue.daemon.running import Running
+from gpuqueue.model.job import Attempt, Job, Outcome
+from gpuqueue.model.selection import Selection
+from gpuqueue.model.states import Reason, State
+from gpuqueue.scheduling.fate import FAILING_JOBS, FAILING_SECONDS, fate_of, quick_failure
+from gpuqueue.store import attempts, batches, jobs
+from gpuqueue.store.database import Connection
+
+log = logging.getLogger(__name__)
+
+
+async def record_end(db: Connection, run: Running, learning: Learning) -> None:
+    job, outcome, now = await jobs.get(db, run.job.id), run.outcome, time.time()
+    assert job.attempt
+    if outcome is None:
+        log.warning("job %d: attempt %d never ran", job.id, job.attempt.number)
+        await attempts.undo(db, job.attempt, now)
+        return
+    if outcome.reason is Reason.CANCELLED and job.attempt.stop is Reason.OUTGROWN:
+        outcome = replace(outcome, reason=Reason.OUTGROWN, detail="it used more GPU memory than its share")
+    grant = job.attempt.grant
+    if run.share != grant.share:
+        grant = replace(grant, share=run.share, charge=run.share.size)
+    attempt = replace(job.attempt, usage=run.usage, grant=grant)
+    fate = fate_of(job, attempt, outcome, had_company=run.had_company, now=now)
+    await attempts.finish(db, attempt.id, attempt.usage, outcome)
+    await jobs.apply_fate(db, job.id, fate, outcome.at)
+    log.info(
+        "job %d: attempt %d ended (%s); now %s",
+        job.id,
+        attempt.number,
+        outcome.reason.value,
+        fate.state.value,
+    )
+
+    if outcome.succeeded:
+        # Unwatched, it may have gone far beyond the last peak that was seen.
+        peak = run.usage.peak if run.watched else None
+        await learning.record(db, job, peak, max(0.0, outcome.at - attempt.started_at))
+    elif run.usage.peak and outcome.reason in (Reason.OOM, Reason.OUTGROWN):
+        await learning.record(db, job, run.usage.peak, None)
+
+    # Each job counts once, and not for a failure that sharing or the machine brought on it.
+    its_own = outcome.reason not in (Reason.CANCELLED, Reason.INTERRUPTED) and fate.reruns == job.reruns
+    if its_own and (attempt.number == job.reruns + 1 or outcome.succeeded):
+        await _hold_if_broken(db, job, attempt, outcome)
+
+
+async def _hold_if_broken(db: Connection, job: Job, attempt: Attempt, outcome: Outcome) -> None:
+    failure = quick_failure(attempt, outcome)
+    if await batches.extend_streak(db, job.batch, failure) < FAILING_JOBS:
+        return
+    detail = (
+        f"the first {FAILING_JOBS} jobs of batch {job.batch} all failed "
+        f"within {FAILING_SECONDS:g} s, with {failure}"
+    )
+    rest = await jobs.ids(db, Selection(batch=job.batch, states=(State.QUEUED,)))
+    await jobs.move(db, rest, State.HELD, Reason.FAILING, outcome.at, detail)
+    await batches.keep_going(db, job.batch)

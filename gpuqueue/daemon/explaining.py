@@ -1,0 +1,70 @@
+"""Why a job is not running. It asks the scheduler itself, so it cannot disagree with what happens."""
+
+import time
+from dataclasses import dataclass, field
+
+from gpuqueue.daemon.loop import LANE_DEPTH
+from gpuqueue.daemon.machine import Machine
+from gpuqueue.model.job import Job
+from gpuqueue.model.request import Estimate
+from gpuqueue.model.selection import name_jobs
+from gpuqueue.model.states import Reason, State
+from gpuqueue.model.units import format_duration
+from gpuqueue.scheduling.filters import Obstacle
+from gpuqueue.scheduling.plan import plan
+from gpuqueue.scheduling.snapshot import Card
+from gpuqueue.store import queue
+
+
+@dataclass(frozen=True)
+class Explanation:
+    reason: Reason | None
+    detail: str
+    ahead: int | None = None
+    cards: list[tuple[Card, Obstacle | None]] = field(default_factory=list)
+    estimate: Estimate | None = None
+
+
+def last_obstacle(machine: Machine, job: Job) -> Obstacle | None:
+    """What held up this queued job, or the jobs like it, in the loop's last pass."""
+    if job.not_before:
+        wait = format_duration(job.not_before - time.time())
+        if job.reason is Reason.BACKOFF:
+            return Obstacle(Reason.BACKOFF, f"its last attempt failed, and it runs again in {wait}")
+        return Obstacle(Reason.BEGIN, f"its --begin is in {wait}")
+    if machine.stall:
+        return Obstacle(Reason.STALLED, machine.stall)
+    stage, of_lane = machine.lanes.get(job.lane, (0, None))
+    if job.stage > stage:
+        return Obstacle(Reason.DEPENDENCY, "earlier jobs of its list have not ended")
+    return machine.obstacles.get(job.id, of_lane)
+
+
+async def explain(machine: Machine, job: Job) -> Explanation:
+    db = machine.db.reader
+    granted = job.attempt.grant.estimate if job.attempt else None
+    if job.state is State.HELD:
+        cause = f"{job.detail}; " if job.detail else ""
+        return Explanation(job.reason, f"{cause}`gpuqueue release {job.id}` lets it run")
+    if job.state is State.RUNNING:
+        return Explanation(None, "nothing holds it up", estimate=granted)
+    if job.state is not State.QUEUED:
+        again = "" if job.state is State.SUCCEEDED else f"; `gpuqueue retry {job.id}` runs it again"
+        return Explanation(job.reason, (job.detail or "it has ended") + again, estimate=granted)
+    estimate = await machine.estimate(db, job)
+    if (job.not_before or machine.stall) and (obstacle := last_obstacle(machine, job)):
+        return Explanation(obstacle.reason, obstacle.detail, estimate=estimate)
+    if earlier := await queue.unfinished_before(db, job):
+        detail = f"it comes after {name_jobs(earlier)} in its list, which must end first"
+        return Explanation(Reason.DEPENDENCY, detail, estimate=estimate)
+
+    await machine.monitor.refresh(patience=1.0)
+    ahead = [other for other in await queue.heads(db, LANE_DEPTH) if other.order < job.order]
+    candidates = [await machine.candidate(db, each) for each in [*ahead, job]]
+    count = await queue.count_ahead(db, job)
+    snapshot = machine.snapshot()
+    wait = plan(snapshot, [each for each in candidates if each.job not in machine.running]).waits.get(job.id)
+    if wait is None:
+        return Explanation(None, "there is room for it, and it is about to start", count, estimate=estimate)
+    cards = [(card, wait.cards[card.gpu.uuid]) for card in snapshot.cards if wait.cards]
+    return Explanation(wait.obstacle.reason, wait.obstacle.detail, count, cards, estimate)

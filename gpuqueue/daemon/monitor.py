@@ -1,0 +1,155 @@
+"""Keeps the readings coming, and turns them into cards with their memory attributed."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from gpuqueue.daemon.running import Running
+from gpuqueue.daemon.waiting import Broadcast, wait_for
+from gpuqueue.gpus.probe import Probe
+from gpuqueue.model.gpu import Gpu, Reading
+from gpuqueue.runners.tree import tag_of
+from gpuqueue.scheduling.attribution import attribute
+from gpuqueue.scheduling.snapshot import Card
+
+log = logging.getLogger(__name__)
+
+_IDLE_INTERVAL = 5.0
+_BUSY_INTERVAL = 1.0
+_QUICK_INTERVAL = 0.1  # while a job is young enough to end unmeasured, or a GPU is about to come free
+_YOUNG = 10.0
+_FRESH = 0.5  # no job starts on an older reading
+_OVERDUE = 5.0
+_LONGEST_DRAIN = 10.0  # memory that lingers for longer is taken to be an outsider's
+
+
+class Monitor:
+    def __init__(
+        self, probe: Probe, headroom: int, running: Mapping[int, Running], last_seen: Sequence[Gpu]
+    ) -> None:
+        self._probe, self._headroom, self._running, self._last_seen = probe, headroom, running, last_seen
+        self.reading: Reading | None = None
+        self.jobs_wait = False
+        self.pids_hidden: bool | None = None
+        self._cards: dict[str, Card] = {}
+        self._baselines: dict[str, int] = {}
+        self._owners: dict[int, int | None] = {}
+        self._vacated: dict[str, float] = {}
+        self._asked_at = self._answered_at = 0.0
+        self._pending_since: float | None = None
+        self._wanted = asyncio.Event()
+        self._answers = Broadcast()
+
+    @property
+    def cards(self) -> list[Card]:
+        cards = sorted(self._cards.values(), key=lambda card: card.gpu.index)
+        if self._pending_since is not None and time.monotonic() - self._pending_since > _OVERDUE:
+            return [_faulty(card, card.gpu.fault or "the driver is not answering") for card in cards]
+        return cards
+
+    def vouches_for(self, uuids: Iterable[str]) -> bool:
+        """The reading is recent, and was asked for after the last job left each of these."""
+        fresh = time.monotonic() - self._answered_at < _FRESH
+        return all(fresh and self._vacated.get(uuid, 0) < self._asked_at for uuid in uuids)
+
+    def ask(self) -> None:
+        self._wanted.set()
+
+    def ask_unless_pending(self) -> None:
+        if self._pending_since is None:
+            self.ask()
+
+    def vacate(self, uuids: Sequence[str]) -> None:
+        self._vacated |= dict.fromkeys(uuids, time.monotonic())
+        if uuids:
+            self.ask()
+
+    async def refresh(self, patience: float) -> None:
+        """Waits, though no longer than that, for a reading that was asked for from now on."""
+        now = time.monotonic()
+        self.ask()
+        while self._asked_at < now and await self._answers.wait(now + patience - time.monotonic()):
+            pass
+
+    async def run(self, on_reading: Callable[[], None]) -> None:
+        while True:
+            self._wanted.clear()
+            asked_at = self._pending_since = time.monotonic()
+            reading = await self._probe.read()
+            self._asked_at, self._answered_at, self._pending_since = asked_at, time.monotonic(), None
+            self._absorb(reading)
+            self._answers.send()
+            on_reading()
+            await wait_for(self._wanted, self._interval())
+
+    def _interval(self) -> float:
+        now = time.monotonic()
+        young = any(run.gpus and now - run.born < _YOUNG for run in self._running.values())
+        if young or self._vacated:
+            # A slow driver is left alone for most of the time.
+            return min(_BUSY_INTERVAL, max(_QUICK_INTERVAL, 4 * (now - self._asked_at)))
+        return _BUSY_INTERVAL if self._running or self.jobs_wait else _IDLE_INTERVAL
+
+    def _absorb(self, reading: Reading) -> None:
+        if not self._cards and reading.transient:
+            self._cards = {gpu.uuid: Card(gpu) for gpu in self._last_seen}
+        self._identify(reading)
+        indices = {gpu.index for gpu in reading.gpus}
+        absent = reading.fault or "the driver no longer lists it"
+        cards = {
+            uuid: _faulty(card, absent) for uuid, card in self._cards.items() if card.gpu.index not in indices
+        }
+        cards |= {gpu.uuid: Card(gpu) if gpu.fault else self._account(gpu) for gpu in reading.gpus}
+        for uuid, card in cards.items():
+            before = self._cards[uuid].gpu.fault if uuid in self._cards else None
+            if card.gpu.fault != before:
+                log.warning("GPU %d: %s", card.gpu.index, card.gpu.fault or "available again")
+        self._vacated = {
+            uuid: at
+            for uuid, at in self._vacated.items()
+            if at >= self._asked_at or (uuid in cards and cards[uuid].draining)
+        }
+        self._cards, self.reading = cards, reading
+
+    def _identify(self, reading: Reading) -> None:
+        live = {run.attempt.tag: run.job.id for run in self._running.values() if not run.ended}
+        ours = {run.attempt.tag for run in self._running.values()}
+        owners: dict[int, int | None] = {}
+        processes = [process for gpu in reading.gpus for process in gpu.processes or ()]
+        for pid in {process.pid for process in processes}:
+            tag = tag_of(pid)
+            if tag is not None and (tag in live or tag not in ours):
+                owners[pid] = live.get(tag)
+            elif self._owners.get(pid) in live.values():  # it has exited since the reading was taken
+                owners[pid] = self._owners[pid]
+        self._owners = owners
+        if processes and not self._vacated:
+            self.pids_hidden = not any(p.pid in owners and p.memory is not None for p in processes)
+
+    def _account(self, gpu: Gpu) -> Card:
+        uuid = gpu.uuid
+        before = replace(self._cards.get(uuid, Card(gpu)), gpu=gpu, headroom=self._headroom)
+        given = [run for run in self._running.values() if uuid in run.gpus]
+        charges = {run.job.id: before.charge(run.share) for run in given if not run.ended}
+        vacated = self._vacated.get(uuid)
+        settling = vacated is not None and time.monotonic() - vacated < _LONGEST_DRAIN
+        seen = attribute(
+            gpu, self._owners, charges, self._baselines.get(uuid) if charges or settling else None
+        )
+        self._baselines[uuid] = seen.baseline
+        draining = settling and seen.surplus > before.background
+        outsiders = seen.outsiders - seen.surplus * draining
+        card = Card(gpu, outsiders, seen.foreign, self._headroom, draining=draining)
+        for run in self._running.values():
+            if not run.ended:
+                run.observe(card, seen)
+        for run in given:
+            if card.has_outsider or {*charges, *seen.measured} - {run.job.id}:
+                run.note_company()
+        return card
+
+
+def _faulty(card: Card, fault: str) -> Card:
+    return Card(replace(card.gpu, fault=fault, memory_used=None, utilization=None, processes=None))

@@ -1,0 +1,107 @@
+"""Looking things up for the API: jobs, attempts, logs, and how a selection is getting on."""
+
+import statistics
+import time
+from dataclasses import dataclass
+
+from gpuqueue.daemon.machine import Machine
+from gpuqueue.daemon.waiting import wait_for
+from gpuqueue.model.batch import Tally
+from gpuqueue.model.job import Attempt, Caller, Job
+from gpuqueue.model.selection import Selection, name_jobs
+from gpuqueue.model.states import UNFINISHED, State
+from gpuqueue.runners.logs import Log
+from gpuqueue.scheduling.forecast import finish_time, sharing_advice
+from gpuqueue.store import attempts, jobs, selections, tallies
+
+_SAMPLE = 200
+_ADVISED_BATCHES = 5
+
+
+@dataclass(frozen=True)
+class Summary:
+    settled: bool
+    tallies: list[Tally]
+    finishes: dict[int, float]  # by batch, where it can be told
+    notes: list[str]
+
+
+async def resolve(machine: Machine, caller: Caller, selection: Selection) -> Selection:
+    return await selections.resolve(machine.db.reader, selection, caller.uid)
+
+
+async def current(machine: Machine, caller: Caller) -> Selection:
+    batches = await selections.current_batches(machine.db.reader, caller.uid)
+    return Selection(batches=tuple(batches)) if batches else Selection(user=caller.name)
+
+
+async def find_jobs(
+    machine: Machine, selection: Selection, *, after: int = 0, limit: int = -1, latest: bool = False
+) -> list[Job]:
+    return await jobs.find(machine.db.reader, selection, after=after, limit=limit, latest=latest)
+
+
+async def find_attempts(
+    machine: Machine, selection: Selection, *, after: int = 0, limit: int = -1
+) -> list[Attempt]:
+    return await attempts.find(machine.db.reader, selection, after=after, limit=limit)
+
+
+def open_log(machine: Machine, job: int, attempt: int, offset: int = 0) -> Log:
+    return Log.open(machine.runner.folder(job, attempt), offset)
+
+
+async def summarize(machine: Machine, selection: Selection, patience: float) -> Summary:
+    """Waits that long, at most, for the selection to settle."""
+    db, deadline = machine.db.reader, time.monotonic() + patience
+    while True:
+        change = machine.changed.next
+        settled = await tallies.is_settled(db, selection)
+        left = deadline - time.monotonic()
+        if settled or machine.closing or left <= 0 or not await wait_for(change, left):
+            break
+    found = await tallies.by_batch(db, selection)
+    finishes = {
+        tally.batch: at
+        for tally in found
+        if tally.counts[State.RUNNING] and (at := await _finish(machine, tally))
+    }
+    settled = settled and not any(tally.counts[State.RUNNING] for tally in found)
+    return Summary(settled, found, finishes, await _notes(machine, selection, found, settled=settled))
+
+
+async def _finish(machine: Machine, tally: Tally) -> float | None:
+    running = [run for run in machine.running.values() if run.job.batch == tally.batch]
+    times = [
+        job.finished_at - job.attempt.started_at
+        for job in await _successes(machine, tally.batch)
+        if job.attempt and job.finished_at
+    ] or [run.seconds for run in running if run.seconds]
+    if not running or not times:
+        return None
+    started = [run.attempt.started_at for run in running]
+    return finish_time(time.time(), started, tally.counts[State.QUEUED], statistics.fmean(times))
+
+
+async def _successes(machine: Machine, batch: int) -> list[Job]:
+    return await find_jobs(
+        machine, Selection(batch=batch, states=(State.SUCCEEDED,)), limit=_SAMPLE, latest=True
+    )
+
+
+async def _notes(machine: Machine, selection: Selection, found: list[Tally], *, settled: bool) -> list[str]:
+    db = machine.db.reader
+    notes = [f"Held, because {reason}" for reason in await tallies.hold_reasons(db, selection)]
+    if machine.stall:
+        notes.append(f"Nothing can start: {machine.stall}")
+    if not settled:
+        return notes + ["The queue is paused; `gpuqueue resume` goes on."] * machine.snapshot().paused
+    if rerun := await tallies.rerun_for_memory(db, selection):
+        notes.append(f"Ran out of memory on a shared GPU and ran again with more room: {name_jobs(rerun)}.")
+    if outgrown := await tallies.outgrown(db, selection):
+        notes.append(f"Used more GPU memory than the share given: {name_jobs(outgrown)}.")
+    for tally in found[-_ADVISED_BATCHES:]:
+        ended = not any(tally.counts[state] for state in UNFINISHED)
+        if ended and (advice := sharing_advice(await _successes(machine, tally.batch))):
+            notes.append(f"Batch {tally.batch} {advice}")
+    return notes

@@ -1,0 +1,99 @@
+"""An attempt that is under way, and what the readings have shown of it."""
+
+import math
+import time
+from dataclasses import dataclass, field, replace
+
+from gpuqueue.model.job import Attempt, Job, Outcome, Usage
+from gpuqueue.model.request import Share
+from gpuqueue.model.units import GIB
+from gpuqueue.scheduling.attribution import Attribution
+from gpuqueue.scheduling.snapshot import Card, Tenant
+
+# An out-of-memory error comes some time before the exit that reports it.
+_COMPANY_SECONDS = 30.0
+# Less than this may be a bare CUDA context, held while data loads, so it must stay level for longer.
+_CONTEXT = GIB
+_CONTEXT_PATIENCE = 10
+_NOISE = 1.02
+
+
+@dataclass
+class Running:
+    job: Job
+    attempt: Attempt  # its usage is what has been stored
+    seconds: float | None  # how long it is expected to take
+    adopted: bool = False
+    usage: Usage = field(init=False)
+    share: Share = field(init=False)  # the grant's, until `auto` has seen enough to lower it
+    measured: dict[str, int] = field(default_factory=dict)
+    listed: bool = False  # the driver has named a process of it
+    had_neighbour: bool = False  # another job has been on one of its GPUs
+    ended: bool = False
+    watched: bool = True  # its end was seen as it happened
+    outcome: Outcome | None = None  # None also if it ended without having run
+    born: float = field(default_factory=time.monotonic)
+    _company_at: float = -math.inf
+    _level_since: float = math.inf
+    _level: int = 0
+    _utilization: list[int] = field(default_factory=lambda: [0, 0])
+
+    def __post_init__(self) -> None:
+        self.usage, self.share = self.attempt.usage, self.attempt.grant.share
+
+    @property
+    def gpus(self) -> tuple[str, ...]:
+        return self.attempt.grant.gpus
+
+    @property
+    def tenant(self) -> Tenant:
+        job, ends_at = self.job, self.seconds and self.attempt.started_at + self.seconds
+        cores = self.attempt.grant.cores
+        return Tenant(
+            job.id, job.batch, job.request, self.share, self.gpus, cores, ends_at, dict(self.measured)
+        )
+
+    @property
+    def had_company(self) -> bool:
+        return time.monotonic() - self._company_at < _COMPANY_SECONDS
+
+    def note_company(self) -> None:
+        self._company_at = time.monotonic()
+
+    def is_level(self, seconds: float) -> bool:
+        patience = seconds * (_CONTEXT_PATIENCE if self._level < _CONTEXT else 1)
+        return time.monotonic() - self._level_since >= patience
+
+    def observe(self, card: Card, seen: Attribution) -> None:
+        uuid, used = card.gpu.uuid, seen.measured.get(self.job.id)
+        if uuid not in self.gpus:
+            if used is not None and uuid not in self.usage.strayed:
+                self.usage = replace(self.usage, strayed=(*self.usage.strayed, uuid))
+        elif card.gpu.utilization is not None:
+            total, count = self._utilization = [
+                self._utilization[0] + card.gpu.utilization,
+                self._utilization[1] + 1,
+            ]
+            self.usage = replace(self.usage, utilization=total / count)
+        if used is None:
+            self.measured.pop(uuid, None)
+            # An adopted job's memory is in the baseline, and a neighbour's may linger above it.
+            if (
+                uuid in self.gpus
+                and seen.inferred
+                and not (self.listed or self.adopted or self.had_neighbour)
+            ):
+                self._raise_peak(seen.inferred)
+            return
+        if not self.listed and not self.adopted:
+            self.usage, self._level = replace(self.usage, peak=None), 0
+        self.listed, self.measured[uuid] = True, used
+        self._raise_peak(used)
+        if uuid in self.gpus and not self.share.whole and used > card.charge(self.share) * _NOISE:
+            self.usage = replace(self.usage, outgrew=True)
+
+    def _raise_peak(self, used: int) -> None:
+        if used > (self.usage.peak or 0):
+            self.usage = replace(self.usage, peak=used)
+        if used > self._level * _NOISE:
+            self._level, self._level_since = used, time.monotonic()
