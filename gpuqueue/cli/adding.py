@@ -1,0 +1,174 @@
+"""`add` and `run`."""
+
+import math
+import os
+import shutil
+import sys
+from argparse import Namespace
+from typing import Any
+
+from gpuqueue.cli import wording
+from gpuqueue.cli.common import add_json, connect, folder, options_of
+from gpuqueue.cli.terminal import notice, print_json, print_table, safe
+from gpuqueue.cli.wording import Answer
+from gpuqueue.client.connection import Connection
+from gpuqueue.jobfiles.reader import read_command, read_file
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.flags import FlagParser
+from gpuqueue.model.options import OPTIONS
+from gpuqueue.model.submission import Entry
+from gpuqueue.model.units import plural
+
+_RUN_OWN = ("gpu_pool", "interpreter", "max_workers", "keep_going")
+
+
+def add_flags(parser: FlagParser) -> None:
+    parser.usage = "%(prog)s [options] FILE | - | -- CMD..."
+    file = parser.add_argument(
+        "file", metavar="FILE", nargs="*", help="one command a line; - for standard input"
+    )
+    vars(file)["complete"] = {"bash": "_shtab_compgen_files", "zsh": "_files"}
+    parser.add_options(OPTIONS.values())
+    parser.add_argument("--as", dest="form", choices=["list", "script"], help="how to read FILE")
+    parser.add_argument("--dry-run", action="store_true", help="show the jobs, and create none")
+    parser.add_argument("--wait", action="store_true", help="wait for the jobs to end")
+    parser.add_argument("--follow", action="store_true", help="wait, and show their output")
+    add_json(parser)
+
+
+def add(args: Namespace) -> int:
+    if len(args.file) + bool(args.command) != 1:
+        raise InputError(
+            "give one FILE, or - for standard input, or a command after --: gpuqueue add -- python train.py"
+        )
+    if args.json and args.follow:
+        raise InputError("--json prints nothing but JSON, so it cannot --follow. Use --wait.")
+    options = options_of(args)
+    source = args.file[0] if args.file else None
+    daemon = connect()
+    added = _submit(daemon, args, options, source, args.form)
+    if added["batch"] is None or not (args.wait or args.follow):
+        return 0
+    from gpuqueue.cli.output import Follower
+    from gpuqueue.cli.waiting import wait_for
+
+    select = [f"@{added['batch']}"]
+    prefix = "[job {job}] " if added["count"] > 1 else ""
+    follower = Follower(daemon, select, prefix, added["first"], added["count"]) if args.follow else None
+    return wait_for(daemon, select, follower=follower, report=not args.json)[0]
+
+
+def run_flags(parser: FlagParser) -> None:
+    parser.add_argument("--cmd-pool", metavar="FILE", required=True, help="each line runs as `PY -u LINE`")
+    parser.add_argument("--interpreter", metavar="PY", help="default: python")
+    parser.add_argument(
+        "--gpu-pool", metavar="GPU", nargs="+", default=["0"], help="the GPUs to use (default: 0)"
+    )
+    parser.add_argument(
+        "--max-workers",
+        metavar="N",
+        help="jobs at once; more than GPUs share them evenly (default: one to a GPU)",
+    )
+    parser.add_argument("--verbose", action="store_true", help="prefix output with [ID: 3/48 GPU: 1]")
+    parser.add_argument("--dry-run", action="store_true", help="show the jobs, and create none")
+    parser.add_options(option for option in OPTIONS.values() if option.name not in _RUN_OWN)
+    parser.set_defaults(json=False, keep_going=True)
+
+
+def run(args: Namespace) -> int:
+    from gpuqueue.cli.output import Follower
+    from gpuqueue.cli.waiting import wait_for
+
+    args.interpreter = args.interpreter or ("python" if shutil.which("python") else "python3")
+    options: dict[str, Any] = options_of(args)
+    if not options.keys() & {"gpu_mem", "per_gpu"}:
+        cards = len(options["gpu_pool"])
+        options["per_gpu"] = math.ceil(options.setdefault("max_workers", cards) / cards)
+    daemon = connect()
+    added = _submit(daemon, args, options, args.cmd_pool, "list")
+    if added["batch"] is None:
+        return 0
+    select = [f"@{added['batch']}"]
+    prefix = f"[ID: {{place}}/{added['count']} GPU: {{gpus}}] " if args.verbose else ""
+    return wait_for(
+        daemon, select, follower=Follower(daemon, select, prefix, added["first"], added["count"])
+    )[0]
+
+
+def _submit(
+    daemon: Connection, args: Namespace, options: dict[str, Any], source: str | None, form: str | None
+) -> Answer:
+    options["cwd"] = options.get("cwd") or folder(".")
+    env = dict(os.environ) | options.get("env", {})
+    if source == "-" and sys.stdin.isatty():
+        notice("type one command a line, and then Ctrl-D.")
+    read = (
+        read_command(args.command, options, env) if source is None else read_file(source, options, env, form)
+    )
+    os.umask(umask := os.umask(0))
+    body = {"name": read.name} | options
+    body |= {
+        "commands": [_command(entry) for entry in read.entries],
+        "setups": [{"text": step.text, "parent": step.parent} for step in read.setups],
+        "inherited_env": {name: value for name, value in os.environ.items() if name},
+        "umask": umask,
+        "source": "stdin" if source == "-" else source,
+        "dry_run": args.dry_run,
+    }
+    headers = {"Idempotency-Key": os.urandom(16).hex()} | ({} if args.json else {"Prefer": "return=minimal"})
+    added: Answer = daemon.call("POST", "/v1/jobs", body=body, headers=headers)
+    for text in read.notices:
+        notice(text)
+    if args.json:
+        print_json(added)
+    elif args.dry_run:
+        _print_plan(added)
+    else:
+        _print_receipt(added, body["name"], follows=getattr(args, "follow", True))
+    return added
+
+
+def _command(entry: Entry) -> dict[str, object]:
+    """Without the fields that are at their defaults, which for a plain list is nearly all."""
+    command: dict[str, object] = {"command": entry.command, "line": entry.line}
+    if entry.setup is not None:
+        command["setup"] = entry.setup
+    for name in ("stage", "needs_success", "options", "expanded", "context"):
+        if value := getattr(entry, name):
+            command[name] = value
+    return command
+
+
+def _skipped(added: Answer) -> str:
+    return f" Skipped {plural(added['skipped'], 'job')} that already succeeded." if added["skipped"] else ""
+
+
+def _print_plan(added: Answer) -> None:
+    planned = added["planned"]
+    table = {
+        "LINE": [job["line"] or "-" for job in planned],
+        "GPUS": [job["gpus"] for job in planned],
+    }
+    if any(job["gpu_mem"] for job in planned):
+        table["GPU MEM"] = [wording.size(job["gpu_mem"]) for job in planned]
+    stages = {stage: place for place, stage in enumerate(sorted({job["stage"] for job in planned}), 1)}
+    if len(stages) > 1:
+        table["STAGE"] = [stages[job["stage"]] for job in planned]
+    table["COMMAND"] = [job["command"] for job in planned]
+    if planned:
+        print_table(list(table), list(zip(*table.values(), strict=True)), fit=False)
+    order = " A stage starts when the one before it has ended." * (len(stages) > 1)
+    print(f"Would add {plural(len(planned), 'job')}.{_skipped(added)}{order}")
+
+
+def _print_receipt(added: Answer, name: str, *, follows: bool) -> None:
+    first, count = added["first"], added["count"]
+    text = "Nothing to add."
+    if count:
+        jobs = f"job {first}" if count == 1 else f"{count:,} jobs ({first}-{first + count - 1})"
+        text = (
+            f"Added {jobs} as batch @{added['batch']} ({safe(name)})."
+            + " The GPUs are simulated." * added["simulated"]
+        )
+    # When the jobs' output follows, standard output is theirs.
+    print(text + _skipped(added), file=sys.stderr if follows else sys.stdout, flush=True)

@@ -1,0 +1,63 @@
+"""`cancel`, `retry`, `hold`, `release`, `edit` and `prune`."""
+
+from argparse import Namespace
+from functools import partial
+
+from gpuqueue.cli.common import add_selection, connect, flag, options_of
+from gpuqueue.cli.terminal import print_json
+from gpuqueue.cli.wording import Answer
+from gpuqueue.model.flags import FlagParser
+from gpuqueue.model.options import OPTIONS
+from gpuqueue.model.selection import name_jobs
+from gpuqueue.model.units import format_duration, parse_duration, plural
+
+_OLD = 30 * 86400
+
+
+def _report(args: Namespace, answer: Answer, done: str, nothing: str = "") -> None:
+    changed = answer["changed"]
+    if args.json:
+        print_json(answer)
+    elif changed:
+        print(
+            f"{done} {name_jobs(changed)}"
+            + (f" ({plural(len(changed), 'job')})." if len(changed) > 2 else ".")
+        )
+    else:
+        print(nothing)
+
+
+def _act(verb: str, done: str, nothing: str, args: Namespace) -> None:
+    _report(args, connect().call("POST", f"/v1/selection/{verb}", {"select": args.select}), done, nothing)
+
+
+cancel_flags = retry_flags = hold_flags = release_flags = add_selection
+cancel = partial(_act, "cancel", "Cancelled", "Nothing to cancel: already ended.")
+retry = partial(_act, "retry", "Queued again:", "")
+hold = partial(_act, "hold", "Held", "Nothing to hold: already held.")
+release = partial(_act, "release", "Released", "Nothing to release: not held.")
+
+
+def edit_flags(parser: FlagParser) -> None:
+    add_selection(parser)
+    parser.add_options(option for option in OPTIONS.values() if option.editable)
+
+
+def edit(args: Namespace) -> None:
+    options = options_of(args)
+    _report(args, connect().call("PATCH", "/v1/selection", {"select": args.select}, options), "Changed")
+
+
+def prune_flags(parser: FlagParser) -> None:
+    add_selection(parser, default="all that ended over 30 days ago")
+    parser.add_argument("--older-than", metavar="TIME", help="only jobs that ended at least this long ago")
+    parser.add_argument("--all", action="store_true", help="every finished job, however recent")
+    parser.add_argument("--dry-run", action="store_true", help="say which, and remove none")
+
+
+def prune(args: Namespace) -> None:
+    age = flag("--older-than", args.older_than, parse_duration) or (0 if args.select or args.all else _OLD)
+    body = {"older_than": age, "dry_run": args.dry_run}
+    answer = connect().call("POST", "/v1/selection/prune", {"select": args.select}, body)
+    nothing = f"no job ended over {format_duration(age)} ago" if age else "no such job has ended"
+    _report(args, answer, "Would remove" if args.dry_run else "Removed", f"Nothing to remove: {nothing}.")

@@ -1,0 +1,60 @@
+"""The arguments that several verbs take."""
+
+import os
+from argparse import Namespace
+from collections.abc import Callable
+from typing import TypeVar
+
+from gpuqueue.cli.terminal import notice
+from gpuqueue.client.connection import Connection
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.flags import FlagParser
+from gpuqueue.model.options import Value, parse_options
+from gpuqueue.model.selection import parse_selection
+
+T = TypeVar("T")
+
+
+def connect(*, start: bool = True) -> Connection:
+    return Connection(notice, start=start)
+
+
+def add_json(parser: FlagParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the REST answer, and nothing else")
+
+
+def add_selection(parser: FlagParser, default: str | None = None) -> None:
+    about = "jobs: 7, 7-12, or a batch as @3 or @name" + (f" (default: {default})" if default else "")
+    parser.add_argument("select", metavar="SEL", nargs="*" if default else "+", help=about)
+    add_json(parser)
+
+
+def one_job(word: str) -> int:
+    selection = parse_selection([word])
+    if len(selection.ids) != 1 or len(selection.words) != 1:
+        raise InputError(f"{word!r} is not one job. Give a job's id, as `gpuqueue ls {word}` shows it.")
+    return selection.ids[0]
+
+
+def flag(name: str, value: str | None, parse: Callable[[object], T]) -> T | None:
+    try:
+        return None if value is None else parse(value)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def folder(path: str) -> str:
+    try:
+        path = os.path.abspath(os.path.expanduser(path))
+    except FileNotFoundError:
+        raise InputError("the current folder no longer exists. Change to one that does.") from None
+    if not os.path.isdir(path):
+        raise InputError(f"--cwd: {path} is not a folder that exists. Create it, or choose another.")
+    return path
+
+
+def options_of(args: Namespace) -> dict[str, Value]:
+    options = parse_options(vars(args), as_flags=True)
+    if "cwd" in options:
+        options["cwd"] = folder(str(options["cwd"]))
+    return options

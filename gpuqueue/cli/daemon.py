@@ -1,0 +1,77 @@
+"""`daemon` and `doctor`."""
+
+import os
+import time
+from argparse import Namespace
+from pathlib import Path
+
+from gpuqueue.cli import wording
+from gpuqueue.cli.common import add_json, connect
+from gpuqueue.cli.terminal import notice, paint, print_json, safe
+from gpuqueue.client.connection import NotRunningError
+from gpuqueue.model.errors import QueueError, UnavailableError
+from gpuqueue.model.flags import FlagParser
+from gpuqueue.model.instance import Instance
+
+_STOP_SECONDS = 30
+
+
+def daemon_flags(parser: FlagParser) -> None:
+    about = "`run` stays in the foreground; `stop` leaves jobs running"
+    parser.add_argument("action", choices=["run", "start", "stop", "status"], help=about)
+    add_json(parser)
+
+
+def daemon(args: Namespace) -> None:
+    if args.action == "run":
+        from gpuqueue.api.server import serve
+
+        serve(Instance.find(os.environ), foreground=True)
+        return
+    if args.action == "stop":
+        try:
+            status = connect(start=False).call("POST", "/v1/daemon/stop")
+        except NotRunningError:
+            notice("the daemon was not running.")
+            return
+        _await_exit(status["pid"])
+        text = "Stopped. Running jobs run on; queued ones wait until the next command starts the daemon."
+    else:
+        status = connect(start=args.action == "start").get("/v1/daemon")
+        since = wording.local_time(status["started_at"])
+        text = (
+            f"Running since {since}: version {status['version']}, pid {status['pid']}, in {status['home']}."
+        )
+    if args.json:
+        print_json(status)
+    else:
+        print(safe(text))
+
+
+def _await_exit(pid: int) -> None:
+    deadline = time.monotonic() + _STOP_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            if Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"Z"):
+                return
+        except OSError:
+            return
+        time.sleep(0.01)
+    raise UnavailableError(
+        f"the daemon has not stopped after {_STOP_SECONDS} s. `kill -9 {pid}` is safe for its jobs."
+    )
+
+
+doctor_flags = add_json
+
+
+def doctor(args: Namespace) -> int:
+    try:
+        answer = connect().get("/v1/daemon/checks")
+    except QueueError as error:
+        answer = {"checks": [{"name": "daemon", "status": "problem", "detail": str(error)}]}
+    if args.json:
+        print_json(answer)
+    for check in () if args.json else answer["checks"]:
+        print(f"{paint(check['status'].ljust(8))} {check['name']:<8} {safe(check['detail'])}")
+    return int(any(check["status"] == "problem" for check in answer["checks"]))

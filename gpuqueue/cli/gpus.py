@@ -1,0 +1,69 @@
+"""`gpus`, `pause` and `resume`."""
+
+from argparse import Namespace
+
+from gpuqueue.cli import wording
+from gpuqueue.cli.common import add_json, connect
+from gpuqueue.cli.terminal import print_json, print_table, safe
+from gpuqueue.model.flags import FlagParser
+from gpuqueue.model.options import gpu_list
+from gpuqueue.model.selection import format_ids
+
+gpus_flags = add_json
+
+
+def gpus(args: Namespace) -> None:
+    answer = connect().get("/v1/gpus")
+    if args.json:
+        print_json(answer)
+        return
+    if not answer["gpus"]:
+        print(safe(f"No GPU was found: {answer['detail'] or 'none is configured.'}"))
+        return
+    rows = [
+        (
+            gpu["index"],
+            gpu["name"],
+            gpu["state"],
+            f"{wording.size(gpu['memory_used']) or '?'} / {wording.size(gpu['memory_total']) or '?'}",
+            wording.size(gpu["memory_outsiders"] or None),
+            "" if gpu["utilization"] is None else f"{gpu['utilization']}%",
+            format_ids(gpu["jobs"]),
+        )
+        for gpu in answer["gpus"]
+    ]
+    print_table(
+        ["GPU", "NAME", "STATE", "MEMORY", "OUTSIDERS", "BUSY", "JOBS"], rows, spare=["BUSY", "OUTSIDERS"]
+    )
+    for gpu in answer["gpus"]:
+        if gpu["detail"]:
+            print(safe(f"GPU {gpu['index']}: {gpu['detail']}"))
+
+
+def pause_flags(parser: FlagParser) -> None:
+    parser.add_argument(
+        "--gpu", metavar="GPU", nargs="+", action="extend", help="only these, by index or UUID"
+    )
+    add_json(parser)
+
+
+resume_flags = pause_flags
+
+
+def pause(args: Namespace) -> None:
+    _switch("pause", args)
+
+
+def resume(args: Namespace) -> None:
+    _switch("resume", args)
+
+
+def _switch(verb: str, args: Namespace) -> None:
+    answer = connect().call("POST", f"/v1/gpus/{verb}", body={"gpus": gpu_list(args.gpu) if args.gpu else []})
+    paused = format_ids(gpu["index"] for gpu in answer["gpus"] if gpu["state"] == "paused")
+    if args.json:
+        print_json(answer)
+    elif answer["paused"] or paused:
+        print(f"Paused: {'the whole queue' if answer['paused'] else f'GPU {paused}'}. Running jobs run on.")
+    else:
+        print("Nothing is paused.")

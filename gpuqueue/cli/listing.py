@@ -1,0 +1,115 @@
+"""`ls`: a table that stays short however many jobs there are, with a line on each batch."""
+
+import sys
+import textwrap
+from argparse import Namespace
+from itertools import chain, islice
+from typing import Any
+
+from gpuqueue.cli import wording
+from gpuqueue.cli.common import add_selection, connect, flag
+from gpuqueue.cli.terminal import columns, print_json, print_table, safe, shorten
+from gpuqueue.cli.wording import Answer
+from gpuqueue.client.connection import Connection
+from gpuqueue.model.flags import FlagParser
+from gpuqueue.model.limits import MAX_NUMBER
+from gpuqueue.model.options import whole_number
+from gpuqueue.model.states import FINISHED, State
+
+_RECENT = 24 * 3600
+_ROWS = 30
+_BATCH_LINES = 5
+# The rows that each state is sure of. What one does not need goes to the others, in this order.
+_SHARES = {"running": 12, "failed": 5, "queued": 6, "held": 2, "succeeded": 4, "cancelled": 1}
+
+
+def ls_flags(parser: FlagParser) -> None:
+    add_selection(parser, default="unfinished jobs, and those that ended in the last day")
+    parser.add_argument("-a", "--all", action="store_true", help="every job, however old and however many")
+    parser.add_argument(
+        "--state", action="append", choices=[state.value for state in State], help="repeatable"
+    )
+    parser.add_argument("--user", metavar="NAME")
+    parser.add_argument("--limit", metavar="N", help="the first N jobs")
+
+
+def ls(args: Namespace) -> None:
+    limit, daemon = flag("--limit", args.limit, whole_number(1, MAX_NUMBER)), connect()
+    recent = None if args.all or args.select or args.state else _RECENT
+    query = {"select": args.select, "state": args.state, "user": args.user, "recent": recent}
+    every = islice(chain.from_iterable(daemon.pages(**query, limit=min(limit or 5000, 5000))), limit)
+    if args.json:
+        print_json({"jobs": list(every), "next": None})
+        return
+    summary = daemon.get("/v1/summary", **query)
+    total = sum(summary["counts"].values())
+    jobs = list(every) if args.all or limit or total <= _ROWS else _sample(daemon, query, summary["counts"])
+    if not jobs:
+        print(
+            "No jobs."
+            + " `gpuqueue ls --all` lists older ones; `gpuqueue add FILE` adds some." * bool(recent)
+        )
+        return
+    _print_jobs(jobs)
+    footer = _batch_lines(summary["batches"]) + summary["notes"]
+    if total > len(jobs):
+        footer.append(f"{len(jobs):,} of {total:,} jobs are shown; --all shows every one.")
+    print()
+    for line in map(safe, footer):
+        print(textwrap.fill(line, columns(sys.stdout) or len(line), subsequent_indent="  "))
+
+
+def _sample(daemon: Connection, query: dict[str, Any], counts: dict[str, int]) -> list[Answer]:
+    rows = {state: min(share, counts[state]) for state, share in _SHARES.items()}
+    for state in _SHARES:
+        rows[state] = min(counts[state], rows[state] + _ROWS - sum(rows.values()))
+    jobs = {
+        job["id"]: job
+        for state, limit in rows.items()
+        if limit
+        for job in daemon.get(
+            "/v1/jobs", **(query | {"state": state}), limit=limit, latest=state in FINISHED
+        )["jobs"]
+    }
+    return [jobs[number] for number in sorted(jobs)]
+
+
+def _print_jobs(jobs: list[Answer]) -> None:
+    rows = [
+        (
+            job["id"],
+            f"@{job['batch']} {shorten(job['name'], 16)}",
+            wording.state(job),
+            ",".join(map(str, job["assigned"])) + "".join(f" +{index}!" for index in job["strayed"]),
+            wording.size(job["peak_gpu_mem"]) + "!" * job["outgrew"],
+            wording.elapsed(job),
+            job["command"],
+        )
+        for job in jobs
+    ]
+    gpu = "SIM GPU" if any(job["simulated"] for job in jobs) else "GPU"
+    print_table(
+        ["ID", "BATCH", "STATE", gpu, "PEAK", "TIME", "COMMAND"], rows, spare=["BATCH", "PEAK", "TIME", gpu]
+    )
+    if any(job["outgrew"] or job["strayed"] for job in jobs):
+        print("! went beyond what it was given; see `show`")
+
+
+def _batch_lines(batches: list[Answer]) -> list[str]:
+    def relevance(batch: Answer) -> tuple[bool, bool, int]:
+        return (
+            bool(batch["counts"]["running"]),
+            bool(batch["counts"]["queued"] or batch["counts"]["held"]),
+            batch["id"],
+        )
+
+    shown = sorted(sorted(batches, key=relevance)[-_BATCH_LINES:], key=lambda batch: batch["id"])
+    lines = [
+        f"@{batch['id']} {shorten(batch['name'], 40)}: {wording.counts(batch['counts'])}"
+        + (f"; {wording.expected_end(batch['expected_end'])}" if batch["expected_end"] else "")
+        for batch in shown
+    ]
+    if len(batches) > len(shown):
+        totals = {state.value: sum(batch["counts"][state.value] for batch in batches) for state in State}
+        lines.append(f"All {len(batches):,} batches: {wording.counts(totals)}")
+    return lines

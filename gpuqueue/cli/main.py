@@ -1,0 +1,92 @@
+"""The `gpuqueue` command. Only the module of the verb that was typed is imported, since start-up time is felt."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+from importlib import import_module
+
+from gpuqueue import __version__
+from gpuqueue.cli.terminal import notice
+from gpuqueue.model.errors import InputError, QueueError
+from gpuqueue.model.flags import FlagParser
+
+# A verb's module has `VERB_flags(parser)` and `VERB(args)`, which returns the exit status or None.
+VERBS = {
+    "add": ("adding", "queue a file, standard input or one command"),
+    "run": ("adding", "run each line of a file through Python, and wait (RunIt's command line)"),
+    "ls": ("listing", "list unfinished and recently finished jobs"),
+    "show": ("showing", "show everything about a job"),
+    "why": ("showing", "say why a job is not running"),
+    "logs": ("output", "print a job's output"),
+    "wait": ("waiting", "wait for jobs to end, and sum up"),
+    "cancel": ("changing", "end jobs, or take them out of the queue"),
+    "retry": ("changing", "queue failed and cancelled jobs again"),
+    "hold": ("changing", "keep queued jobs from starting"),
+    "release": ("changing", "let held jobs start"),
+    "edit": ("changing", "change the options of jobs that are not running"),
+    "prune": ("changing", "remove finished jobs and their logs"),
+    "gpus": ("gpus", "show the GPUs and who is on them"),
+    "pause": ("gpus", "start nothing new, anywhere or on some GPUs"),
+    "resume": ("gpus", "lift a pause"),
+    "daemon": ("daemon", "run, start, stop or ask after the daemon"),
+    "doctor": ("daemon", "check this machine's set-up"),
+    "completion": ("completion", "print a shell's completion script"),
+}
+
+
+def configure(parser: FlagParser, verb: str) -> FlagParser:
+    getattr(import_module(f"gpuqueue.cli.{VERBS[verb][0]}"), f"{verb}_flags")(parser)
+    return parser
+
+
+def full_parser() -> FlagParser:
+    parser = FlagParser(
+        "gpuqueue", "The job queue for a workstation with several GPUs. Try: gpuqueue add cmds.txt"
+    )
+    parser.add_argument("--version", action="version", version=f"gpuqueue {__version__}")
+    verbs = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for verb, (_, about) in VERBS.items():
+        configure(verbs.add_parser(verb, prog=f"gpuqueue {verb}", help=about, description=about), verb)
+    return parser
+
+
+def _dispatch(argv: list[str]) -> int:
+    verb, *rest = argv or ["--help"]
+    if verb == "help":
+        return _dispatch([*rest[:1], "--help"])
+    if verb.startswith("-"):
+        full_parser().parse_args([verb])
+    if verb not in VERBS:
+        from difflib import get_close_matches
+
+        hint = "".join(f"Did you mean `{near}`? " for near in get_close_matches(verb, VERBS, n=1))
+        raise InputError(f"there is no command {verb!r}. {hint}`gpuqueue --help` lists them.")
+    module, about = VERBS[verb]
+    args = argparse.Namespace(command=None)
+    if verb == "add" and "--" in rest:  # argparse would drop any later `--` from the command
+        rest, args.command = rest[: rest.index("--")], rest[rest.index("--") + 1 :]
+    configure(FlagParser(f"gpuqueue {verb}", about), verb).parse_intermixed_args(rest, args)
+    return getattr(import_module(f"gpuqueue.cli.{module}"), verb)(args) or 0
+
+
+def main() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        status = _dispatch(sys.argv[1:])
+        sys.stdout.flush()
+    except QueueError as error:
+        notice(str(error))
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except OSError as error:
+        # Or Python would try to flush it again on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        notice(f"{error}.")
+        return QueueError.exit_status
+    return status

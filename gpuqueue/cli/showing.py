@@ -1,0 +1,117 @@
+"""`show` and `why`."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from itertools import chain
+
+from gpuqueue.cli import wording
+from gpuqueue.cli.common import add_json, add_selection, connect, one_job
+from gpuqueue.cli.terminal import paint, print_json, safe
+from gpuqueue.cli.wording import Answer
+from gpuqueue.client.connection import Connection
+from gpuqueue.model.flags import FlagParser
+from gpuqueue.model.options import OPTIONS
+from gpuqueue.model.request import Request
+from gpuqueue.model.selection import format_ids
+from gpuqueue.model.units import format_duration, plural
+
+_UNSEEN = "none yet: nothing like it has been measured, so it has a GPU to itself"
+
+
+def show_flags(parser: FlagParser) -> None:
+    add_selection(parser)
+
+
+def show(args: Namespace) -> None:
+    daemon = connect()
+    jobs = chain.from_iterable(daemon.pages(select=args.select))
+    if args.json:
+        single = len(args.select) == 1 and args.select[0].isdigit()
+        print_json(next(jobs) if single else {"jobs": list(jobs), "next": None})
+        return
+    for place, job in enumerate(jobs):
+        print("\n" * bool(place) + f"Job {job['id']}: {paint(wording.state(job))}")
+        for label, text in _facts(daemon, job):
+            for line in text.split("\n") if text else ():
+                print(f"  {label:<10} {safe(line)}")
+                label = ""
+
+
+def _facts(daemon: Connection, job: Answer) -> Iterator[tuple[str, str]]:
+    yield "because", job["detail"]
+    yield "command", job["command"]
+    yield "folder", job["cwd"]
+    yield "batch", f"@{job['batch']} {job['name']}" + (f", line {job['line']}" if job["line"] else "")
+    yield "user", job["user"]
+    yield "options", " ".join(_options(job))
+    yield "added", wording.local_time(job["submitted_at"])
+    if job["gpu_mem"] == "auto":
+        guess = (
+            daemon.get(f"/v1/jobs/{job['id']}/why")["estimate"]
+            if job["state"] == "queued"
+            else job["estimate"]
+        )
+        if guess or job["state"] == "queued" or job["started_at"]:
+            yield "estimate", wording.estimate(guess) if guess else "none, so it is given a whole GPU"
+    for attempt in daemon.get("/v1/attempts", select=job["id"])["attempts"] if job["attempts"] else ():
+        yield f"attempt {attempt['number']}", "\n".join(_story(attempt))
+
+
+def _options(job: Answer) -> Iterator[str]:
+    defaults = vars(Request()) | {"gpus": None, "priority": 0, "max_workers": None, "begin": None}
+    for name, default in defaults.items():
+        if (value := job[name]) == default:
+            continue
+        if name in ("gpu_mem", "mem"):
+            value = wording.size(value).replace(" ", "")
+        elif name == "time":
+            value = format_duration(value)
+        elif name == "begin":
+            value = wording.local_time(value).replace(" ", "T")
+        elif name == "gpu_pool":
+            value = ",".join(map(str, value))
+        yield f"{OPTIONS[name].flag} {value}"
+
+
+def _story(attempt: Answer) -> Iterator[str]:
+    where = f" on GPU {wording.assigned(attempt)}" if attempt["assigned"] else ""
+    yield f"started {wording.local_time(attempt['started_at'])}{where}"
+    if attempt["charged_gpu_mem"] is not None:
+        peak = f"peak {wording.size(attempt['peak_gpu_mem'])}" if attempt["peak_gpu_mem"] else "no use seen"
+        yield (
+            f"charged {wording.size(attempt['charged_gpu_mem'])}, {peak}"
+            + ": it outgrew its share" * attempt["outgrew"]
+        )
+    if attempt["strayed"]:
+        yield f"used GPU {format_ids(attempt['strayed'])}, which it was not given: does it pick its own?"
+    if attempt["finished_at"]:
+        detail = f" ({attempt['detail']})" if attempt["detail"] else ""
+        yield f"ended after {wording.elapsed(attempt)}: {wording.ending(attempt)}{detail}"
+    else:
+        yield f"running for {wording.elapsed(attempt)}"
+
+
+def why_flags(parser: FlagParser) -> None:
+    parser.add_argument("id", metavar="ID")
+    add_json(parser)
+
+
+def why(args: Namespace) -> None:
+    answer = connect().get(f"/v1/jobs/{one_job(args.id)}/why")
+    if args.json:
+        print_json(answer)
+        return
+    print(f"Job {answer['id']} is {paint(answer['state'])}: {safe(answer['detail'])}")
+    for gpu in answer["gpus"]:
+        print(safe(f"  GPU {gpu['index']} ({gpu['name']}): {gpu['detail']}"))
+    if answer["ahead"]:
+        print(
+            f"It comes after {plural(answer['ahead'], 'queued job')}; "
+            f"`gpuqueue edit {answer['id']} --priority N` moves it up."
+        )
+    if answer["reason"] == "outsider":
+        print(
+            f"It starts when they leave; `gpuqueue edit {answer['id']}` can change --max-used-ratio or --gpu-mem."
+        )
+    if answer["estimate"] or answer["learning"]:
+        print(f"Estimate: {safe(wording.estimate(answer['estimate'])) if answer['estimate'] else _UNSEEN}.")
