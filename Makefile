@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint test-gpu soak bench bench-gpu clean
+
+demo: .venv/installed  ## a small sweep, on the real GPUs or else on simulated ones
+	PATH="$(CURDIR)/$(BIN):$$PATH" bash docs/examples/demo.sh
+
+test: .venv/installed-test  ## needs gcc, and no GPU
+	$(BIN)/pytest -n auto --maxprocesses 8
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-gpu: .venv/installed-test  ## on real GPUs; needs only the driver
+	$(BIN)/pytest -m gpu tests/real_gpu
+
+soak: .venv/installed-test  ## 2,000 jobs, while the daemon is killed 200 times
+	$(BIN)/python -m tests.soak $(ARGS)
+
+bench: .venv/installed-test
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+bench-gpu: .venv/installed-test  ## real training runs on a real GPU; installs PyTorch
+	$(BIN)/pip install --quiet torch
+	$(BIN)/python -m tests.benchmarks.real_gpu $(ARGS)
+
+clean:
+	rm -rf .venv .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@
