@@ -1,0 +1,114 @@
+"""Decides whether the passes of a `for` loop can be jobs of their own."""
+
+import re
+from collections.abc import Sequence
+
+from gpuqueue.jobfiles import roles
+from gpuqueue.jobfiles import vocabulary as words
+from gpuqueue.jobfiles.syntax import Command, Kind, Names, Statement, in_turn, variables_read
+
+
+def obstacle(loop: Statement, body: Sequence[Statement], functions: roles.Functions) -> str | None:
+    """Why the loop has to stay one job, if it has to."""
+    assert loop.header
+    depth = loop.header.place.loops + 1
+    for command in loop.commands:
+        levels = int(command.arguments[0]) if re.fullmatch(r"\d{1,9}", "".join(command.arguments)) else 1
+        reaches = command.place.loops - levels + 1
+        if (
+            (command.name == "break" and reaches <= depth)
+            or (command.name == "continue" and reaches < depth)
+            or (command.name == "exit" and not command.place.fallback and not command.place.isolated)
+        ):
+            return "`break` or `exit` may end it early"
+    flow = in_turn(statement.flow for statement in body)
+    carried = flow.reads_first & flow.writes - words.DEVICE_VARIABLES
+    if loop.header.name != "let":
+        carried -= {loop.name}
+    elif loop.name in flow.writes:
+        carried |= {loop.name}
+    unsure = inherited(loop, body) & lost(body, functions)
+    commands = [command for command in roles.commands_of(body, functions) if not command.place.isolated]
+    if carried or unsure or _exports_late(commands) or _wanders(commands):
+        return "a pass leaves a variable or a folder for the next"
+    return None
+
+
+def inherited(loop: Statement, body: Sequence[Statement]) -> Names:
+    """The variables that a pass sets only under some condition, and otherwise takes from the pass before."""
+    flow = in_turn(statement.flow for statement in body)
+    return flow.reads & flow.writes - {loop.name} - words.DEVICE_VARIABLES
+
+
+def is_repeatable(statement: Statement) -> bool:
+    """Whether a piece of a job can also be evaluated for the lines below, and come out the same."""
+    return statement.kind is Kind.FUNCTION or (
+        all(
+            command.substituted <= words.SELF_CONTAINED - {"date", "shuf", "uuidgen"}
+            or roles.activates(command)
+            for command in statement.commands
+        )
+        and "RANDOM" not in statement.flow.reads
+    )
+
+
+def lost(statements: Sequence[Statement], functions: roles.Functions) -> Names:
+    """The variables that a job sets to values which only that job can know."""
+    names: set[str] = set()
+    for statement in statements:
+        if statement.kind is Kind.FOR and not statement.background:
+            names |= lost(statement.body, functions)
+            continue
+        known: set[str] = set()
+        for part in roles.lasting_parts([statement], functions):
+            if is_repeatable(part) and not part.flow.reads & (
+                names | statement.flow.writes - known - part.flow.writes
+            ):
+                known |= part.flow.writes
+        names = names - (known & statement.flow.overwrites) | statement.flow.writes - known
+    return frozenset(names - words.DEVICE_VARIABLES)
+
+
+def skips_passes(loop: Statement) -> bool:
+    assert loop.header
+    depth = loop.header.place.loops + 1
+    return any(command.name == "continue" and command.place.loops == depth for command in loop.commands)
+
+
+def shares_a_file(loop: Statement, body: Sequence[Statement], functions: roles.Functions) -> bool:
+    """Whether every pass removes or overwrites the same file, which the others may be using."""
+    commands = roles.commands_of(body, functions)
+    if any(command.name in words.MOVING for command in commands):
+        return False
+    varying = in_turn(statement.flow for statement in body).writes | {loop.name, "@"}
+    for command in filter(roles.moves_files, commands):
+        operands = [word for word in command.arguments if not word.startswith("-")]
+        if command.name == "git":
+            return True
+        if command.name in ("cp", "ln", "sed"):
+            touched = [word for word in operands[-1:] if re.search(r"\w\.\w+\W?$", word)]
+        else:
+            touched = {"rm": operands, "mv": operands[:-1]}.get(command.name, [])
+        if any(not variables_read(word) & varying for word in touched):
+            return True
+    return False
+
+
+def _exports_late(commands: Sequence[Command]) -> bool:
+    """Whether a pass ends with an export, which only the next pass's programs can be meant to see."""
+    work = [index for index, command in enumerate(commands) if roles.is_work(command)]
+    late = commands[work[-1] :] if work else []
+    return any(command.name == "export" and "_VISIBLE_" not in "".join(command.arguments) for command in late)
+
+
+def _wanders(commands: Sequence[Command]) -> bool:
+    """Whether the folder that a pass starts in depends on the pass before."""
+    moves = [command for command in commands if command.name in words.MOVING]
+    if not moves:
+        return False
+    first, last = ("".join(command.arguments).strip("\"'") for command in (moves[0], moves[-1]))
+    starts_afresh = first.startswith(("/", "~", "$HOME", "${HOME}")) and not any(
+        map(roles.is_work, commands[: commands.index(moves[0])])
+    )
+    returns = moves[-1].name == "popd" or re.fullmatch(r"-|\.\.(/\.\.)*/?|[/~].*|\$\{?\w+\}?", last)
+    return not starts_afresh and not (len(moves) > 1 and returns)

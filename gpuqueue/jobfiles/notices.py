@@ -1,0 +1,44 @@
+"""What the user is told about how a list was read: each sentence once, with the first lines it concerns."""
+
+_LINES_NAMED = 3
+
+SIDE_BY_SIDE = "The jobs run side by side as GPUs come free. A `wait` line holds back those below it."
+CARDS_PICKED = "the queue picks the GPUs, so the device list only says how many a job gets."
+CARDS_UNCOUNTED = (
+    "how many GPUs this uses is not known before it runs, so it gets one. For more, end the line with"
+    " `# gpuqueue: --gpus N`."
+)
+OWN_DEVICE = (
+    "this picks its own device, and may fail or land on another job's GPU. A job sees only the GPUs that it"
+    " was given, numbered from 0: use cuda:0 and set no *_VISIBLE_DEVICES."
+)
+LEFT_OUT = "left out, since `tail -f`, `watch`, `trap` and the like serve a terminal. Use `gpuqueue logs -f`."
+ENDED = "`exit` ends the list here; the lines below it are left out."
+JOINED = "this and the lines up to the last that uses its variables or its process are one job."
+NOT_CARRIED = "the `cd`, `export` or `source` inside this job does not reach the jobs below it."
+OPAQUE = "only bash can read this, so it is one job, run exactly as written."
+STRAY_OPTION = "this starts with an option. If it belongs to the command above, a `\\` is missing there."
+STRAY_DIRECTIVE = "this `# gpuqueue:` comment ends no job's line, so it has no effect."
+NO_PASSES = "this loop has nothing to go through, so it makes no job."
+PASSES_IN_TURN = "every pass of this loop changes the same file, so they run one after another."
+SWEEP = "this script looks like a sweep, but its `#!` line makes it one job. For a job each, add --as list."
+
+
+def loop_kept(reason: str) -> str:
+    return f"this loop stays one job, because {reason}."
+
+
+class Notices:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._lines: dict[str, set[int]] = {}
+
+    def add(self, sentence: str, line: int) -> None:
+        self._lines.setdefault(sentence, set()).add(line)
+
+    def sentences(self) -> list[str]:
+        return [f"{self._where(sorted(lines))}: {sentence}" for sentence, lines in self._lines.items()]
+
+    def _where(self, lines: list[int]) -> str:
+        more = f" and {len(lines) - _LINES_NAMED:,} more lines" if len(lines) > _LINES_NAMED else ""
+        return f"{self._name}:{','.join(map(str, lines[:_LINES_NAMED]))}{more}"

@@ -1,0 +1,69 @@
+"""Makes one job of a script."""
+
+import os
+import re
+
+from gpuqueue.jobfiles import devices, notices
+from gpuqueue.jobfiles.notices import Notices
+from gpuqueue.jobfiles.source import Source, digest, quote
+from gpuqueue.jobfiles.syntax import program
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.options import Options
+from gpuqueue.model.submission import Entry, Setup
+
+_SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
+_COUNT = r"--(?:nproc[-_]per[-_]node|num[-_]processes|num_gpus)[ =]([1-9]\d{0,2})\b"
+_LAUNCHER = r"torchrun|torch\.distributed|accelerate|deepspeed"
+
+
+def read_script(
+    source: Source, data: bytes, path: str | None, options: Options
+) -> tuple[Entry, Setup, list[str]]:
+    """`path` is None for a script that came through a pipe."""
+    text = source.text
+    code = re.sub(r"(?m)^[ \t]*#.*", "", text)
+    if not code.strip():
+        raise InputError(f"{source.name} holds no commands. Write some below its first line.")
+    shebang = text[2:].partition("\n")[0].split() if text.startswith("#!") else []
+    runner = shebang or (["python", "-u"] if source.name.endswith(".py") else ["bash"])
+    is_shell = any(program(word) in _SHELLS for word in runner)
+    if "interpreter" in options and not is_shell:
+        runner = [str(options["interpreter"]), "-u"]
+
+    is_clean = data == text.encode(errors="surrogateescape")
+    command = " ".join(map(quote, runner))
+    if path and (is_clean or not is_shell):
+        runs_itself = runner == shebang and is_clean and os.access(path, os.X_OK)
+        command, setup = (
+            quote(path) if runs_itself else f"{command} {quote(path)}",
+            _change_notice(path, data),
+        )
+    else:
+        # A pipe is read only once, and a shell cannot read Windows line ends, so the job gets a copy.
+        setup = f"gpuqueue_script={quote(text)}"
+        if path:
+            command += f""" -c 'eval "$(cat)"' {quote(path)} <<< "$gpuqueue_script\""""
+        else:
+            command += ' <(printf %s "$gpuqueue_script")'
+
+    told = Notices(source.name)
+    for index in devices.lines_that_choose(text):
+        told.add(notices.OWN_DEVICE, index + 1)
+    if shebang and is_shell and _looks_like_a_sweep(code):
+        told.add(notices.SWEEP, 1)
+    counts = re.findall(_COUNT, code) if is_shell and re.search(_LAUNCHER, code) else []
+    shown = {"gpus": max(map(int, counts))} if counts and "gpus" not in options else {}
+    return Entry(command, 1, 0, options=shown, context=digest(text)), Setup(setup), told.sentences()
+
+
+def _looks_like_a_sweep(code: str) -> bool:
+    runs = re.findall(rf"(?m)^.{{0,200}}?\b(?:python[\d.]*|{_LAUNCHER}) ", code)
+    return len(runs) > 1 or bool(re.search(r"(?m)^[ \t]*for\b", code))
+
+
+def _change_notice(path: str, data: bytes) -> str:
+    import hashlib  # slow to load, and a plain list needs none
+
+    message = f"gpuqueue: {path} has changed since it was queued. This job runs it as it is now."
+    same = f"[[ $(sha256sum < {quote(path)}) == {hashlib.sha256(data).hexdigest()}* ]]"
+    return f"{same} || echo {quote(message)} >&2"

@@ -1,0 +1,324 @@
+"""Turns the grammar's trees into statements."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tree_sitter import Node
+
+from gpuqueue.jobfiles.syntax import (
+    LAST_PID,
+    NAME,
+    NONE,
+    Command,
+    Flow,
+    Kind,
+    Names,
+    Place,
+    Statement,
+    Word,
+    in_turn,
+    program,
+    variables_read,
+)
+from gpuqueue.jobfiles.vocabulary import DECLARING
+
+_SIMPLE = {
+    *("command", "declaration_command", "unset_command", "test_command"),
+    *("variable_assignment", "variable_assignments"),
+}
+STATEMENTS = _SIMPLE | {
+    *("redirected_statement", "list", "pipeline", "negated_command", "subshell", "compound_statement"),
+    *("if_statement", "case_statement", "while_statement", "for_statement", "c_style_for_statement"),
+    "function_definition",
+}
+_OPERATORS = ("&&", "||", "|", "|&")
+_ASSIGNMENT = re.compile(rf"({NAME})(\[.*?\])?(\+?=)?")
+_ARITHMETIC_WRITE = re.compile(
+    rf"({NAME})(?:\[[^]]*\])? *(?:\+\+|--|[-+*/%|&^]?=(?!=))|(?:\+\+|--) *({NAME})"
+)
+_FILE_WRITE = re.compile(r"\d*&?>(?!&[\d-]|>? */dev/(?:null|std))")
+
+Operand = tuple[Node | None, list[Node]]  # a command and its redirections
+
+
+class Builder:
+    """For one parsed piece of text, which starts at `offset` and `line` of its file."""
+
+    def __init__(self, text: str, offset: int, line: int, functions: dict[str, Flow]) -> None:
+        self._text, self._offset, self._line, self._functions = text, offset, line, functions
+        self._line_ends = [found.start() for found in re.finditer("\n", text)]
+
+    def block(self, nodes: Sequence[Node], place: Place = Place()) -> list[Statement]:  # noqa: B008
+        statements: list[Statement] = []
+        for node in nodes:
+            if node.type in STATEMENTS:
+                statements.append(self._statement(node, place))
+            elif node.type == "&" and statements:
+                last = statements[-1]
+                statements[-1] = replace(
+                    last,
+                    background=True,
+                    flow=Flow(*last.flow[:2], frozenset([LAST_PID]), frozenset([LAST_PID])),
+                    ampersands=(*last.ampersands, (last.start, self._offset + node.start_byte)),
+                )
+        return statements
+
+    def _statement(self, node: Node, place: Place) -> Statement:
+        operands, operators = _flatten(node)
+        if not operators:
+            return self._operand(*operands[0], place)
+        parts = []
+        last_or = max((index for index, operator in enumerate(operators) if operator == "||"), default=-1)
+        fallback = place.fallback
+        for index, operand in enumerate(operands):
+            piped = not {"|", "|&"}.isdisjoint(operators[max(0, index - 1) : index + 1])
+            fallback = fallback or operators[index - 1 : index] == ["||"]
+            where = Place(place.tested or index <= last_or, fallback, place.isolated or piped, place.loops)
+            part = self._operand(*operand, where)
+            flow = part.flow.isolated() if piped else part.flow.optional() if fallback else part.flow
+            parts.append(replace(part, flow=flow))
+        flow = in_turn(part.flow for part in parts)
+        if parts[0].commands and parts[0].commands[0].name in ("[", "[[", "test", "let"):
+            flow = flow.optional()
+        return self._made(Kind.SEQUENCE, node, parts, flow)
+
+    def _operand(self, node: Node | None, redirects: list[Node], place: Place) -> Statement:
+        last = redirects[-1] if redirects else node
+        assert last is not None
+        writes_file = any(map(self._writes_file, redirects))
+        if node is None or node.type in _SIMPLE or node.children[0].type == "((":
+            statement = self._simple(node or redirects[0], last, place, writes_file)
+        else:
+            statement = self._compound(node, place)
+            if redirects:
+                outside = self._simple(redirects[0], last, place, writes_file)
+                statement = self._made(Kind.COMPOUND, node, [outside, statement], last=last)
+        # The grammar hangs the rest of a line, as in `cat <<END && next`, below the here-document.
+        after = [child for each in redirects if each.type == "heredoc_redirect" for child in each.children]
+        if rest := self.block(after, place._replace(isolated=True)):
+            return self._made(Kind.COMPOUND, node or last, [statement, *rest], statement.flow, last)
+        return statement
+
+    def _writes_file(self, redirect: Node) -> bool:
+        if redirect.type == "heredoc_redirect":
+            return any(self._writes_file(child) for child in redirect.children if "redirect" in child.type)
+        return bool(_FILE_WRITE.match(self._text, redirect.start_byte))
+
+    def _simple(self, node: Node, last: Node, place: Place, writes_file: bool) -> Statement:
+        kind, children = node.type, node.children
+        assignments: list[Word] = []
+        words: list[Word] = []
+        if kind == "variable_assignment":
+            assignments = [self._word(node)]
+        elif kind in _SIMPLE and kind != "test_command":
+            for child in children:
+                if "redirect" in child.type:
+                    writes_file = writes_file or self._writes_file(child)
+                elif child.type != "comment":
+                    is_prefix = child.type == "variable_assignment" and not words
+                    (assignments if is_prefix else words).append(self._word(child))
+        names = {"test_command": "[", "compound_statement": "let"}
+        name = program(words[0].text) if words else "=" if assignments else names.get(kind, ":")
+        text = self._text[node.start_byte : last.end_byte]
+        if kind == "test_command" and text.startswith("(("):
+            name = "let"
+        substituted = self._substituted([node, last], text)
+        command = Command(
+            name, tuple(assignments), tuple(words), *self._span(node, last), place, substituted, writes_file
+        )
+        called = [self._functions[each].isolated() for each in substituted if each in self._functions]
+        flow = in_turn([*called, _flow_of(command, text), self._functions.get(name, Flow())])
+        return Statement(Kind.SIMPLE, command.start, command.end, *self._lines(node, last), flow, (command,))
+
+    def _compound(self, node: Node, place: Place) -> Statement:
+        kind, children = node.type, node.children
+        if kind == "compound_statement":
+            return self._made(Kind.SEQUENCE, node, self.block(children, place))
+        if kind == "negated_command":
+            return self._made(Kind.COMPOUND, node, self.block(children, place._replace(tested=True)))
+        if kind == "subshell":
+            parts = self.block(children, place._replace(isolated=True))
+            return self._made(Kind.COMPOUND, node, parts, in_turn(part.flow for part in parts).isolated())
+        if kind == "function_definition":
+            return self._function(node)
+        if kind in ("if_statement", "case_statement"):
+            return self._branches(node, place)
+        inside = place._replace(loops=place.loops + 1)
+        if kind == "while_statement":
+            parts = self.block(children, inside._replace(tested=True)) + self.block(
+                children[-1].children, inside
+            )
+            flow = in_turn(part.flow for part in parts)
+            return replace(self._made(Kind.COMPOUND, node, parts, flow.optional()), has_loop=True)
+        return self._for(node, self.block(children[-1].children, inside), place)
+
+    def _for(self, node: Node, body: list[Statement], place: Place) -> Statement:
+        children = node.children
+        if node.type == "c_style_for_statement":
+            first, last = children[1], next(child for child in children if child.type == "))")
+            words = [Word(self._text[first.start_byte : last.end_byte], *self._span(first, last))]
+            counters = _arithmetic_writes(words[0].text)
+            name = min(counters) if len(counters) == 1 else ""
+        else:
+            words = [self._word(value) for value in node.children_by_field_name("value")]
+            name = self._word(children[1]).text if children[0].type == "for" else ""
+        text = " ".join(word.text for word in words)
+        header = Command(
+            "let" if node.type == "c_style_for_statement" else ":",
+            (),
+            tuple(words),
+            *self._span(node, children[-2]),
+            place,
+            self._substituted(children[:-1], text),
+        )
+        own = frozenset([name])
+        reads = variables_read(text) - (own if re.match(rf"\(\( *{name} *=", text) else NONE)
+        flow = in_turn([Flow(reads, reads, own, own), *(part.flow for part in body)])
+        loop = self._made(Kind.FOR if name else Kind.COMPOUND, node, body, flow)
+        commands = (header._replace(name=":", words=()), *loop.commands)
+        return replace(loop, name=name, header=header, commands=commands, has_loop=True)
+
+    def _branches(self, node: Node, place: Place) -> Statement:
+        parts: list[Statement] = []
+        conditions: list[Statement] = []
+        arms: list[Flow] = []
+        if node.type == "case_statement":
+            conditions.append(
+                self._simple(node.children[1], node.children[1], place._replace(tested=True), False)
+            )
+            parts += conditions
+        clauses = [child for child in node.children if child.type.endswith(("_clause", "_item"))]
+        for clause in [node, *clauses] if node.type == "if_statement" else clauses:
+            children = clause.children
+            then = next((index for index, child in enumerate(children) if child.type == "then"), 0)
+            condition = self.block(children[:then], place._replace(tested=True))
+            arm = self.block(children[then:], place)
+            conditions += condition
+            parts += condition + arm
+            arms.append(in_turn(part.flow for part in arm))
+        complete = bool(clauses) and re.match(r"else|\*\)", self._text[clauses[-1].start_byte :][:4])
+        either = Flow(
+            NONE.union(*(arm.reads for arm in arms)),
+            NONE.union(*(arm.reads_first for arm in arms)),
+            NONE.union(*(arm.writes for arm in arms)),
+            arms[0].overwrites.intersection(*(arm.overwrites for arm in arms)) if complete else NONE,
+        )
+        return self._made(Kind.COMPOUND, node, parts, in_turn([*(each.flow for each in conditions), either]))
+
+    def _function(self, node: Node) -> Statement:
+        name = self._word(next(child for child in node.children if child.type == "word")).text
+        body = self.block(node.children)
+        flow = in_turn(part.flow for part in body)
+        made = self._made(Kind.FUNCTION, node, body, Flow())
+        local = {
+            found[0]
+            for command in made.commands
+            if command.name in ("local", "declare") and "-g" not in command.arguments
+            for word in command.arguments
+            if (found := re.match(NAME, word))
+        }
+        self._functions[name] = Flow(*(names - local for names in flow))
+        return replace(made, name=name)
+
+    def _made(
+        self,
+        kind: Kind,
+        node: Node,
+        parts: list[Statement],
+        flow: Flow | None = None,
+        last: Node | None = None,
+    ) -> Statement:
+        return Statement(
+            kind,
+            *self._span(node, last or node),
+            *self._lines(node, last or node),
+            in_turn(part.flow for part in parts) if flow is None else flow,
+            tuple(command for part in parts for command in part.commands),
+            tuple(parts),
+            ampersands=tuple(each for part in parts for each in part.ampersands),
+            has_loop=any(part.has_loop for part in parts),
+        )
+
+    def _substituted(self, nodes: list[Node], text: str) -> Names:
+        if not re.search(r"\$\((?!\()|`|[<>]\(", text):
+            return NONE
+        names = set()
+        stack = [(node, False) for node in nodes]
+        while stack:
+            node, inside = stack.pop()
+            if inside and node.type == "command_name":
+                names.add(program(self._word(node).text))
+            elif inside and node.type == "file_redirect" and self._text[node.start_byte] == "<":
+                names.add("cat")
+            if node.type.endswith("_substitution"):
+                names.add(":")
+                inside = True
+            stack += [(child, inside) for child in node.children]
+        return frozenset(names)
+
+    def _word(self, node: Node) -> Word:
+        start, end = node.start_byte, node.end_byte
+        return Word(self._text[start:end], self._offset + start, self._offset + end)
+
+    def _span(self, first: Node, last: Node) -> tuple[int, int]:
+        return self._offset + first.start_byte, self._offset + last.end_byte
+
+    def _lines(self, first: Node, last: Node) -> tuple[int, int]:
+        ends = self._line_ends
+        return self._line + bisect_left(ends, first.start_byte), self._line + bisect_left(
+            ends, last.end_byte - 1
+        )
+
+
+def _flatten(node: Node) -> tuple[list[Operand], list[str]]:
+    """The commands of a list or a pipeline in the order written, since the grammar nests them unlike bash."""
+    operands: list[Operand] = []
+    operators: list[str] = []
+    stack = [node]
+    while stack:
+        node = stack.pop()
+        kind = node.type
+        if kind in ("list", "pipeline", "redirected_statement"):
+            stack += reversed(node.children)
+        elif kind in _OPERATORS:
+            operators.append(kind)
+        elif kind.endswith("_redirect"):
+            if len(operands) == len(operators):
+                operands.append((None, []))
+            operands[-1][1].append(node)
+        elif kind in STATEMENTS:
+            operands.append((node, []))
+    return operands, operators
+
+
+def _arithmetic_writes(text: str) -> Names:
+    return frozenset(before or after for before, after in _ARITHMETIC_WRITE.findall(text))
+
+
+def _flow_of(command: Command, text: str) -> Flow:
+    reads = set(variables_read(text))
+    writes: set[str] = set()
+    if "${" in text:
+        writes.update(re.findall(rf"\$\{{({NAME}):?=", text))
+    for arithmetic in [text] if command.name == "let" else re.findall(r"\$\(\((.*?)\)\)", text):
+        writes |= _arithmetic_writes(arithmetic)
+        reads.update(re.findall(rf"\b{NAME}", arithmetic.removeprefix("let")))
+    sure: set[str] = set()
+    if command.name in ("read", "mapfile", "readarray"):
+        sure.update(word for word in command.arguments if re.fullmatch(NAME, word))
+    elif command.name == "printf" and command.arguments[:1] == ["-v"]:
+        sure.update(command.arguments[1:2])
+    elif command.name == "=" or command.name in DECLARING:
+        for word in command.assignments if command.name == "=" else command.words[1:]:
+            if found := _ASSIGNMENT.match(word.text.lstrip("\"'")):
+                name, index, operator = found.groups()
+                writes.add(name)
+                if not index and (operator == "=" or command.name in ("unset", "local")):
+                    sure.add(name)
+                else:
+                    reads |= {name, *re.findall(rf"\b{NAME}", index or "")}
+    if not reads and not writes and not sure:
+        return Flow()
+    return Flow(frozenset(reads), frozenset(reads), frozenset(writes | sure), frozenset(sure))

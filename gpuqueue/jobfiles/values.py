@@ -1,0 +1,205 @@
+"""The variables and the folder as bash would have them at one point of a list, as far as they are known."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from gpuqueue.jobfiles.parser import too_many_jobs
+from gpuqueue.jobfiles.source import digest, quote
+from gpuqueue.jobfiles.syntax import ARGUMENTS, LAST_PID, NAME, Names, literal, variables_read
+from gpuqueue.jobfiles.vocabulary import DEVICE_VARIABLES, FILTERS, SELF_CONTAINED, TOOLS
+from gpuqueue.model.limits import MAX_BATCH_JOBS
+
+if TYPE_CHECKING:
+    from gpuqueue.jobfiles.bash import Calculator
+
+_REFERENCE = re.compile(rf"\$(?:({NAME})|\{{({NAME})\}})")
+_UNTOUCHED_BY_ACTIVATION = {ARGUMENTS, "HOME", "USER", "LOGNAME", "HOSTNAME", "PWD", "RANDOM", "BASH_SOURCE"}
+_TESTS_A_FILE = r"(?:\[|\btest|!|&&|\|\||-[ao]) +-[defLrswx] "
+
+
+class Variable(NamedTuple):
+    attributes: str = ""  # as `declare` takes them
+    items: tuple[tuple[str, str], ...] = ()  # a scalar is item "0"; an unset variable has none
+    recipe: str | None = None  # if only the job can know the value: a digest of how it is made
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.attributes in ("", "x") and self.recipe is None
+
+    def declaration(self, name: str) -> str:
+        if self.is_scalar and self.items:
+            return f"{'export ' if self.attributes else ''}{name}={quote(self.items[0][1])}"
+        if not self.attributes:
+            return f"unset -v {name}"
+        if {"a", "A"} & set(self.attributes):
+            value = "=(" + " ".join(f"[{quote(key)}]={quote(item)}" for key, item in self.items) + ")"
+        else:
+            value = f"={quote(self.items[0][1])}" if self.items else ""
+        return f"unset -v {name}; declare -{self.attributes} {name}{value}"
+
+
+class Values:
+    def __init__(self, path: str, folder: str, env: Mapping[str, str]) -> None:
+        self.env = env
+        # Bash keeps the caller's spelling of the folder, which decides where `cd ..` leads from a symlink.
+        spelled, real = env.get("PWD", ""), os.path.realpath(folder)
+        self.start = spelled if os.path.isabs(spelled) and os.path.realpath(spelled) == real else real
+        self.folder: str | None = self.start
+        self.variables: dict[str, Variable] = {}  # those that the list has set
+        self.flags: set[str] = set()  # of `set`
+        self.activated = False  # the environment has changed in ways that only a job will see
+        self.files_pending = False  # jobs that come first may change files
+        self.folders_pending = False  # a `mkdir` comes first
+        self.path = path
+        self._bash: Calculator | None = None
+        self._stale: set[str] = set()  # the variables that bash has other values for
+        self._unsent: list[str] = []
+
+    def close(self) -> None:
+        if self._bash:
+            self._bash.close()
+
+    def get(self, name: str) -> Variable:
+        if name in self.variables:
+            return self.variables[name]
+        return Variable("x", (("0", self.env[name]),)) if name in self.env else Variable()
+
+    def put(self, name: str, variable: Variable) -> None:
+        self.variables[name] = variable
+        self._stale.add(name)
+
+    def scalar(self, name: str, value: str) -> Variable:
+        exported = "x" in self.get(name).attributes or "a" in self.flags
+        return Variable("x" if exported else "", (("0", value),))
+
+    def teach(self, text: str) -> None:
+        """Gives bash a function or an option that later values may need."""
+        self._unsent.append(text)
+
+    def knows(self, name: str) -> bool:
+        if name in DEVICE_VARIABLES or name.startswith("GPUQUEUE_") or name == LAST_PID:
+            return False
+        if name in self.variables:
+            return self.variables[name].recipe is None
+        if name in ("PWD", "OLDPWD"):
+            return name == "PWD" and self.folder is not None
+        if name == "MASTER_PORT":
+            return name in self.env
+        return not self.activated or name in _UNTOUCHED_BY_ACTIVATION
+
+    def can_evaluate(self, text: str, reads: Iterable[str], programs: Names, globs: bool) -> bool:
+        """Whether evaluating the text now gives what it would give when its turn came."""
+        if not all(map(self.knows, reads)) or "mkdir" in programs:
+            return False
+        if self.activated and (programs - TOOLS or re.search(r"\$\{!\w+\}", text)):
+            return False
+        tests_files = re.search(_TESTS_A_FILE, text)
+        if tests_files and self.folders_pending:
+            return False
+        reads_files = tests_files or _reads_files(text, programs, globs)
+        if self.folder is None:
+            return not reads_files and "pwd" not in programs
+        return not reads_files or (not self.files_pending and os.path.isdir(self.folder))
+
+    def fill(self, text: str) -> str:
+        """The text with the list's own variables filled in. It is for comparing, not for running."""
+        if "$" not in text:
+            return text
+        filled = _REFERENCE.sub(self._shown, text)
+        others = sorted(variables_read(filled) & self.variables.keys() - DEVICE_VARIABLES)
+        return "".join(f"{name}={self.show(name)}; " for name in others) + filled
+
+    def _shown(self, reference: re.Match[str]) -> str:
+        name = reference[1] or reference[2]
+        return self.show(name) if name in self.variables and name not in DEVICE_VARIABLES else reference[0]
+
+    def show(self, name: str) -> str:
+        """The value, or a digest of one that is long, secret or not known yet."""
+        variable = self.variables[name]
+        value = variable.items[0][1] if len(variable.items) == 1 else ""
+        is_simple = variable.recipe is None and len(variable.items) <= 1 and len(value) <= 200
+        if is_simple and value.isprintable() and not re.search(r"(TOKEN|KEY|SECRET|PASSWORD)$", name.upper()):
+            return value
+        return f"<{digest(repr(variable))}>"
+
+    def simple_value(self, word: str) -> str | None:
+        """The value of a word that holds only literals and harmless variables, without asking bash."""
+        if "$" in word and "'" not in word and "\\" not in word and "IFS" not in self.variables:
+            word = _REFERENCE.sub(self._harmless, word)
+        return literal(word)
+
+    def _harmless(self, reference: re.Match[str]) -> str:
+        name = reference[1] or reference[2]
+        variable = self.get(name)
+        value = variable.items[0][1] if variable.is_scalar and variable.items else ""
+        usable = self.knows(name) and name != "PWD" and value and literal(value) == value
+        return value if usable else "$?"
+
+    def words(
+        self, words: Sequence[str], where: str, before: str = "", changes: Names = frozenset()
+    ) -> list[str]:
+        """What the words expand to, after the text `before`, whose changes to variables are then undone."""
+        simple = [] if before else [self.simple_value(word) for word in words]
+        if not before and None not in simple:
+            return [value for value in simple if value is not None]
+        return self.collect(f"{before}\ngpuqueue_words=({' '.join(words)}\n)", where, changes)
+
+    def collect(self, script: str, where: str, changes: Names) -> list[str]:
+        """What the script leaves in the array `gpuqueue_words`."""
+        count = "${#gpuqueue_words[@]}"
+        fields = self._ask(
+            f"gpuqueue_words=()\n{script}",
+            f'printf "%s\\0" "{count}"; (({count} > {MAX_BATCH_JOBS})) || printf "%s\\0" "${{gpuqueue_words[@]}}"',
+            where,
+        )
+        self._stale |= changes
+        if int(fields[0]) > MAX_BATCH_JOBS:
+            raise too_many_jobs(where)
+        return fields[1 : 1 + int(fields[0])]
+
+    def run(self, text: str, names: Iterable[str], where: str) -> tuple[bool, dict[str, Variable]]:
+        """Whether the text succeeded, and what it made of these variables. They are not stored."""
+        names = sorted(name for name in names if re.fullmatch(NAME, name))
+        report = "".join(f' "${{{n}@a}}" "${{#{n}[@]}}" "${{!{n}[@]}}" "${{{n}[@]}}"' for n in names)
+        fields = iter(self._ask(text, f'printf "%s\\0" "$gpuqueue_status"{report}', where))
+        succeeded, found = next(fields) == "0", {}
+        for name in names:
+            attributes, count = next(fields).replace("r", ""), int(next(fields))
+            keys, items = ([next(fields) for _ in range(count)] for _ in "kv")
+            found[name] = Variable(attributes, tuple(zip(keys, items, strict=True)))
+        self._stale.update(names)
+        return succeeded, found
+
+    def _ask(self, text: str, report: str, where: str) -> list[str]:
+        if self._bash is None:
+            from gpuqueue.jobfiles.bash import Calculator  # slow to load, and a plain list needs none
+
+            self._bash = Calculator(self.path, self.start, self.env)
+            # The folder may be one that a job has yet to make.
+            self._unsent.insert(
+                0, f'gpuqueue_file={quote(self.path)}; pwd() {{ builtin printf "%s\\n" "$PWD"; }}'
+            )
+        stale = [(name, self.get(name)) for name in self._stale if re.fullmatch(NAME, name)]
+        updates = [*self._unsent, *(f"unset -v {name}; {value.declaration(name)}" for name, value in stale)]
+        self._unsent.clear()
+        self._stale.clear()
+        folder = quote(self.folder or self.start)
+        flags = "".join(sorted(self.flags & set("afu")))
+        lines = [
+            *(f"eval {quote(update)} &>/dev/null" for update in updates),
+            f"builtin cd {folder} &>/dev/null || PWD={folder}",
+            f"set -{flags}" if flags else "",
+            f"eval {quote(text.replace('BASH_SOURCE', 'gpuqueue_file'))} </dev/null >&2",
+            f"gpuqueue_status=$?; set +afu; builtin {report}",
+        ]
+        return self._bash.ask("\n".join(lines), where)
+
+
+def _reads_files(text: str, programs: Names, globs: bool) -> bool:
+    if programs - SELF_CONTAINED or (programs & FILTERS and "|" not in text):
+        return True
+    unquoted = re.sub(r"""\$\{[^{}]*\}|\$?\(\(.*?\)\)|'[^']*'|"[^"$]*"|\[\w+\]=|\$[*?]""", "", text)
+    has_pattern = (globs or programs) and re.search(r"[*?]|\[\S+\]", unquoted)
+    return bool(has_pattern or re.search(r"(?<!<)<(?![<(])", unquoted))

@@ -1,0 +1,133 @@
+"""Loops: a job for each pass, unless the passes depend on each other."""
+
+import pytest
+
+from tests.jobfiles.bench import commands, gpus, stages, told
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ('for a in 1 \'b c\' "it\'s"; do job "$a"; done', 3),
+        (
+            "for a in 1 2\ndo\n  for b in {1..3}; do\n    o=$a-$b # name\n    job $o\n    job 2 $o\n  done\ndone",
+            6,
+        ),
+        ('r=(1 "2 3")\nfor a in "${r[@]}"; do job "$a"; done\nfor i in ${!r[@]}; do job ${r[i]}; done', 4),
+        ("for a in $(seq 2) d/*; do job $a; done", 4),
+        ("n=3\nfor ((i = 0; i < n; i++)); do job $i; done", 3),
+        ("for a in 1 2; do for b in $(seq $a); do job $a $b; done; done", 3),
+        ("for a in 1 2; do o=x$a; done\nfor a in 3; do o=y$a; job; done\njob $a $o", 2),
+        ("for a in 1 2 3; do\n [ $a = 2 ] && continue\n job $a\ndone", 3),
+        ("for a in 1 2; do\n [ $a = 1 ] && continue\n for b in 1 2; do job $a $b; done\ndone", 2),
+        ("for a in x y; do\n cd d/$a\n job\n cd ../..\ndone\njob", 3),
+        ("for a in 1 2; do\n export SEEN=$a\n job\ndone\njob", 3),
+        ("for a in 1 2; do\n if [ $a = 1 ]; then b=x; else b=y; fi\n job $b\ndone", 2),
+        ("for a in 1 2 3; do\n case $a in 1) b=x;; 3) b=y;; esac\n job $b\ndone", 3),
+        ("for a in 1 2; do\n xargs job <<END\n$a\nEND\n job b\ndone", 2),
+        ("for a in 1 2; do\n x=$(echo $a; date +%Y)\n job $x\ndone", 2),
+        ("for a in 1 2; do\n mkdir -p o/$a\n o=o/$a\n for b in 1 2; do job $b > $o/$b; done\ndone", 4),
+        ("f() { local x=$1; job $x; }\nfor a in 1 2; do f $a; done", 2),
+        ("x=1; for a in 1 2; do job $x$a || exit 1; done; job end", 3),
+        ("job\nwait\nfor a in $(seq 2); do job $a; done", 3),
+        ("for a in 1 2; do\n n=0\n for b in 1 2; do n=$((n + a)); job $n; done\ndone", 2),
+    ],
+)
+def test_each_pass_of_the_innermost_loop_is_a_job(bench, text, count):
+    bench.write("d/x/file")
+    bench.write("d/y/file")
+    jobs = bench.like_bash(text + "\n")
+    assert len(jobs.entries) == len(set(commands(jobs))) == count
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "n=0\nwhile [ $n -lt 2 ]; do job $n; n=$((n + 1)); done",
+        "seq 2 | while read -r n; do job $n; done",
+        "for a in 1 2 3; do job $a; [ $a = 2 ] && break; done",
+        "for a in 1 2; do for b in 1 2; do job $a $b; break 2; done; done",
+        "n=0\nfor a in x y; do ((n++)); job $a $n; done",
+        "for a in x y; do job $a $previous; previous=$a; done",
+        "for a in x y; do all+=($a); job ${all[@]}; done",
+        "for a in x y; do job; export SEEN=$a; done",
+        "for a in d x; do cd $a; job; done",
+        "for ((i = 0; i < 4; i++)); do job $i; i=$((i + 1)); done",
+        "count() { n=$((n + 1)); job $n; }\nfor a in x y; do count; done",
+        "for a in x y; do job $a; done > log",
+        "source d/env.sh\nfor a in $models; do job $a; done",
+    ],
+)
+def test_a_loop_whose_passes_cannot_be_parted_stays_one_job_with_a_notice(bench, text):
+    bench.write("d/x/file")
+    bench.write("d/env.sh", "models=$(echo a b)\n")
+    jobs = bench.like_bash(text + "\n")
+    assert len(jobs.entries) == 1
+    assert told(jobs, "this loop stays one job")
+
+
+def test_a_loop_over_the_results_of_earlier_jobs_finds_them(bench):
+    jobs = bench.like_bash("touch a.pt b.pt\nwait\nfor f in *.pt; do job $f; done\n")
+    assert stages(jobs) == [0, 1]
+
+
+def test_a_line_that_needs_a_loops_count_joins_it(bench):
+    jobs = bench.like_bash("n=0\nfor a in x y; do n=$((n + 1)); job $a; done\njob $n\njob other\n")
+    assert [entry.line for entry in jobs.entries] == [2, 4]
+
+
+def test_passes_are_told_apart_by_their_values(bench):
+    jobs = bench.read("for lr in 1e-3; do\n for seed in 1 2; do\n  job $lr $seed &\n done\ndone\n")
+    assert commands(jobs) == ["lr=1e-3; seed=1; job $lr $seed", "lr=1e-3; seed=2; job $lr $seed"]
+    assert jobs.entries[1].expanded.endswith("job 1e-3 2")
+
+
+def test_an_outer_loops_own_commands_come_before_and_after_its_passes(bench):
+    text = "for a in x y; do\n job before $a\n for b in 1 2; do job $a $b; done\n job after $a\ndone\n"
+    assert stages(bench.like_bash(text)) == [0, 1, 1, 2, 3, 4, 4, 5]
+
+
+def test_an_outer_loop_that_only_prints_holds_nothing_back(bench):
+    jobs = bench.read("for a in x y; do\n echo $a\n for b in 1 2; do job $a $b; done\ndone\n")
+    assert (stages(jobs), gpus(jobs)) == ([0] * 6, [0, None, None] * 2)
+
+
+def test_a_wait_in_an_outer_loop_orders_its_passes(bench):
+    text = "for a in x y; do\n for b in 1 2; do job $a $b & done\n wait\ndone\n"
+    assert stages(bench.read(text)) == [0, 0, 1, 1]
+
+
+def test_what_a_pass_starts_side_by_side_becomes_a_job_each(bench):
+    text = "for s in 1 2; do\n CUDA_VISIBLE_DEVICES=0 job a &\n CUDA_VISIBLE_DEVICES=1 job b &\n wait\ndone\n"
+    jobs = bench.read(text)
+    assert commands(jobs) == ["s=1; job a", "s=1; job b", "s=2; job a", "s=2; job b"]
+    assert stages(jobs) == [0, 0, 1, 1]
+
+
+def test_a_counter_that_only_deals_out_gpus_does_not_pile_the_passes_on_one(bench):
+    text = "g=0\nfor s in 1 2; do\n CUDA_VISIBLE_DEVICES=$g job $s &\n g=$((g + 1))\ndone\n"
+    jobs = bench.read(text)
+    assert "&" not in "".join(commands(jobs))
+    assert bench.arguments(jobs) == [["1"], ["2"]]
+
+
+def test_passes_that_change_the_same_file_take_turns(bench):
+    shared = bench.read("for s in 1 2; do job $s; mv model.pt $s.pt; done\n")
+    apart = bench.read("for s in 1 2; do job $s; rm $s.tmp; done\n")
+    assert (stages(shared), stages(apart)) == ([0, 1], [0, 0])
+    assert told(shared, "one after another")
+
+
+def test_a_pass_does_not_run_where_its_cd_failed(bench):
+    jobs = bench.read("for d in none; do cd $d; job; cd ..; done\n")
+    assert bench.run_job(jobs, jobs.entries[0]).returncode != 0
+    assert bench.calls() == []
+
+
+def test_a_comment_on_a_loop_applies_to_its_passes(bench):
+    text = "for a in 1 2; do # gpuqueue: --gpus 2\n job $a # gpuqueue: --priority 1\ndone\n"
+    assert [entry.options for entry in bench.read(text).entries] == [{"gpus": 2, "priority": 1}] * 2
+
+
+def test_a_loop_over_nothing_gets_a_notice(bench):
+    assert told(bench.read("for a in $none; do job; done\njob\n"), "jobs.txt:1: this loop has nothing")
