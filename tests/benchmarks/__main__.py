@@ -1,0 +1,34 @@
+"""Runs the benchmarks on the stand-in for NVML, and prints each figure beside its goal."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks import overhead, sweeps
+from tests.benchmarks.report import hardware, report
+
+BENCHMARKS = {
+    "hand-over": overhead.hand_over,
+    "add": overhead.long_list,
+    "idle": overhead.idle,
+    **sweeps.SWEEPS,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
+    parser.add_argument("names", metavar="NAME", nargs="*", help=f"{', '.join(BENCHMARKS)}; default: all")
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        parser.error(f"there is no benchmark {unknown[0]!r}. The names are {', '.join(BENCHMARKS)}.")
+    print("The GPUs are a stand-in behind NVML: they have memory, and no contention for compute.")
+    print(hardware())
+    missed = 0
+    for name in names:
+        with tempfile.TemporaryDirectory(prefix="gpuqueue-bench-") as folder:
+            missed += report(f"{name}: {BENCHMARKS[name].__doc__}", BENCHMARKS[name](Path(folder)))
+    print(f"\nGoals missed: {missed}.")
+
+
+if __name__ == "__main__":
+    main()

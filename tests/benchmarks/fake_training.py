@@ -1,0 +1,51 @@
+"""Poses as a training run on the stand-in. As with a real one, its size is nowhere in its arguments.
+
+It is run with `python -I -S` and imports little, so that a dozen at once do not compete for the host's cores.
+"""
+
+import os
+import sys
+import time
+
+MODELS = {"resnet": 3, "vit": 5, "gpt": 10}  # GiB
+BATCH_SIZES = {"32": 3, "64": 5, "128": 10}
+LOADING, HOLDING, SPIKE = 0.5, 2.0, 0.4  # seconds
+UNLUCKY_SEED = "3"
+
+
+def usage(arguments):
+    """The GiB that it holds for most of its time, and for the last moments."""
+    positional = len(arguments) % 2
+    options = dict(zip(arguments[positional::2], arguments[positional + 1 :: 2], strict=True))
+    if "--batch-size" in options:
+        size = BATCH_SIZES[options["--batch-size"]]
+    elif "--config" in options:
+        size = MODELS[os.path.basename(options["--config"]).removesuffix(".yaml")]
+    else:
+        size = MODELS[arguments[0] if positional else options["--model"]]
+    if options.get("--spike") == "always":
+        return size / 3, size
+    if options.get("--spike") == "seldom" and options["--seed"] == UNLUCKY_SEED:
+        return size, size * 1.5
+    return size, size
+
+
+def note(kind):
+    with open("notes", "a") as file:
+        file.write(f"{kind} {os.environ['GPUQUEUE_JOB_ID']}\n")
+
+
+def main():
+    sys.path.append(os.path.join(os.path.dirname(__file__), "../../gpuqueue/gpus"))
+    from hold import take
+
+    note("start")
+    time.sleep(LOADING)
+    for size, seconds in zip(usage(sys.argv[1:]), (HOLDING - SPIKE, SPIKE), strict=True):
+        take(int(size * 2**30))
+        time.sleep(seconds)
+    note("done")
+
+
+if __name__ == "__main__":
+    main()
