@@ -6,6 +6,7 @@ import select
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,12 +25,11 @@ def _executable() -> str:
 
 def objection(text: str) -> tuple[int, str] | None:
     """The line and the words of bash's first complaint about the syntax. Nothing is run."""
-    verdict = subprocess.run(
-        [_executable(), "-n", "-O", "extglob"],
-        input=text.encode(errors="surrogateescape"),
-        capture_output=True,
-        env={"LC_ALL": "C"},
-    )
+    with tempfile.TemporaryFile() as file:  # bash reads a pipe a byte at a time
+        file.write(text.encode(errors="surrogateescape"))
+        file.seek(0)
+        command = [_executable(), "-n", "-O", "extglob"]
+        verdict = subprocess.run(command, stdin=file, capture_output=True, env={"LC_ALL": "C"})
     if found := re.search(r"line (\d+): (.*)", verdict.stderr.decode(errors="replace")):
         return int(found[1]), found[2]
     return (1, "syntax error") if verdict.returncode else None

@@ -12,7 +12,7 @@ from gpuqueue.jobfiles.notices import Notices
 from gpuqueue.jobfiles.parser import too_long, too_many_jobs
 from gpuqueue.jobfiles.source import RAW_BYTES, Source, printable, quote
 from gpuqueue.jobfiles.surroundings import Surroundings
-from gpuqueue.jobfiles.syntax import Names, PlainLines, Statement, in_turn, variables_read
+from gpuqueue.jobfiles.syntax import Command, Kind, Names, PlainLines, Statement, in_turn, variables_read
 from gpuqueue.jobfiles.vocabulary import DEVICE_VARIABLES
 from gpuqueue.model.errors import InputError, TooLargeError
 from gpuqueue.model.flags import FlagParser
@@ -56,20 +56,14 @@ class Batch:
         self._would_stop = True
 
     def add_plain(self, plain: PlainLines) -> None:
-        here, python = self._here, self.python
-        commands, text = plain.lines, "\n".join(plain.lines)
-        if python.interpreter:
-            prefix = python.prefix("")
-            commands = [prefix + line for line in commands]
-        else:
-            heads = [line.partition(" ")[0] for line in commands]
-            if scripts := {head: python.prefix(head) for head in set(heads) if head.endswith(".py")}:
-                commands = [scripts.get(head, "") + line for head, line in zip(heads, commands, strict=True)]
-            if text.startswith("-") or "\n-" in text:
-                for number, head in zip(plain.numbers, heads, strict=True):
-                    if head.startswith("-"):
-                        self.notices.add(notices.STRAY_OPTION, number)
-        shared = here.replay.last_step(), self._stage, self._needs_success, self._with_gpus({}, here.cards)
+        here = self._here
+        commands, text = self._with_python(plain), "\n".join(plain.lines)
+        shared = (
+            here.replay.last_step(),
+            self._stage,
+            self._needs_success,
+            self._with_gpus({}, plain.cards or here.cards),
+        )
         pairs = zip(commands, plain.numbers, strict=True)
         if here.replay:
             contexts = cache(here.context)
@@ -91,8 +85,25 @@ class Batch:
         if max(map(len, commands)) > MAX_COMMAND_BYTES // 4:
             for entry in added:
                 self._check(entry.command, entry.line or 0)
-        self._would_stop |= "e" in here.values.flags
+        for number in plain.numbers if plain.cards else ():
+            self.notices.add(notices.CARDS_PICKED, number)
+        self._would_stop |= "e" in here.values.flags and not plain.background
         self._extend(added, len(text))
+
+    def _with_python(self, plain: PlainLines) -> list[str]:
+        if self.python.interpreter:
+            prefix = self.python.prefix("")
+            return [prefix + line for line in plain.lines]
+        programs = [line.partition(" ")[0] for line in plain.lines]
+        distinct = set(programs)
+        if any(program.startswith("-") for program in distinct):
+            for number, program in zip(plain.numbers, programs, strict=True):
+                if program.startswith("-"):
+                    self.notices.add(notices.STRAY_OPTION, number)
+        prefixes = {program: self.python.prefix(program) for program in distinct if program.endswith(".py")}
+        if not prefixes:
+            return plain.lines
+        return [prefixes.get(program, "") + line for program, line in zip(programs, plain.lines, strict=True)]
 
     def template(
         self, statements: Sequence[Statement], written: Written, lines: Sequence[int] = ()
@@ -104,25 +115,15 @@ class Batch:
         names = {name for command in (*own, *commands) for name in (command.name, *command.substituted)}
         here.provide(commands)
         options = self._directives([*lines, *range(statements[0].line, statements[-1].last_line + 1)])
-        housekeeping = roles.is_housekeeping(commands)
+        reads = in_turn(statement.flow for statement in statements).reads
+        housekeeping = roles.is_housekeeping(commands) and not reads & DEVICE_VARIABLES
         for sentence in written.notices:
             if sentence != notices.CARDS_UNCOUNTED or not ("gpus" in options or "gpus" in self._options):
                 self.notices.add(sentence, statements[0].line)
         options = {"gpus": 0} | options if housekeeping else self._with_gpus(options, written.gpus)
         extra = self._on_top(options, statements[0].line)
-        spans_lines = (
-            statements[0].line < statements[-1].last_line
-            or statements[0].has_loop
-            or len(own) < len(commands)
-            or not own
-        )
-        if (
-            (written.has_background or not own)
-            and "kill" not in names
-            and (spans_lines or any(map(roles.is_work, commands)))
-        ):
+        if _outlives_its_shell(statements, commands, written):
             extra.append(replay.WAIT_FOR_BACKGROUND)
-        reads = in_turn(statement.flow for statement in statements).reads
         if "eval" in names or "${!" in written.text:
             reads = frozenset(here.values.variables)
         stops = any(command.name == "exit" and command.place.fallback for command in own)
@@ -213,6 +214,17 @@ class Batch:
                 if name in values.variables and name not in DEVICE_VARIABLES
             ]
         return steps
+
+
+def _outlives_its_shell(
+    statements: Sequence[Statement], commands: Sequence[Command], written: Written
+) -> bool:
+    """Whether the job leaves work in the background, which would be ended along with its shell."""
+    if any(command.name == "kill" for command in commands):
+        return False
+    if any(statement.kind is Kind.OPAQUE for statement in statements):
+        return "&" in written.text
+    return written.has_background and (statements[0].has_loop or any(map(roles.is_work, commands)))
 
 
 def not_utf8(where: str) -> InputError:

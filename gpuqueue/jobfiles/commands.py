@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpuqueue.jobfiles import launchers, notices, roles
 from gpuqueue.jobfiles import vocabulary as words
 from gpuqueue.jobfiles.devices import count_cards, peek
-from gpuqueue.jobfiles.source import Edit, Source, quote
+from gpuqueue.jobfiles.source import Edit, Source, naming_the_file, quote
 from gpuqueue.jobfiles.surroundings import Surroundings
 from gpuqueue.jobfiles.syntax import (
     ARGUMENTS,
@@ -98,7 +98,7 @@ class Writer:
             self._rewrite(command)
         self._add_interpreter(own)
         if guarded:
-            self._edits += here.guards(own, "exit")
+            self._edits += here.guards([command for command in own if not command.place.tested], "exit")
         called = [here.functions[command.name] for command in own if command.name in here.functions]
         ampersands = self._drop_ampersand(own)
         pieces = []
@@ -111,12 +111,10 @@ class Writer:
             multiline = "\n" in text or statement.kind is Kind.OPAQUE
             pieces += [text, " & " if in_background else "\n" if multiline else "; "]
         text = "".join(pieces[:-1]) + (" &" if pieces[-1:] == [" & "] else "")
-        has_background = bool(ampersands) or any(
-            each.ampersands or each.kind is Kind.OPAQUE for each in called
-        )
+        has_background = not self._verbatim and bool(ampersands or any(each.ampersands for each in called))
         gpus = self._gpus()
         return Written(
-            text.replace("BASH_SOURCE", "gpuqueue_file") or ":",
+            text if self._verbatim else naming_the_file(text) or ":",
             gpus,
             self._notices,
             has_background,
@@ -140,12 +138,12 @@ class Writer:
         start, at = max(ampersands, key=lambda each: each[1])
         followed = [command for command in commands if command.start > at]
         work = [command for command in commands if start <= command.start < at and roles.is_work(command)]
-        reads_pid = "$!" in self._source.text[at : statements[-1].end]
-        if at < statements[-1].end and (
-            reads_pid or not work or len(ampersands) > 1 or any(map(roles.is_work, followed))
-        ):
+        is_needed = not work or len(ampersands) > 1 or any(map(roles.is_work, followed))
+        rest = self._source.text[at : statements[-1].end]
+        if rest and (self._verbatim or is_needed or "$!" in rest):
             return ampersands
-        self._edits.append((at, at + 1, ";"))
+        is_ended = self._source.text[at + 1 : at + 100].lstrip(" \t").startswith(("\n", "#", ";", ")"))
+        self._edits.append((at, at + 1, "" if is_ended else ";"))
         return [each for each in ampersands if each[1] != at]
 
     def _rewrite(self, command: Command) -> None:
@@ -158,7 +156,7 @@ class Writer:
             return
         rest, settings = list(command.words), list(command.assignments)
         removed: list[Word] = []
-        while len(rest) > 1 and program(rest[0].text) in words.DETACHERS and not rest[1].text.startswith("-"):
+        while len(rest) > 1 and program(rest[0].text) in words.DETACHERS and rest[1].text[0] not in "-{(":
             removed.append(rest.pop(0))
         if rest and program(rest[0].text) in words.WRAPPERS:
             for word in rest[1:]:

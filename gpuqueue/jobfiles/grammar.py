@@ -96,15 +96,20 @@ class Grammar:
         """Parts the lines that the grammar ran together, and joins the words that it split at a backslash."""
         repaired = False
         for node in _descendants(nodes):
-            if node.type not in _ONE_LINE and node.type != "redirected_statement":
+            is_one_line = node.type in _ONE_LINE or node.type == "redirected_statement"
+            if not is_one_line and node.type not in ("for_statement", "array"):
                 continue
             children = [child for child in node.children if child.type != "comment"]
             for left, right in pairwise(children):
                 start, gap = left.end_byte, copy[left.end_byte : right.start_byte]
-                if gap == b"\\\n" and left.is_named and right.type != "file_redirect":
+                if (
+                    gap == b"\\\n"
+                    and left.is_named
+                    and right.type not in ("file_redirect", "do_group", ")", ";")
+                ):
                     copy[start : start + 2] = b".."
                     repaired = True
-                elif gap and re.search(rb"#|(?<!\\)\n", gap):
+                elif is_one_line and re.search(rb"#|(?<!\\)\n", gap):
                     copy[start : start + 2] = (
                         b"; " if gap[:1] == b"\\" else b";" + copy[start + 1 : start + 2]
                     )

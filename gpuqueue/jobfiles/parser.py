@@ -20,13 +20,15 @@ _ORDINARY = (
     r"""[^\0-\x08\n-\x1f"#$&'();<>\\`|\x7f-\xa0\u2000-\u206f\u2212\u3000\udc80-\udcff\ufeff-\uff0d]*"""
 )
 _PLAIN = re.compile(
-    rf"""[ \t]*(([\w./~-]+)(?![^ \t\n]){_ORDINARY}(?:(?:
+    rf"""[ \t]*(?:(?:CUDA|HIP|ROCR)_VISIBLE_DEVICES=(?P<cards>\d+(?:,\d+)*)[ ]+)?(?:nohup[ ]+(?=[\w./]))?
+    (?P<command>(?P<program>[\w./~-]+)(?![^ \t\n]){_ORDINARY}(?:(?:
         "[^"$\\`\n\udc80-\udcff]*(?:\$(?:\w|\{{{NAME}\}})[^"$\\`\n\udc80-\udcff]*)*"
       | '[^'\n\udc80-\udcff]*'
       | (?:&?>>?|>&|<)[ ]*(?=[\w./~$"'])(?!\d+[<>])
       | \$(?:[A-Za-z_]|\{{{NAME}\}})
       | \|[ ]*tee[ ]
-    ){_ORDINARY})*)\n""",
+      | (?(cards)(?!)|&&[ ]*python3?[ ])
+    ){_ORDINARY})*)(?P<ampersand>&[ \t]*)?\n""",
     re.VERBOSE,
 )
 _NEXT_LINE_WITH_TEXT = re.compile(r"^[ \t]*(?:[^ \t\n#]|#\s*gpuqueue:)", re.MULTILINE)
@@ -75,24 +77,24 @@ class _Parser:
         items: list[Item] = []
         plain: PlainLines | None = None
         special = set(NOT_PLAIN)
-        modules = [module for module in LAUNCHER_MODULES if module in text]
+        # A line with one of these needs a closer look. Most files have none, which one search shows.
+        marks = [module for module in LAUNCHER_MODULES if module in text] + ["&"] * ("$!" in text)
         position, line, jobs = 0, 1, 0
         while position < len(text):
             if jobs > MAX_BATCH_JOBS:
                 raise too_many_jobs(self._source.where(line - 1))
             found = _PLAIN.match(text, position, position + MAX_COMMAND_BYTES)
-            if (
-                found
-                and found[2].rpartition("/")[2] not in special
-                and not (modules and any(module in found[1] for module in modules))
-            ):
-                if plain is None:
-                    items.append(plain := PlainLines([], [], []))
-                plain.numbers.append(line)
-                plain.starts.append(position)
-                plain.lines.append(found[1].rstrip(" \t"))
-                position, line, jobs = found.end(), line + 1, jobs + 1
-                continue
+            if found and not (marks and any(mark in found[0] for mark in marks)):
+                listed, command, program, ampersand = found.groups()
+                if program.rpartition("/")[2] not in special:
+                    cards, background = listed.count(",") + 1 if listed else None, bool(ampersand)
+                    if plain is None or plain.cards != cards or plain.background != background:
+                        items.append(plain := PlainLines([], [], [], cards, background))
+                    plain.numbers.append(line)
+                    plain.starts.append(position)
+                    plain.lines.append(command.rstrip(" \t"))
+                    position, line, jobs = found.end(), line + 1, jobs + 1
+                    continue
             found = _NEXT_LINE_WITH_TEXT.search(text, position)
             end = found.start() if found else len(text)
             if end == position:

@@ -207,7 +207,7 @@ class Planner:
             self._batch.barrier()
             self._here.values.files_pending = True
         folder = self._here.values.folder
-        self._carry_over(statements, job.housekeeping)
+        self._carry_over(statements)
         if self._here.values.folder != folder:
             self._before_detour = self._before_detour or folder
 
@@ -222,7 +222,7 @@ class Planner:
         ):
             self._here.go(before, statement.line)
 
-    def _carry_over(self, statements: Sequence[Statement], housekeeping: bool = False) -> None:
+    def _carry_over(self, statements: Sequence[Statement]) -> None:
         """What a job sets up lasts for the lines below it, as it does in bash."""
         left = {each for statement in statements if not statement.background for each in statement.commands}
         if not any(each.name in self._functions or roles.sets_up(each) for each in left) and not any(
@@ -230,10 +230,11 @@ class Planner:
         ):
             return
         lost = loops.lost(statements, self._functions)
+        may_remove_folders = any(map(roles.moves_files, left))
         for part in roles.lasting_parts(statements, self._functions):
             if loops.is_repeatable(part) and not (part.flow.reads | part.flow.writes) & lost:
                 left -= set(part.commands)
-                if not (housekeeping and all(command.name == "mkdir" for command in part.commands)):
+                if not (may_remove_folders and all(command.name == "mkdir" for command in part.commands)):
                     self._set_up(part, strict=False)
         if any(map(roles.changes_surroundings, left)):
             self._notice(notices.NOT_CARRIED, statements[0].line)

@@ -128,6 +128,8 @@ def _leaves(command: Command) -> bool:
 def moves_files(command: Command) -> bool:
     arguments = command.arguments
     match command.name:
+        case "cat":
+            return command.writes_file and not arguments
         case "sed":
             return any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in arguments)
         case "find":
@@ -151,7 +153,11 @@ def is_work(command: Command) -> bool:
 
 
 def is_housekeeping(commands: Sequence[Command]) -> bool:
-    return any(map(moves_files, commands)) and not any(map(is_work, commands))
+    """Whether the commands only move files about, with a test or a message at most."""
+    return any(map(moves_files, commands)) and not any(
+        is_work(each) or each.name == "sleep" or (each.name in words.CHATTER and each.writes_file)
+        for each in commands
+    )
 
 
 def is_monitor(command: Command) -> bool:

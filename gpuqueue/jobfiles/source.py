@@ -77,6 +77,14 @@ def quote(value: str) -> str:
     return quoted if quoted.isascii() else RAW_BYTES.sub(lambda raw: f"'{escape_bytes(raw[0])}'", quoted)
 
 
+def naming_the_file(text: str) -> str:
+    """A job cannot set BASH_SOURCE, so it reads a stand-in. Single quotes and here-documents are left alone."""
+    if "BASH_SOURCE" not in text:
+        return text
+    pattern = r"(?s)'[^']*'|(?<!<)<<(?!<).*|(\$\{?)BASH_SOURCE\b"
+    return re.sub(pattern, lambda found: f"{found[1]}gpuqueue_file" if found[1] else found[0], text)
+
+
 def printable(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="replace")
 

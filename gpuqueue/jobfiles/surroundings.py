@@ -8,7 +8,7 @@ from gpuqueue.jobfiles import replay, roles
 from gpuqueue.jobfiles import vocabulary as words
 from gpuqueue.jobfiles.devices import count_cards, peek
 from gpuqueue.jobfiles.replay import ACTIVATION, Replay, Step
-from gpuqueue.jobfiles.source import Edit, Source, digest, quote
+from gpuqueue.jobfiles.source import Edit, Source, digest, naming_the_file, quote
 from gpuqueue.jobfiles.syntax import ARGUMENTS, NAME, NONE, Command, Kind, Names, Statement, variables_read
 from gpuqueue.jobfiles.values import Values, Variable
 
@@ -116,12 +116,10 @@ class Surroundings:
                 [(name, values.variables[name]) for name in names],
                 [*self._effects],
             )
-            text = f"cd {quote(values.folder or '?')}; " if moved else ""
-            text += "".join(f"export {name}={values.show(name)}; " for name in names)
-            self._summary = (
-                digest(repr(seen)) if any(seen) else "",
-                text if len(text) < 500 else f"<{digest(text)}> ",
-            )
+            cd = f"cd {quote(values.folder or '?')}; " if moved else ""
+            exports = "".join(f"export {name}={values.show(name)}; " for name in names)
+            text = cd + (exports if len(exports) < 500 else f"export %{digest(exports)}; ")
+            self._summary = digest(repr(seen)) if any(seen) else "", text
         return self._summary
 
     def _assign(self, statement: Statement) -> bool:
@@ -246,8 +244,9 @@ class Surroundings:
         edits = self.guards(
             statement.commands, replay.failure(self._source.where(statement.line)) if strict else ""
         )
-        text = self._source.cut(statement.start, statement.end, edits).replace("BASH_SOURCE", "gpuqueue_file")
-        text = text if strict else f"{{ {text}\n}} || :"
+        text = naming_the_file(self._source.cut(statement.start, statement.end, edits))
+        # The status of `[ -d x ] && cd x` must not become that of the whole set-up, which `set -e` would see.
+        text = f"{text}\n:" if strict else f"{{ {text}\n}} || :"
         values.folders_pending |= "mkdir" in names
         if names == {"mkdir"}:
             self.replay.add(Step(text, reads=None, makes_folders=True))
@@ -345,13 +344,17 @@ class Surroundings:
         """Forgets the values that it may have changed."""
         values, assigned = self.values, _assigned(content or "")
         values.activated = True
-        unseen = (
+        is_unseen = (
             content is None
             and command.name in words.SOURCING
             and "activate" not in "".join(command.arguments)
         )
+        if is_unseen or values.activation_sets is None:
+            values.activation_sets = None
+        else:
+            values.activation_sets |= assigned
         for name in values.variables.keys() - words.DEVICE_VARIABLES:
-            if unseen or name in assigned or name.endswith(("PATH", "_HOME", "_PREFIX")):
+            if is_unseen or name in assigned or re.fullmatch(words.TOOLCHAIN, name):
                 self._lose(name, recipe + digest(repr(values.variables[name])))
         if content and re.search(r"(?m)^cd ", content):
             values.folder = None

@@ -98,14 +98,16 @@ class Statement:
 
 
 class PlainLines(NamedTuple):
-    """A run of lines that are each one ordinary command."""
+    """A run of lines that are each one ordinary job, without their device list, `nohup` and final `&`."""
 
     numbers: list[int]
     starts: list[int]
     lines: list[str]
+    cards: int | None = None  # how many the device list of each line names
+    background: bool = False
 
     def part(self, which: slice) -> "PlainLines":
-        return PlainLines(self.numbers[which], self.starts[which], self.lines[which])
+        return self._replace(numbers=self.numbers[which], starts=self.starts[which], lines=self.lines[which])
 
 
 def literal(word: str) -> str | None:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpuqueue.jobfiles.parser import too_many_jobs
-from gpuqueue.jobfiles.source import digest, quote
+from gpuqueue.jobfiles.source import digest, naming_the_file, quote
 from gpuqueue.jobfiles.syntax import ARGUMENTS, LAST_PID, NAME, Names, literal, variables_read
-from gpuqueue.jobfiles.vocabulary import DEVICE_VARIABLES, FILTERS, SELF_CONTAINED, TOOLS
+from gpuqueue.jobfiles.vocabulary import DEVICE_VARIABLES, FILTERS, SELF_CONTAINED, TOOLCHAIN, TOOLS
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class Values:
         self.variables: dict[str, Variable] = {}  # those that the list has set
         self.flags: set[str] = set()  # of `set`
         self.activated = False  # the environment has changed in ways that only a job will see
+        self.activation_sets: set[str] | None = set()  # None after sourcing a file that could not be read
         self.files_pending = False  # jobs that come first may change files
         self.folders_pending = False  # a `mkdir` comes first
         self.path = path
@@ -87,11 +88,29 @@ class Values:
             return name == "PWD" and self.folder is not None
         if name == "MASTER_PORT":
             return name in self.env
-        return not self.activated or name in _UNTOUCHED_BY_ACTIVATION
+        if not self.activated or name in _UNTOUCHED_BY_ACTIVATION:
+            return True
+        return name in self.env and not self.activation_may_set(name)
+
+    def activation_may_set(self, name: str) -> bool:
+        return (
+            self.activation_sets is None
+            or name in self.activation_sets
+            or bool(re.fullmatch(TOOLCHAIN, name))
+        )
+
+    def _has_default(self, name: str, text: str) -> bool:
+        """As in `${SEEDS:-1 2}`, which lets the caller, rather than an activation, choose otherwise."""
+        if name in self.variables or name in DEVICE_VARIABLES or name.startswith(("GPUQUEUE_", "MASTER_")):
+            return False
+        uses = re.findall(rf"\$\{{?{re.escape(name)}\b(:?[-=])?", text)
+        return bool(uses) and all(uses) and not self.activation_may_set(name)
 
     def can_evaluate(self, text: str, reads: Iterable[str], programs: Names, globs: bool) -> bool:
         """Whether evaluating the text now gives what it would give when its turn came."""
-        if not all(map(self.knows, reads)) or "mkdir" in programs:
+        if "mkdir" in programs or not all(
+            self.knows(name) or self._has_default(name, text) for name in reads
+        ):
             return False
         if self.activated and (programs - TOOLS or re.search(r"\$\{!\w+\}", text)):
             return False
@@ -122,7 +141,7 @@ class Values:
         is_simple = variable.recipe is None and len(variable.items) <= 1 and len(value) <= 200
         if is_simple and value.isprintable() and not re.search(r"(TOKEN|KEY|SECRET|PASSWORD)$", name.upper()):
             return value
-        return f"<{digest(repr(variable))}>"
+        return f"%{digest(repr(variable))}"
 
     def simple_value(self, word: str) -> str | None:
         """The value of a word that holds only literals and harmless variables, without asking bash."""
@@ -191,7 +210,7 @@ class Values:
             *(f"eval {quote(update)} &>/dev/null" for update in updates),
             f"builtin cd {folder} &>/dev/null || PWD={folder}",
             f"set -{flags}" if flags else "",
-            f"eval {quote(text.replace('BASH_SOURCE', 'gpuqueue_file'))} </dev/null >&2",
+            f"eval {quote(naming_the_file(text))} </dev/null >&2",
             f"gpuqueue_status=$?; set +afu; builtin {report}",
         ]
         return self._bash.ask("\n".join(lines), where)

@@ -7,6 +7,8 @@ def _names(text: str) -> frozenset[str]:
 
 CARD_LISTS = _names("CUDA_VISIBLE_DEVICES HIP_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL")
 DEVICE_VARIABLES = CARD_LISTS | {"CUDA_DEVICE_ORDER"}
+# A pattern for the variables that activating an environment is expected to change.
+TOOLCHAIN = r"(\w*LIBRARY_|PYTHON|C|MAN)?PATH|(CUDA|ROCM|CONDA|MAMBA|VIRTUAL)_\w+"
 
 DECLARING = _names("export declare typeset readonly local unset")
 ASSIGNING = DECLARING | _names("= let read mapfile readarray")

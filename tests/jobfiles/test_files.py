@@ -228,6 +228,11 @@ def test_a_command_is_a_job_even_where_a_lists_line_would_be_none(bench, line):
     assert commands(bench.command(*line.split())) == [line]
 
 
+def test_a_command_keeps_what_it_sends_to_the_background(bench):
+    jobs = bench.command("job a & sleep 1")
+    assert (commands(jobs), jobs.setups) == (["job a & sleep 1"], [])
+
+
 def test_a_commands_launcher_and_device_list_are_read_as_in_a_list(bench):
     jobs = bench.command("CUDA_VISIBLE_DEVICES=0,1", "SEEN=a b", "deepspeed", "--num_gpus", "3", "a.py")
     (call,) = bench.run(jobs)

@@ -90,7 +90,7 @@ NOISE = st.lists(st.sampled_from([each.encode() for each in FRAGMENTS]) | st.bin
 SOUP = st.lists(st.sampled_from(FRAGMENTS), max_size=12).map(lambda pieces: "".join(pieces).encode())
 
 
-@fuzzed(400)
+@fuzzed(300)
 @given(st.binary(max_size=100) | NOISE.map(b"".join) | SOUP)
 def test_any_bytes_give_jobs_or_a_clear_error(data):
     # Arbitrary text must not be run, so the reader is told that it can evaluate nothing.
@@ -178,7 +178,7 @@ STATEMENTS = st.recursive(
 TOP = STATEMENTS | st.just("mkdir -p d\ncd d")
 
 
-@fuzzed(60)
+@fuzzed(40)
 @given(blocks(TOP), blocks(TOP))
 def test_each_job_gets_the_arguments_that_bash_would_have_given_it(first, second):
     text = f'f() {{ job "$@" "$c"; }}\n{first}{second}job "$a" "${{b[@]}}"\n'

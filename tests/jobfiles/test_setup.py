@@ -36,6 +36,7 @@ from tests.jobfiles.bench import CARDS, told
         ("set -euo pipefail\nx=${missing:-3}\njob $x", 1),
         ("shopt -s nullglob\nx=(*.none)\njob ${#x[@]}", 1),
         ("mkdir -p a/b\ncd a/b\nx=$(pwd)\ny=$(ls ..)\njob $x $y", 1),
+        ("set -e\n[ -d none ] && cd none\njob a", 1),
         ("mkdir out\njob a > out/log\njob b > out/log2", 2),
         ("if [ ! -d out ]; then\n mkdir out\nfi\njob a > out/log\njob b", 2),
         ("if [ -d sub ]; then x=1; else x=2; fi\njob $x", 1),
@@ -160,6 +161,14 @@ def test_micromamba_activates_a_real_environment(bench):
     assert bench.arguments(jobs) == [[f"{bench.folder}/envs/ml/lib"]]
 
 
+def test_a_loop_after_an_activation_is_still_split_where_its_values_are_the_callers(bench):
+    bench.env["MODELS"] = "a b"
+    text = (
+        "conda activate ml\nseeds=${SEEDS:-1 2}\nfor m in $MODELS; do for s in $seeds; do job; done; done\n"
+    )
+    assert len(bench.read(text).entries) == 4
+
+
 def test_module_load_works_without_a_login_shell(bench):
     bench.write("init/bash", "module() { export SEEN=$2; }\n")
     bench.env["MODULESHOME"] = str(bench.folder)
@@ -180,7 +189,7 @@ def test_the_expanded_command_shows_what_differs(bench):
     text = "job a\nnet=big\ncd /\nexport K=1 HF_TOKEN=hush\njob --net $net $HOME\n"
     first, second = bench.read(text).entries
     assert first.expanded is None
-    assert second.expanded.startswith("cd /; export HF_TOKEN=<")
+    assert second.expanded.startswith("cd /; export HF_TOKEN=%")
     assert second.expanded.endswith("export K=1; job --net big $HOME")
     assert "hush" not in second.expanded
 

@@ -33,14 +33,16 @@ from tests.jobfiles.bench import commands, gpus, stages, told
         ("for i in 1; do\n a=1 b=2\n job $a\n\\\n job $b\ndone\n", [2]),
         ("job a 3<>/dev/null\njob b\n", [1, 2]),
         ("job == a\njob =~ b\n", [1, 2]),
-        ("job a \\", [1]),
+        ("for a in x\\\ny; do job $a; done\n", [2]),
+        ("case a in a) job a &;; esac; wait\n", [1]),
     ],
 )
 def test_a_statement_is_one_job_at_its_first_line(bench, text, lines):
-    if text.endswith("\\"):
-        assert bench.arguments(bench.read(text)) == [["a"]]
-    else:
-        assert [entry.line for entry in bench.like_bash(text).entries] == lines
+    assert [entry.line for entry in bench.like_bash(text).entries] == lines
+
+
+def test_a_backslash_that_ends_the_file_continues_onto_nothing(bench):
+    assert commands(bench.read("job a \\")) == commands(bench.read("job a \\\n")) == ["job a"]
 
 
 def test_continued_lines_are_shown_as_one(bench):
@@ -71,7 +73,7 @@ def test_a_notice_names_only_its_first_lines(bench):
         ("nohup job a > log 2>&1 &", ["job a > log 2>&1"]),
         ("nohup job a&>log&", ["job a&>log"]),
         ("job a & job b &", ["job a", "job b"]),
-        ("(nohup job a &)", ["(job a ;)"]),
+        ("(nohup job a &)", ["(job a )"]),
         ("setsid nohup job a & disown", ["job a"]),
         ("job a &\necho $! > pid\npid=$!\nwait $pid", ["job a"]),
         ("nohup job - <<END > log &\ntext\nEND", ["job - <<END > log \ntext\nEND"]),
@@ -133,6 +135,7 @@ def test_a_later_stage_needs_success_where_bash_would_have_stopped(bench, text, 
         "/bin/rm a",
         "sed -i s/a/b/ c",
         "git checkout x",
+        "cat > config <<END\nlr: 1\nEND",
     ],
 )
 def test_a_line_that_moves_files_runs_alone_and_without_a_gpu(bench, line):
@@ -141,8 +144,12 @@ def test_a_line_that_moves_files_runs_alone_and_without_a_gpu(bench, line):
     assert gpus(jobs) == [None, None, 0, None, None]
 
 
-def test_a_line_that_works_and_then_moves_files_is_an_ordinary_job(bench):
-    jobs = bench.read("job a\njob b && rm x\njob c\n")
+@pytest.mark.parametrize(
+    "line", ["job b && rm x", "echo a > b; mv b c", "mkdir lock && sleep 1 && rmdir lock"]
+)
+def test_a_line_that_does_more_than_move_files_is_an_ordinary_job(bench, line):
+    jobs = bench.read(f"job a\n{line}\njob c\n")
+    assert jobs.setups == []
     assert (stages(jobs), gpus(jobs)) == ([0, 0, 0], [None] * 3)
 
 
