@@ -3,12 +3,26 @@
 from typing import Any
 
 from fastapi import FastAPI
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gpuqueue import __version__
 from gpuqueue.api import adding, changing, logs, looking, machine, problems
 from gpuqueue.api.answers import Problem
 from gpuqueue.api.parameters import owner
 from gpuqueue.daemon.machine import Machine
+
+
+class _BlankIsAbsent:
+    """`?state=&limit=`, as a form or a template leaves it, means what leaving them out means."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        pairs = scope["query_string"].split(b"&")
+        # A blank selection is a script's unset variable, and must not come to mean every job.
+        kept = [pair for pair in pairs if pair.partition(b"=")[2] or pair.startswith(b"select")]
+        await self._app({**scope, "query_string": b"&".join(kept)}, receive, send)
 
 
 def create_app(served: Machine) -> FastAPI:
@@ -27,6 +41,7 @@ def create_app(served: Machine) -> FastAPI:
     )
     app.state.machine, app.state.owner = served, owner()
     problems.install(app)
+    app.add_middleware(_BlankIsAbsent)
     for routes in (adding, looking, logs, changing, machine):
         app.include_router(routes.router)
     return app

@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
+from http.client import HTTPResponse
 
 from gpuqueue.cli.common import connect, flag, one_job
 from gpuqueue.cli.terminal import notice
@@ -13,6 +14,7 @@ from gpuqueue.model.errors import NotFoundError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.limits import MAX_NUMBER
 from gpuqueue.model.options import whole_number
+from gpuqueue.model.units import plural
 
 _CHUNK = 1 << 20
 _LONGEST_LINE = 1 << 16
@@ -30,13 +32,13 @@ def logs(args: Namespace) -> None:
     attempt = flag("--attempt", args.attempt, whole_number(1, MAX_NUMBER))
     lines = flag("-n", args.lines, whole_number(0, MAX_NUMBER))
     found = daemon.get(f"/v1/jobs/{job}")
-    waits = found["state"] in ("queued", "held")
-    if not attempt and (not found["attempts"] or (waits and args.follow)):
-        notice(
-            f"job {job} is {found['state']}, "
-            + ("and its output follows once it starts." if waits and args.follow else "and has not run.")
-        )
-    log = _Log(daemon, job, attempt or max(1, found["attempts"] + (waits and args.follow)))
+    made, awaited = found["attempts"], args.follow and found["state"] in ("queued", "held")
+    if attempt and attempt > made + awaited:
+        raise NotFoundError(f"job {job} has had {plural(made, 'attempt')}, so there is no attempt {attempt}.")
+    if not attempt and (awaited or not made):
+        so = "its output follows once it starts" if awaited else "has not run"
+        notice(f"job {job} is {found['state']}, and {so}.")
+    log = _Log(daemon, job, attempt or max(1, made + awaited))
     log.copy(_write, lines=lines)
     while args.follow:
         while not log.ended:
@@ -67,28 +69,32 @@ class _Log:
     def copy(self, write: Callable[[bytes], None], lines: int | None = None) -> None:
         """All that there is so far."""
         done = 0
-        while True:
-            response = self.daemon.open(self._path, attempt=self.attempt, offset=self.offset, lines=lines)
+        while response := self._open(lines=lines):
             skip = done
             while chunk := self._read(response.read1):
                 write(chunk[skip:])
                 done, skip = done + max(0, len(chunk) - skip), max(0, skip - len(chunk))
             if chunk is not None:
-                break
-        self.offset = int(response.headers["Gpuqueue-Offset"])
-        self.ended = response.headers["Gpuqueue-Ended"] == "true"
+                self.offset = int(response.headers["Gpuqueue-Offset"])
+                self.ended = response.headers["Gpuqueue-Ended"] == "true"
+                return
 
     def stream(self, write: Callable[[bytes], None]) -> None:
         """Until the attempt ends, or the daemon goes away."""
-        response = self.daemon.open(self._path, attempt=self.attempt, offset=self.offset, follow=True)
-        while chunk := self._read(response.read1):
+        response = self._open(follow=True)
+        while response and (chunk := self._read(response.read1)):
             write(chunk)
             cut = re.fullmatch(rb"\n\[gpuqueue: ([\d,]+) bytes of output were cut here\]\n", chunk)
             self.offset += int(cut[1].replace(b",", b"")) if cut else len(chunk)
 
-    @property
-    def _path(self) -> str:
-        return f"/v1/jobs/{self.job}/log"
+    def _open(self, **query: object) -> HTTPResponse | None:
+        try:
+            return self.daemon.open(
+                f"/v1/jobs/{self.job}/log", attempt=self.attempt, offset=self.offset, **query
+            )
+        except NotFoundError:  # cancelled before it ran, or pruned
+            self.ended = True
+            return None
 
     def _read(self, read: Callable[[int], bytes]) -> bytes | None:
         try:
@@ -135,10 +141,7 @@ class Follower:
                 self._open[job, each["number"]] = (_Log(self._daemon, job, each["number"]), lines)
                 self._newest = each["id"]
         for key, (log, lines) in list(self._open.items()):
-            try:
-                log.copy(_write if self._raw else lines.write)
-            except NotFoundError:  # pruned meanwhile
-                log.ended = True
+            log.copy(_write if self._raw else lines.write)
             if log.ended:
                 lines.close()
                 del self._open[key]

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuqueue.daemon.learning import Learning
@@ -10,7 +11,7 @@ from gpuqueue.model.job import Attempt, Job, Outcome
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import Reason, State
 from gpuqueue.scheduling.fate import FAILING_JOBS, FAILING_SECONDS, fate_of, quick_failure
-from gpuqueue.store import attempts, batches, jobs
+from gpuqueue.store import attempts, batches, jobs, queue
 from gpuqueue.store.database import Connection
 
 log = logging.getLogger(__name__)
@@ -64,3 +65,14 @@ async def _hold_if_broken(db: Connection, job: Job, attempt: Attempt, outcome: O
     rest = await jobs.ids(db, Selection(batch=job.batch, states=(State.QUEUED,)))
     await jobs.move(db, rest, State.HELD, Reason.FAILING, outcome.at, detail)
     await batches.keep_going(db, job.batch)
+
+
+async def fail_dependants(db: Connection, due: Iterable[Job]) -> set[int]:
+    """Ends, unrun, those that needed an earlier job to succeed which has not. Returns them."""
+    failed = set()
+    for job in due:
+        if job.needs_success and (cause := await queue.failure_before(db, job)):
+            detail = f"job {cause}, which comes before it, did not succeed"
+            await jobs.move(db, [job.id], State.FAILED, Reason.DEPENDENCY, time.time(), detail)
+            failed.add(job.id)
+    return failed

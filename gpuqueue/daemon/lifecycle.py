@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from gpuqueue.daemon.attendance import Attendance
 from gpuqueue.daemon.config import Config
 from gpuqueue.daemon.disk import Disk
 from gpuqueue.daemon.loop import Loop
@@ -39,9 +40,9 @@ async def open_machine(
             pauses=await gpus.pauses(db.reader),
             past_gpus=await gpus.seen(db.reader, ever=True),
         )
-        loop = Loop(machine)
-        await loop.adopt()
-        work = [machine.monitor.run(machine.wake.set), loop.run()]
+        attendance = Attendance(machine)
+        await attendance.adopt()
+        work = [machine.monitor.run(machine.wake.set), Loop(machine, attendance).run()]
         if config.retention:
             work.append(retain(machine, config.retention))
         tasks = [asyncio.create_task(each) for each in work]
@@ -52,4 +53,6 @@ async def open_machine(
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            attendance.close()
+            machine.runner.keep_spare(False)
             await probe.close()

@@ -36,7 +36,7 @@ class Running:
     _company_at: float = -math.inf
     _level_since: float = math.inf
     _level: int = 0
-    _utilization: list[int] = field(default_factory=lambda: [0, 0])
+    _levelled: bool = False
 
     def __post_init__(self) -> None:
         self.usage, self.share = self.attempt.usage, self.attempt.grant.share
@@ -60,21 +60,16 @@ class Running:
     def note_company(self) -> None:
         self._company_at = time.monotonic()
 
-    def is_level(self, seconds: float) -> bool:
+    def has_levelled(self, seconds: float) -> bool:
+        """Its use has been level for that long, once. A later rise then shows in its peak."""
         patience = seconds * (_CONTEXT_PATIENCE if self._level < _CONTEXT else 1)
-        return time.monotonic() - self._level_since >= patience
+        self._levelled |= time.monotonic() - self._level_since >= patience
+        return self._levelled
 
     def observe(self, card: Card, seen: Attribution) -> None:
         uuid, used = card.gpu.uuid, seen.measured.get(self.job.id)
-        if uuid not in self.gpus:
-            if used is not None and uuid not in self.usage.strayed:
-                self.usage = replace(self.usage, strayed=(*self.usage.strayed, uuid))
-        elif card.gpu.utilization is not None:
-            total, count = self._utilization = [
-                self._utilization[0] + card.gpu.utilization,
-                self._utilization[1] + 1,
-            ]
-            self.usage = replace(self.usage, utilization=total / count)
+        if used is not None and uuid not in (*self.gpus, *self.usage.strayed):
+            self.usage = replace(self.usage, strayed=(*self.usage.strayed, uuid))
         if used is None:
             self.measured.pop(uuid, None)
             # An adopted job's memory is in the baseline, and a neighbour's may linger above it.

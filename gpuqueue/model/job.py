@@ -23,7 +23,6 @@ class Usage:
     """What one attempt was seen to use."""
 
     peak: int | None = None  # on its fullest GPU
-    utilization: float | None = None  # the mean of its GPUs, in percent
     outgrew: bool = False
     strayed: tuple[str, ...] = ()  # UUIDs of GPUs that it used without being given them
 

@@ -45,10 +45,11 @@ class Log:
                         segments.append((int(match[1] or 0), entry.stat().st_size, Path(entry.path)))
         pieces = []
         for start, size, path in sorted(segments):
-            if size and start + size > offset:
-                if start > offset:
-                    pieces.append(Piece(offset, start, None))
-                pieces.append(Piece(max(start, offset), start + size, path, max(0, offset - start)))
+            if start > offset:
+                pieces.append(Piece(offset, start, None))
+                offset = start
+            if start + size > offset:
+                pieces.append(Piece(offset, start + size, path, offset - start))
                 offset = start + size
         return cls(tuple(pieces), offset)
 

@@ -25,7 +25,8 @@ PR_SET_CHILD_SUBREAPER = 36
 SYS_PIDFD_SEND_SIGNAL = 424
 RLIMIT_LOCKS = 10
 
-CHUNK = 1 << 20
+CHUNK = 256 << 10
+LEAST_FREE = 768 << 10  # of the disk is left to the database, so that the job can still be cancelled
 BACKLOG = 8 << 20  # output kept in memory while the disk is full
 TAIL = 64 << 10
 RETRY_SECONDS = 0.25
@@ -40,7 +41,7 @@ class Log:
 
     def __init__(self, folder: str, cap: int | None) -> None:
         self.folder, self.cap = folder, cap
-        self.pending = b""
+        self.pending = bytearray()
         self.offset = 0  # of the first pending byte
         self.file: int | None = None
         self.end = 0  # of the open segment
@@ -49,14 +50,33 @@ class Log:
     def write(self, data: bytes = b"") -> None:
         self.pending += data
         try:
-            while self.pending:
+            while self.pending and self.has_room():
                 file = self.segment()
-                written = os.write(file, self.pending[: self.end - self.offset])
-                self.pending, self.offset = self.pending[written:], self.offset + written
+                written = os.write(file, self.pending[: min(CHUNK, self.end - self.offset)])
+                del self.pending[:written]
+                self.offset += written
         except OSError:
-            if len(self.pending) > BACKLOG:
-                self.offset += len(self.pending) - BACKLOG // 2
-                self.pending, self.end = self.pending[-BACKLOG // 2 :], 0
+            pass
+        if len(self.pending) > BACKLOG:
+            self.cut(len(self.pending) - BACKLOG // 2)
+
+    def has_room(self) -> bool:
+        disk = os.statvfs(self.folder)
+        return disk.f_bavail * disk.f_frsize >= LEAST_FREE or not disk.f_blocks
+
+    def cut(self, size: int) -> None:
+        del self.pending[:size]
+        self.offset, self.end = self.offset + size, 0
+
+    def finish(self, control: int, *, patient: bool) -> None:
+        """Waits for room for the rest, unless or until the job is cancelled."""
+        while self.pending and patient and os.path.isdir(self.folder):
+            patient = not select.select([control], [], [], RETRY_SECONDS)[0]
+            self.write()
+        if self.pending:
+            self.cut(len(self.pending))
+            with suppress(OSError):
+                self.segment()  # empty, so that the cut shows
 
     def segment(self) -> int:
         if self.file is not None and self.offset < self.end:
@@ -165,7 +185,7 @@ def supervise(order: dict[str, Any], control: int, log: Log) -> dict[str, Any]:
     # A pipe and not the file itself, which `echo > /dev/stderr` would truncate.
     output, job_output = os.pipe()
     with suppress(OSError):
-        fcntl.fcntl(output, fcntl.F_SETPIPE_SZ, CHUNK // 4)
+        fcntl.fcntl(output, fcntl.F_SETPIPE_SZ, CHUNK)
     job = os.fork()
     if job == 0:
         become_job(order, job_output)
@@ -205,7 +225,7 @@ def supervise(order: dict[str, Any], control: int, log: Log) -> dict[str, Any]:
             signal_descendants(signal.SIGKILL)
             kill_at = now + 0.05
     with suppress(BlockingIOError):
-        log.write(os.read(output, CHUNK))
+        log.write(os.read(output, BACKLOG))
     return {"status": status, "stopped": stopped}
 
 
@@ -228,20 +248,11 @@ def tail_of(path: str, start: int, since: float) -> bytes:
         return b""
 
 
-def persist(path: str, data: bytes) -> None:
-    """Writes the file whole or not at all, waiting for room on the disk if need be."""
-    while os.path.isdir(os.path.dirname(path)):
-        try:
-            with open(f"{path}.new", "wb") as file:
-                file.write(data)
-            os.replace(f"{path}.new", path)
-            return
-        except OSError:
-            time.sleep(RETRY_SECONDS)
-
-
 def run(order: dict[str, Any], control: int) -> None:
     folder = order["folder"]
+    # Room for the exit record is taken now, in case the job fills the disk.
+    with open(f"{folder}/exit.new", "wb") as file:
+        file.write(b" " * 1024)
     # Exclusive, so that even a second supervisor for this attempt could not run it again.
     os.close(os.open(f"{folder}/started", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
     log, began = Log(folder, order["log_cap"]), time.time()
@@ -254,12 +265,18 @@ def run(order: dict[str, Any], control: int) -> None:
         redirects, record = {}, {"error": f"{problem}: {error.strerror}"}
         log.write(f"gpuqueue: {record['error']}\n".encode())
     record["at"] = time.time()
-    while log.pending and os.path.isdir(folder):
-        time.sleep(RETRY_SECONDS)
-        log.write()
+    log.finish(control, patient=record.get("stopped") != "stop")
     if record.get("status") and (tails := b"".join(tail_of(*item, began) for item in redirects.items())):
-        persist(f"{folder}/redirected", tails)
-    persist(f"{folder}/exit", json.dumps(record).encode())
+        with suppress(OSError), open(f"{folder}/redirected", "wb") as file:
+            file.write(tails)
+    while os.path.isdir(folder):
+        try:
+            with open(os.open(f"{folder}/exit.new", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.write(json.dumps(record).encode())
+            os.replace(f"{folder}/exit.new", f"{folder}/exit")
+            return
+        except OSError:  # a copy-on-write file system needs room even to overwrite
+            time.sleep(RETRY_SECONDS)
 
 
 def main() -> None:

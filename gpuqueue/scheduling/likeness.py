@@ -105,7 +105,7 @@ def _is_harmless(name: str) -> bool:
 def likeness(command: str, cwd: str, gpus: int) -> Likeness:
     if len(command) > _LONGEST:
         return Likeness(hashlib.sha256(f"{gpus} {cwd} {command}".encode(errors="replace")).hexdigest(), ())
-    text = _OUTPUT.sub(" ", _COMMENT.sub("", command))
+    text = _OUTPUT.sub(" ", _COMMENT.sub("", command.replace("\\\n", "")))
     # A shell variable reaches the program only where it is used, and there it has been filled in.
     text = _SHELL_VARIABLE.sub(lambda m: m[0] if re.search(rf"\$\{{?{m[1]}\b", command) else "", text)
     words = [word.replace("'", "").replace('"', "") for word in _WORD.findall(text)]

@@ -1,0 +1,121 @@
+import re
+import sys
+
+import pytest
+
+from gpuqueue.runners.diagnosis import ExitRecord, diagnose, redirects
+from tests.harness import until
+
+
+def test_output_is_stored_as_it_came(queue):
+    odd = b"\xff\xfe\x00 10%\r20%\r\x1b[31mred" + b"x" * 3_000_000
+    (queue.work / "odd").write_bytes(odd)
+    queue.add("echo out; echo err > /dev/stderr; cat odd")
+    queue.drain()
+    assert queue.run("logs", 1, text=False).stdout == b"out\nerr\n" + odd
+
+
+def test_last_lines_and_ranges(queue):
+    queue.add("seq 300000")
+    queue.drain()
+    assert queue.run("logs", 1, "-n", 2).stdout == "299999\n300000\n"
+    assert queue.run("logs", 1, "-n", 0).stdout == ""
+    assert queue.run("logs", 1, "-n", 299999).stdout.startswith("2\n3\n")
+    assert queue.run("logs", 1, "-n", 999999).stdout.startswith("1\n2\n")
+
+    def part(span):
+        reply = queue.request("GET", "/v1/jobs/1/log", headers={"Range": f"bytes={span}"})
+        return reply.status, reply.content
+
+    assert [part("2-5"), part("-7"), part("1988888-")] == [
+        (206, b"2\n3\n"),
+        (206, b"300000\n"),
+        (206, b"300000\n"),
+    ]
+    assert part("99999999-")[0] == 416
+
+
+def test_a_cap_keeps_the_start_and_the_end_and_marks_the_cut(make_queue):
+    queue = make_queue(config='log_cap = "64K"')
+    queue.add("seq 300000", "seq 10000")
+    queue.drain()
+    whole = "".join(f"{n}\n" for n in range(1, 300001))
+    head, cut, tail = re.split(r"\n\[gpuqueue: ([\d,]+) bytes of output were cut here\]\n", queue.log(1))
+    assert whole.startswith(head)
+    assert whole.endswith(tail)
+    assert len(head) + int(cut.replace(",", "")) + len(tail) == len(whole)
+    assert len(head) == 32768 <= 2 * len(tail)
+    assert sum(file.stat().st_size for file in queue.home.glob("jobs/1/1/log*")) <= 65536
+    assert queue.log(2) == whole[: whole.index("10001\n")]
+
+
+def test_following_starts_before_the_job_and_rides_out_a_restart(queue):
+    [job] = queue.add(f"echo one; {queue.gate()}; echo two", hold=True)
+    with queue.spawn("logs", "-f", job) as follower:
+        assert "once it starts" in follower.stderr.readline()
+        queue.run("release", job)
+        assert follower.stdout.readline() == "one\n"
+        queue.kill_daemon()
+        queue.open()
+        assert (follower.stdout.read(), follower.wait()) == ("two\n", 0)
+
+
+def test_following_goes_on_into_a_retry_and_ends_with_a_cancel(queue):
+    [job] = queue.add(f"echo try $GPUQUEUE_ATTEMPT; {queue.gate()}; [ $GPUQUEUE_ATTEMPT = 2 ]", retries=1)
+    with queue.spawn("logs", "-f", job) as follower:
+        assert follower.stdout.readline() == "try 1\n"
+        queue.open()
+        assert follower.stdout.read() == "try 2\n"
+    assert queue.run("logs", job, "--attempt", 1).stdout == "try 1\n"
+    assert "no attempt 3" in queue.run("logs", job, "--attempt", 3, status=2).stderr
+    [held] = queue.add("true", hold=True)
+    with queue.spawn("logs", "-f", held) as follower:
+        follower.stderr.readline()
+        queue.run("cancel", held)
+        assert until(lambda: follower.poll() is not None)
+        assert follower.returncode == 0
+
+
+def test_a_closed_pipe_is_no_error(queue):
+    queue.add(f"{sys.executable} -c 'print(\"x\" * 5000000)'")
+    queue.drain()
+    with queue.spawn("logs", 1) as reader:
+        reader.stdout.read(1)
+        reader.stdout.close()
+        assert reader.stderr.read() == ""
+
+
+def reason(output, status=1, on_gpu=True):
+    return diagnose(ExitRecord(0, status), output.encode(), on_gpu=on_gpu).reason.value
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB",
+        "RuntimeError: CUDA error: out of memory",
+        "RuntimeError: HIP out of memory. Tried to allocate 20.00 MiB",
+        "ResourceExhaustedError: OOM when allocating tensor with shape[64,512]",
+        "XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1073741824 bytes.",
+        "cudaMalloc failed: out of memory",
+        "error at main.cu:31 code=2(cudaErrorMemoryAllocation)",
+        "cuMemAlloc: CUDA_ERROR_OUT_OF_MEMORY",
+        "CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+    ],
+)
+def test_running_out_of_gpu_memory_is_recognised_but_only_after_a_failure(output):
+    assert reason(f"epoch 1\n{output}\nmore\n") == reason(output, status=-6) == "oom"
+    assert reason(output, status=0) == reason(output, on_gpu=False) == "exit"
+
+
+@pytest.mark.parametrize(
+    "output", ["MemoryError", "java.lang.OutOfMemoryError", "RESOURCE_EXHAUSTED: quota exceeded"]
+)
+def test_other_shortages_are_not_taken_for_it(output):
+    assert reason(output) == "exit"
+
+
+def test_redirected_output_is_found():
+    command = 'cd runs && python t.py > "my log".$GPUQUEUE_JOB_ID 2>> ~/err 2>&1'
+    found = redirects(command, "/w", {"GPUQUEUE_JOB_ID": "7", "HOME": "/h"})
+    assert found == [("/w/runs/my log.7", False), ("/h/err", True)]
