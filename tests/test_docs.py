@@ -1,0 +1,60 @@
+"""The manual says what the code does, and its commands run."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from gpuqueue.cli.main import VERBS
+from gpuqueue.daemon.config import KEYS
+from gpuqueue.model.options import OPTIONS
+from gpuqueue.model.states import Reason
+
+ROOT = Path(__file__).parents[1]
+REFERENCE = (ROOT / "docs/reference.md").read_text()
+
+
+def test_the_reference_has_every_command_option_reason_and_key():
+    expected = [f"`{verb}" for verb in VERBS]
+    expected += [f"| `{' '.join(filter(None, [o.flag, o.metavar]))}` | {o.help} |" for o in OPTIONS.values()]
+    expected += [f"`{reason.value}`" for reason in Reason]
+    expected += [f"| `{key}` |" for key in KEYS]
+    assert [text for text in expected if text not in REFERENCE] == []
+
+
+def test_the_routes_listed_are_the_routes_served(make_queue):
+    paths = make_queue().api("GET", "/openapi.json")["paths"]
+    served = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
+    assert set(re.findall(r"`((?:GET|POST|PATCH) \S+)`", (ROOT / "docs/rest.md").read_text())) == served
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\(([\w/.-]+)#?([\w-]*)\)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.MULTILINE)
+            assert anchor in ["", *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings)], (
+                page
+            )
+
+
+@pytest.mark.parametrize("page", ["usage.md", "rest.md"])
+def test_the_commands_on_a_page_run(make_queue, page):
+    if page == "rest.md" and not shutil.which("curl"):
+        pytest.skip("curl is not installed")
+    queue = make_queue("sim:4x24G", start=False)
+    queue.env["GPUQUEUE_HOME"] = "../home"  # curl takes no socket with a long path
+    # The jobs of the batch that the page cancels must still be unfinished by then.
+    (queue.work / "train.py").write_text(
+        "import os, time; time.sleep(300 * (9 <= int(os.environ['GPUQUEUE_JOB_ID']) <= 11))"
+    )
+    (queue.work / "report.py").write_text("print('report')")
+    (queue.work / "cmds.txt").write_text("python train.py\n" * 3)
+    (queue.work / "pool.txt").write_text("report.py\n")
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+    done = subprocess.run(
+        ["bash", "-exc", script], env=queue.env, cwd=queue.work, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert queue.jobs()
