@@ -1,6 +1,7 @@
 """Runs the benchmarks on the stand-in for NVML, and prints each figure beside its goal."""
 
 import argparse
+import signal
 import tempfile
 from pathlib import Path
 
@@ -31,4 +32,5 @@ def main():
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its daemon and jobs are ended too
     main()

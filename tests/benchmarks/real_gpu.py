@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import os
 import shlex
+import signal
 import tempfile
 from itertools import product
 from pathlib import Path
@@ -60,4 +61,5 @@ def main():
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its daemon and jobs are ended too
     main()
