@@ -77,7 +77,9 @@ class Connection:
     ) -> Any:
         given = {name: value for name, value in query.items() if value is not None}
         url = f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
-        data = None if body is None else json.dumps(body, separators=(",", ":")).encode()
+        # An undecodable byte of the environment is a lone surrogate, whose backslash form is JSON's too.
+        text = json.dumps(body, separators=(",", ":"), ensure_ascii=False)
+        data = None if body is None else text.encode(errors="backslashreplace")
         repeatable = method == "GET" or "Idempotency-Key" in headers
         if not repeatable:
             self.close()  # the daemon may have dropped an idle connection, and that could not be told from a crash

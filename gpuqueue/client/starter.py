@@ -11,6 +11,13 @@ from gpuqueue.model.instance import Instance
 
 def start_daemon(instance: Instance, env: dict[str, str], is_up: Callable[[], bool]) -> list[str]:
     """Returns, with its warnings, once it listens or has been killed. Raises what kept it from starting."""
+    if (
+        instance.jobs / env.get("GPUQUEUE_JOB_ID", "-") / env.get("GPUQUEUE_ATTEMPT", "-") / "control"
+    ).exists():
+        raise UnavailableError(
+            "the daemon is down, and one started from inside a job would be ended with that job, along with "
+            "all that it had started. Run `gpuqueue daemon start` outside the queue."
+        )
     try:
         instance.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Commands that race take turns here, and all but the first find it up.

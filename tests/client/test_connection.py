@@ -50,6 +50,14 @@ def test_a_changed_source_of_gpus_is_pointed_out(queue):
     assert "gpuqueue daemon stop" in queue.run("gpus", env={"GPUQUEUE_GPUS": "sim:1x8G"}).stderr
 
 
+def test_a_job_can_add_jobs_but_does_not_start_a_daemon_inside_itself(queue):
+    queue.add(f"gpuqueue add --hold -- true && echo > added; {queue.gate()}; gpuqueue ls; echo $? > status")
+    queue.read("added")
+    queue.run("daemon", "stop")
+    queue.open()
+    assert queue.read("status") == "3"
+
+
 def listening(folder):
     listener = socket.socket(socket.AF_UNIX)
     descriptor = os.open(folder, os.O_PATH)
