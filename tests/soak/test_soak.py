@@ -4,15 +4,17 @@ import subprocess
 
 import pytest
 
-from tests import soak
-from tests.soak import Evidence, Note, Planned, violations
+from tests.soak import checks
+from tests.soak.checks import violations
+from tests.soak.driver import soak
+from tests.soak.evidence import JOB, Evidence, Note, Planned
 
 SEED = 348  # its few throws include every kind of job, of kill and of cancel
 
 
 @pytest.mark.usefixtures("cleanup")
 def test_nothing_is_lost_or_run_twice_while_the_daemon_is_killed(tmp_path):
-    evidence = soak.soak(tmp_path, jobs=48, kills=6, seed=SEED)
+    evidence = soak(tmp_path, jobs=48, kills=6, seed=SEED)
     assert violations(evidence) == {}
     assert evidence.kills["daemon"] == 6
     assert len(evidence.acknowledged) == 48
@@ -20,7 +22,7 @@ def test_nothing_is_lost_or_run_twice_while_the_daemon_is_killed(tmp_path):
 
 def test_a_job_notes_a_clash_while_another_ones_child_is_on_its_card(make_queue):
     queue = make_queue(start=False)
-    (queue.work / "job.sh").write_text(soak.JOB)
+    (queue.work / "job.sh").write_text(JOB)
 
     def run(number, cards, child):
         env = queue.env | {"GPUQUEUE_JOB_ID": number, "GPUQUEUE_ATTEMPT": "1", "CUDA_VISIBLE_DEVICES": cards}
@@ -63,11 +65,11 @@ def evidence():
 
 
 FAULTS = {
-    soak.every_acknowledged_job_has_ended: {
+    checks.every_acknowledged_job_has_ended: {
         "a job is gone": lambda e: e.records.pop(),
         "a job is stuck": lambda e: e.records[0].update(state="queued"),
     },
-    soak.every_exit_status_is_true: {
+    checks.every_exit_status_is_true: {
         "an attempt has another status": lambda e: e.records[0]["runs"][0].update(exit_code=1),
         "a job has another status": lambda e: e.records[1].update(exit_code=1),
         "a failure is a success": lambda e: e.records[1].update(state="succeeded"),
@@ -75,28 +77,32 @@ FAULTS = {
         "nobody cancelled it": lambda e: e.records[0].update(state="cancelled"),
         "a retry was left out": lambda e: e.planned.update(b=Planned("b", "x", 2, statuses=(9, 0))),
     },
-    soak.every_batch_exists_once_and_whole: {
+    checks.every_batch_exists_once_and_whole: {
         "a batch is there twice": lambda e: e.records.append(e.records[2] | {"id": 4}),
         "a batch is there in part": lambda e: e.planned.update(d=Planned("d", "y")),
     },
-    soak.no_attempt_starts_twice: {
+    checks.no_attempt_starts_twice: {
         "the same attempt": lambda e: e.notes.append(e.notes[0]),
         "an attempt off the record": lambda e: e.records[2]["runs"].clear(),
         "an attempt too many": lambda e: e.planned.update(a=Planned("a", "x")),
         "an attempt after a success": lambda e: e.records[0]["runs"][0].update(exit_code=0),
     },
-    soak.no_card_is_given_twice: {
+    checks.no_card_is_given_twice: {
         "to two jobs": lambda e: e.notes.append(Note("clash", "c", 3, 1, "1")),
         "to one job": lambda e: e.notes.append(e.notes.pop(4)._replace(value="0,0")),
     },
-    soak.only_a_killed_supervisor_loses_a_job: {"none was killed": lambda e: e.orphaned.clear()},
-    soak.no_process_is_left: {"one is": lambda e: e.left.append("sleep 86400")},
+    checks.only_a_killed_supervisor_loses_a_job: {"none was killed": lambda e: e.orphaned.clear()},
+    checks.no_process_is_left: {"one is": lambda e: e.left.append("sleep 86400")},
 }
 
 
 @pytest.mark.parametrize(
     ("check", "doctor"),
-    [pytest.param(check, doctor, id=name) for check in soak.CHECKS for name, doctor in FAULTS[check].items()],
+    [
+        pytest.param(check, doctor, id=name)
+        for check in checks.CHECKS
+        for name, doctor in FAULTS[check].items()
+    ],
 )
 def test_each_check_fails_on_doctored_evidence(evidence, check, doctor):
     assert violations(evidence) == {}

@@ -1,188 +1,24 @@
-"""Runs many jobs while the daemon is killed again and again, and holds its records against the jobs' own."""
+"""Adds jobs and kills processes, as the seed says."""
 
-import argparse
 import json
 import os
 import random
-import shutil
-import signal
 import subprocess
-import sys
-import tempfile
 import time
-from collections import Counter, defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field
 from http.client import HTTPException
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
-from tests.harness import FINISHED, Queue, is_alive, until
+from tests.harness import Queue, is_alive, until
+from tests.soak.evidence import JOB, Evidence, Note, Planned
 from tests.standins.rig import Rig
 
 CARDS = 4
 FOREVER = 86400
 UNREACHED = 3  # the exit status of a command whose daemon went away
 PATIENCE = 60  # seconds in which no job starts or ends before the queue counts as stuck
-
-# The locks are on open files, which every descendant inherits: they last until the whole tree is gone.
-JOB = r"""
-name=$1 seconds=$2 child=$3 statuses=(none "${@:4}")
-note() { echo "$1 $name $GPUQUEUE_JOB_ID $GPUQUEUE_ATTEMPT $2" >> notes; }
-note start "$CUDA_VISIBLE_DEVICES"
-for card in ${CUDA_VISIBLE_DEVICES//,/ }; do
-    exec {lock}>> "lock-$card"
-    flock --nonblock --conflict-exit-code 75 "$lock"
-    (($? == 75)) && note clash "$card"
-done
-[[ $child == stubborn ]] && (trap '' TERM; setsid sleep 86400 &)
-[[ $child == meek ]] && (setsid sleep 86400 &)
-sleep "$seconds"
-status=${statuses[GPUQUEUE_ATTEMPT]:-0}
-note end "$status"
-exit "$status"
-"""
-
-
-class Note(NamedTuple):
-    kind: str  # start, clash or end
-    name: str
-    job: int
-    attempt: int
-    value: str  # its cards, the card that was taken, or its exit status
-
-
-@dataclass(frozen=True)
-class Planned:
-    name: str
-    batch: str
-    gpus: int = 1
-    seconds: float = 0
-    child: str = "none"
-    statuses: tuple[int, ...] = (0,)  # one for each attempt that it may have
-    cancel: str | None = None  # the moment: once it is "added", or once it has "started"
-
-    @property
-    def line(self):
-        statuses = " ".join(map(str, self.statuses))
-        options = f"--name {self.name} --gpus {self.gpus} --retries {len(self.statuses) - 1}"
-        return f"bash job.sh {self.name} {self.seconds} {self.child} {statuses}  # gpuqueue: {options}\n"
-
-
-@dataclass
-class Evidence:
-    planned: dict[str, Planned] = field(default_factory=dict)
-    acknowledged: dict[str, int] = field(default_factory=dict)  # the id that `add` gave for each name
-    notes: list[Note] = field(default_factory=list)
-    orphaned: set[tuple[int, int]] = field(default_factory=set)  # attempts whose supervisor was killed
-    left: list[str] = field(default_factory=list)
-    kills: Counter = field(default_factory=Counter)
-    records: list[dict] = field(default_factory=list)  # the daemon's jobs, each with its attempts as "runs"
-
-    def noted(self, kind):
-        return [note for note in self.notes if note.kind == kind]
-
-    @property
-    def backlog(self):
-        started = {note.name for note in self.notes}
-        return sum(name not in started and not job.cancel for name, job in self.planned.items())
-
-    @property
-    def running(self):
-        """Attempts that are surely running. One that is cancelled or orphaned ends without a note."""
-        started, ended = (
-            {(note.job, note.attempt) for note in self.noted(kind) if not self.planned[note.name].cancel}
-            for kind in ("start", "end")
-        )
-        return started - ended - self.orphaned
-
-
-def every_acknowledged_job_has_ended(evidence):
-    records = {(job["name"], job["id"]): job for job in evidence.records}
-    for name, number in evidence.acknowledged.items():
-        if (name, number) not in records:
-            yield f"job {number} ({name}) is gone"
-    yield from (
-        f"job {job['id']} is {job['state']}" for job in evidence.records if job["state"] not in FINISHED
-    )
-
-
-def every_exit_status_is_true(evidence):
-    statuses = {(note.job, note.attempt): int(note.value) for note in evidence.noted("end")}
-    for job in evidence.records:
-        planned, runs = evidence.planned[job["name"]], job["runs"]
-        excused = ("lost", "cancelled") if planned.cancel else ("lost",)
-        for run in runs:
-            true = statuses.get((job["id"], run["number"]))
-            if run["reason"] not in excused and (run["reason"], run["exit_code"]) != ("exit", true):
-                yield f"job {job['id']} exited with {true}, but has {run['reason']} {run['exit_code']}"
-        true = None if job["reason"] == "lost" else statuses.get((job["id"], len(runs)))
-        is_true = {
-            "succeeded": job["exit_code"] == true == 0,
-            "failed": job["exit_code"] == true != 0 and len(runs) == len(planned.statuses),
-            "cancelled": planned.cancel,
-        }
-        if not is_true.get(job["state"], True):
-            yield f"job {job['id']} is {job['state']} after {len(runs)} attempts, the last with status {true}"
-
-
-def every_batch_exists_once_and_whole(evidence):
-    copies, counts = Counter(job["name"] for job in evidence.records), defaultdict(set)
-    for planned in evidence.planned.values():
-        counts[planned.batch].add(copies[planned.name])
-    for batch, found in counts.items():
-        if found not in ({0}, {1}):
-            yield f"the jobs of {batch} exist {sorted(found)} times"
-
-
-def no_attempt_starts_twice(evidence):
-    starts = Counter((note.name, note.attempt) for note in evidence.noted("start"))
-    known = {(job["name"], run["number"]): run for job in evidence.records for run in job["runs"]}
-    for (name, attempt), count in starts.items():
-        before = known.get((name, attempt - 1), {})
-        if count > 1:
-            yield f"attempt {attempt} of {name} started {count} times"
-        if (name, attempt) not in known:
-            yield f"attempt {attempt} of {name} ran, and is not on record"
-        if attempt > len(evidence.planned[name].statuses) or before.get("exit_code") == 0:
-            yield f"attempt {attempt} of {name} was not called for"
-
-
-def no_card_is_given_twice(evidence):
-    for note in evidence.noted("clash"):
-        yield f"job {note.job} was given card {note.value}, which another still held"
-    for note in evidence.noted("start"):
-        if len({*note.value.split(",")} - {""}) != evidence.planned[note.name].gpus:
-            yield f"job {note.job} was given the wrong number of cards: {note.value!r}"
-
-
-def only_a_killed_supervisor_loses_a_job(evidence):
-    for job in evidence.records:
-        for run in job["runs"]:
-            if run["reason"] == "lost" and (job["id"], run["number"]) not in evidence.orphaned:
-                yield f"attempt {run['number']} of job {job['id']} is lost"
-
-
-def no_process_is_left(evidence):
-    yield from evidence.left
-
-
-CHECKS = (
-    every_acknowledged_job_has_ended,
-    every_exit_status_is_true,
-    every_batch_exists_once_and_whole,
-    no_attempt_starts_twice,
-    no_card_is_given_twice,
-    only_a_killed_supervisor_loses_a_job,
-    no_process_is_left,
-)
-
-
-def violations(evidence):
-    """What each check that fails has found."""
-    return {check: found for check in CHECKS if (found := list(check(evidence)))}
 
 
 def plan_job(dice, name, batch):
@@ -370,44 +206,3 @@ def _is_connected(pid):
 def soak(folder, jobs, kills, seed):
     with Rig(folder / "rig", cards=CARDS) as rig, Queue(folder, rig, 'grace = "0.3s"') as queue:
         return Soak(queue, seed).run(jobs, kills)
-
-
-def describe(evidence):
-    kills, states = evidence.kills, Counter(job["state"] for job in evidence.records)
-    lost = sum(run["reason"] == "lost" for job in evidence.records for run in job["runs"])
-    batches = {job["batch"] for job in evidence.records}
-    return (
-        f"{len(evidence.acknowledged)} of {len(evidence.planned)} jobs acknowledged, in {len(batches)} batches: "
-        f"{', '.join(f'{count} {state}' for state, count in states.most_common())}.\n"
-        f"{len(evidence.noted('start'))} attempts started; {lost} lost.\n"
-        f"The daemon was killed {kills['daemon']} times, {kills['busy']} of them with jobs running: "
-        f"{kills['dispatching']} dispatching, {kills['starting']} starting, {kills['adding']} during an add.\n"
-        f"Supervisors were killed {kills['supervisor']} times, and the probe {kills['probe']}."
-    )
-
-
-def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
-    parser.add_argument("--jobs", type=int, default=2000)
-    parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
-    args = parser.parse_args()
-    if min(args.jobs, args.kills) < 1:
-        parser.error("--jobs and --kills must be at least 1")
-    folder, began = Path(tempfile.mkdtemp(prefix="gpuqueue-soak-")).resolve(), time.monotonic()
-    print(f"Seed {args.seed}, in {folder}, which is kept unless all is well.", flush=True)
-    evidence = soak(folder, args.jobs, args.kills, args.seed)
-    print(f"{describe(evidence)}\nIt took {time.monotonic() - began:.0f} s.\n")
-    found = violations(evidence)
-    for check in CHECKS:
-        print(f"{'FAILED' if check in found else 'ok':8}{check.__name__.replace('_', ' ')}")
-        for violation in found.get(check, ())[:10]:
-            print(f"{'':10}{violation}")
-    if not found:
-        shutil.rmtree(folder)
-    return int(bool(found))
-
-
-if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its daemon and jobs are ended too
-    sys.exit(main())

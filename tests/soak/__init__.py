@@ -1,0 +1,1 @@
+"""Runs many jobs while the daemon is killed again and again, and holds its records against the jobs' own."""

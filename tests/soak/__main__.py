@@ -1,0 +1,57 @@
+"""`make soak`."""
+
+import argparse
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from tests.soak.checks import CHECKS, violations
+from tests.soak.driver import soak
+
+
+def describe(evidence):
+    kills, states = evidence.kills, Counter(job["state"] for job in evidence.records)
+    lost = sum(run["reason"] == "lost" for job in evidence.records for run in job["runs"])
+    batches = {job["batch"] for job in evidence.records}
+    return (
+        f"{len(evidence.acknowledged)} of {len(evidence.planned)} jobs acknowledged, in {len(batches)} batches: "
+        f"{', '.join(f'{count} {state}' for state, count in states.most_common())}.\n"
+        f"{len(evidence.noted('start'))} attempts started; {lost} lost.\n"
+        f"The daemon was killed {kills['daemon']} times, {kills['busy']} of them with jobs running: "
+        f"{kills['dispatching']} dispatching, {kills['starting']} starting, {kills['adding']} during an add.\n"
+        f"Supervisors were killed {kills['supervisor']} times, and the probe {kills['probe']}."
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        prog="python -m tests.soak", description=sys.modules["tests.soak"].__doc__
+    )
+    parser.add_argument("--jobs", type=int, default=2000)
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    args = parser.parse_args()
+    if min(args.jobs, args.kills) < 1:
+        parser.error("--jobs and --kills must be at least 1")
+    folder, began = Path(tempfile.mkdtemp(prefix="gpuqueue-soak-")).resolve(), time.monotonic()
+    print(f"Seed {args.seed}, in {folder}, which is kept unless all is well.", flush=True)
+    evidence = soak(folder, args.jobs, args.kills, args.seed)
+    print(f"{describe(evidence)}\nIt took {time.monotonic() - began:.0f} s.\n")
+    found = violations(evidence)
+    for check in CHECKS:
+        print(f"{'FAILED' if check in found else 'ok':8}{check.__name__.replace('_', ' ')}")
+        for violation in found.get(check, ())[:10]:
+            print(f"{'':10}{violation}")
+    if not found:
+        shutil.rmtree(folder)
+    return int(bool(found))
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its daemon and jobs are ended too
+    sys.exit(main())
