@@ -37,7 +37,7 @@ class Attendance:
             log.error("job %d cannot be started: %s", run.job.id, error)
         self._watch(run)
         if run.gpus:
-            self._machine.monitor.ask()
+            self._machine.monitor.ask_soon()
 
     def close(self) -> None:
         for watcher in self._watchers:

@@ -104,7 +104,11 @@ class Loop:
             m.obstacles = {job: wait.obstacle for job, wait in decided.waits.items()}
             m.lanes = {job.lane: (job.stage, m.obstacles.get(job.id)) for job in heads.values()}
         if starts or failed:
-            m.announce()
+            m.changed.send()
+        # A lane in which nobody was left waiting may hold more jobs that could start.
+        moved = {heads[job].lane for job in [*failed, *(run.job.id for run, _ in starts)]}
+        if moved - {heads[job].lane for job in decided.waits}:
+            m.wake.set()
         m.monitor.jobs_wait = len(heads) > len(starts)
         with suppress(OSError):  # it will be tried again, and reported, when it is needed
             m.runner.keep_spare(m.monitor.jobs_wait or bool(m.running))

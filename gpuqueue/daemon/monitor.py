@@ -57,6 +57,10 @@ class Monitor:
     def ask(self) -> None:
         self._wanted.set()
 
+    def ask_soon(self) -> None:
+        """For a job that has just started, which is better left the processor for now."""
+        asyncio.get_running_loop().call_later(_QUICK_INTERVAL, self.ask_unless_pending)
+
     def ask_unless_pending(self) -> None:
         if self._pending_since is None:
             self.ask()

@@ -26,9 +26,8 @@ _LONGEST_LINE = 500
 @dataclass(frozen=True)
 class ExitRecord:
     at: float
-    status: int | None = None  # negative for a signal
+    status: int | None = None  # negative for a signal; None if it could not start, and its log says why
     stopped: str | None = None
-    error: str | None = None
 
 
 def redirects(command: str, cwd: str, env: Mapping[str, str]) -> list[tuple[str, bool]]:
@@ -55,8 +54,9 @@ def last_line(output: bytes) -> str:
 def diagnose(record: ExitRecord, output: bytes, *, on_gpu: bool) -> Outcome:
     status = record.status
     code = 128 - status if status is not None and status < 0 else status
-    if record.error or status is None:
-        reason, detail = Reason.LAUNCH, record.error
+    detail: str | None
+    if status is None:
+        reason, detail = Reason.LAUNCH, last_line(output).removeprefix("gpuqueue: ")
     elif record.stopped == "timeout":
         reason, detail = Reason.TIMEOUT, "it reached its --time"
     elif record.stopped == "stop":

@@ -9,6 +9,7 @@ import asyncio
 import errno
 import fcntl
 import json
+import marshal
 import os
 import shutil
 import socket
@@ -105,10 +106,10 @@ class LocalRunner:
         }
         with (
             open(folder / "control", "r+b", buffering=0) as control,
-            open(os.memfd_create("order"), "w") as file,
+            open(os.memfd_create("order"), "wb") as file,
         ):
             fcntl.flock(control, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            json.dump(order, file)
+            marshal.dump(order, file)
             file.seek(0)
             self.keep_spare(True)
             assert self._spare

@@ -2,24 +2,29 @@
 
 It is started with `python -I -S` before it is needed, and then sleeps on standard input, a Unix socket.
 One message brings two descriptors: the attempt's locked `control` FIFO, and a file that holds the order.
-It may import the standard library only.
+It imports only the standard library, and of that neither `json`, `typing` nor `socket`, which together would
+double the cost of starting it.
 """
 
-import array
+from __future__ import annotations
+
+import _socket
 import ctypes
 import fcntl
-import json
+import marshal
 import os
 import resource
 import select
 import signal
-import socket
 import stat
 import sys
 import time
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NoReturn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any, NoReturn
 
 PR_SET_CHILD_SUBREAPER = 36
 SYS_PIDFD_SEND_SIGNAL = 424
@@ -248,6 +253,11 @@ def tail_of(path: str, start: int, since: float) -> bytes:
         return b""
 
 
+def as_json(record: dict[str, Any]) -> bytes:
+    """Its values are numbers and plain words."""
+    return repr({key: value for key, value in record.items() if value is not None}).replace("'", '"').encode()
+
+
 def run(order: dict[str, Any], control: int) -> None:
     folder = order["folder"]
     # Room for the exit record is taken now, in case the job fills the disk.
@@ -261,9 +271,9 @@ def run(order: dict[str, Any], control: int) -> None:
         redirects = {path: size_of(path) if appends else 0 for path, appends in order["redirects"]}
         record = supervise(order, control, log)
     except OSError as error:
-        problem = f"cannot enter its folder {order['cwd']}" if error.filename else "cannot start it"
-        redirects, record = {}, {"error": f"{problem}: {error.strerror}"}
-        log.write(f"gpuqueue: {record['error']}\n".encode())
+        problem = "cannot enter its folder" if error.filename else "cannot start it in"
+        redirects, record = {}, {}
+        log.write(f"gpuqueue: {problem} {order['cwd']}: {error.strerror}\n".encode())
     record["at"] = time.time()
     log.finish(control, patient=record.get("stopped") != "stop")
     if record.get("status") and (tails := b"".join(tail_of(*item, began) for item in redirects.items())):
@@ -272,7 +282,7 @@ def run(order: dict[str, Any], control: int) -> None:
     while os.path.isdir(folder):
         try:
             with open(os.open(f"{folder}/exit.new", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                file.write(json.dumps(record).encode())
+                file.write(as_json(record))
             os.replace(f"{folder}/exit.new", f"{folder}/exit")
             return
         except OSError:  # a copy-on-write file system needs room even to overwrite
@@ -282,12 +292,12 @@ def run(order: dict[str, Any], control: int) -> None:
 def main() -> None:
     os.umask(0o077)
     libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    with socket.socket(fileno=os.dup(0)) as daemon:
-        _, rights, _, _ = daemon.recvmsg(1, socket.CMSG_SPACE(8), socket.MSG_CMSG_CLOEXEC)
+    daemon = _socket.socket(fileno=0)
+    _, rights, _, _ = daemon.recvmsg(1, _socket.CMSG_SPACE(8), _socket.MSG_CMSG_CLOEXEC)
     if rights:
-        control, order_file = array.array("i", rights[0][2])
+        control, order_file = memoryview(rights[0][2]).cast("i")
         with open(order_file, "rb") as file:
-            order = json.load(file)
+            order = marshal.loads(file.read())
         run(order, control)
         os.close(control)
 

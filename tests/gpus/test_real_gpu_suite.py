@@ -10,7 +10,7 @@ import pytest
 from gpuqueue.model.units import GIB
 from tests.standins.rig import Card, Rig
 
-SUITE = Path(__file__).parents[1] / "real_gpu" / "test_cards.py"
+SUITE = Path(__file__).parents[1] / "real_gpu"
 
 
 def run_suite(rig):
@@ -25,7 +25,8 @@ def test_it_passes_on_sound_cards(maker, second, tmp_path):
     with Rig(tmp_path, maker, [Card(reserved=GIB // 2), second]) as rig:
         result = run_suite(rig)
     assert result.returncode == 0, result.stdout
-    assert "3 passed" in result.stdout
+    assert " passed" in result.stdout
+    assert "skipped" not in result.stdout
 
 
 def test_it_fails_with_the_cause_where_there_is_no_gpu(tmp_path):
