@@ -8,6 +8,7 @@ CREATE TABLE batches (
     name            TEXT NOT NULL,
     cwd             TEXT NOT NULL,
     umask           INTEGER NOT NULL,
+    ulimits         TEXT NOT NULL,  -- JSON
     max_workers     INTEGER,
     submitted_at    REAL NOT NULL,
     idempotency_key TEXT,

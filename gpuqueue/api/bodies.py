@@ -9,7 +9,7 @@ from gpuqueue.jobfiles.reader import with_interpreter
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_NUMBER
 from gpuqueue.model.options import OPTIONS, Option, Scope, Value, parse_options, variables
-from gpuqueue.model.submission import Entry, Setup, Submission
+from gpuqueue.model.submission import ULIMITS, Entry, Setup, Submission
 
 Index = Annotated[int, Field(ge=0, le=MAX_NUMBER)]
 
@@ -33,11 +33,11 @@ def _options_model(name: str, wanted: Callable[[Option], bool]) -> type[Body]:
 if TYPE_CHECKING:
     JobOptions = Body
     BatchOptions = Body
-    Edit = Body
+    EditableOptions = Body
 else:
     JobOptions = _options_model("JobOptions", lambda option: option.scope is Scope.JOB)
     BatchOptions = _options_model("BatchOptions", lambda option: True)
-    Edit = _options_model("Edit", lambda option: option.editable)
+    EditableOptions = _options_model("EditableOptions", lambda option: option.editable)
 
 
 class SetupStep(Body):
@@ -71,11 +71,16 @@ class NewJobs(BatchOptions):
     setups: list[SetupStep] = Field([], fail_fast=True)
     inherited_env: dict[str, str] = Field({}, description="the caller's environment; `env` goes on top")
     umask: int = Field(0o022, ge=0, le=0o777)
+    ulimits: dict[str, Annotated[int, Field(ge=-1, lt=2**63)]] = Field(
+        {}, description=f"soft limits, of {', '.join(ULIMITS)}; -1 is unlimited"
+    )
     source: str | None = Field(None, description="the name of the file that the commands came from")
     dry_run: bool = Field(False, description="check and answer with `planned`, but store nothing")
 
     def submission(self) -> Submission:
         options = self.parsed_options()
+        if unknown := self.ulimits.keys() - ULIMITS:
+            raise InputError(f"ulimits: {min(unknown)!r} is not known. Choose from {', '.join(ULIMITS)}.")
         interpreter = options.get("interpreter")
         entries = []
         for index, item in enumerate(self.commands):
@@ -91,7 +96,13 @@ class NewJobs(BatchOptions):
             fields: dict[str, Any] = vars(item) | {"options": own}
             entries.append(Entry(**fields))
         setups = [Setup(step.text, step.parent) for step in self.setups]
-        return Submission(entries, setups, options, variables(self.inherited_env), self.umask, self.source)
+        return Submission(
+            entries, setups, options, variables(self.inherited_env), self.umask, self.ulimits, self.source
+        )
+
+
+class Edit(EditableOptions):
+    unset: list[str] = Field([], description="options to put back to their defaults, such as `time`")
 
 
 class GpuChoice(Body):

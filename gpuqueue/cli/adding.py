@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 import shutil
 import sys
 from argparse import Namespace
@@ -16,9 +17,11 @@ from gpuqueue.jobfiles.reader import read_command, read_file
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import OPTIONS
-from gpuqueue.model.submission import Entry
+from gpuqueue.model.submission import ULIMITS, Entry
 from gpuqueue.model.units import plural
 
+_DEVICE_VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+COMMAND_HINT = "a command after --, as in `gpuqueue add -- python train.py`."
 _RUN_OWN = ("gpu_pool", "interpreter", "max_workers", "keep_going")
 
 
@@ -28,6 +31,7 @@ def add_flags(parser: FlagParser) -> None:
         "file", metavar="FILE", nargs="*", help="one command a line; - for standard input"
     )
     vars(file)["complete"] = {"bash": "_shtab_compgen_files", "zsh": "_files"}
+    parser.hint = f"`gpuqueue add --help` lists the options. Put {COMMAND_HINT}"
     parser.add_options(OPTIONS.values())
     parser.add_argument("--as", dest="form", choices=["list", "script"], help="how to read FILE")
     parser.add_argument("--dry-run", action="store_true", help="show the jobs, and create none")
@@ -38,9 +42,9 @@ def add_flags(parser: FlagParser) -> None:
 
 def add(args: Namespace) -> int:
     if len(args.file) + bool(args.command) != 1:
-        raise InputError(
-            "give one FILE, or - for standard input, or a command after --: gpuqueue add -- python train.py"
-        )
+        if args.gpu_pool and any(word.isdigit() for word in args.file):
+            raise InputError("--gpu-pool: separate the GPUs with commas, as in 0,1.")
+        raise InputError(f"give one FILE, or - for standard input, or {COMMAND_HINT}")
     if args.json and args.follow:
         raise InputError("--json prints nothing but JSON, so it cannot --follow. Use --wait.")
     options = options_of(args)
@@ -112,6 +116,9 @@ def _submit(
         "setups": [{"text": step.text, "parent": step.parent} for step in read.setups],
         "inherited_env": {name: value for name, value in os.environ.items() if name},
         "umask": umask,
+        "ulimits": {
+            name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0] for name in ULIMITS
+        },
         "source": "stdin" if source == "-" else source,
         "dry_run": args.dry_run,
     }
@@ -119,6 +126,9 @@ def _submit(
     added: Answer = daemon.call("POST", "/v1/jobs", body=body, headers=headers)
     for text in read.notices:
         notice(text)
+    own = next((name for name in _DEVICE_VARIABLES if env.get(name)), None)
+    if own and options.get("gpus") != 0 and "gpu_pool" not in options and "GPUQUEUE_JOB_ID" not in env:
+        notice(f"your {own} does not bind these jobs. To keep them to those GPUs, use --gpu-pool {env[own]}.")
     if args.json:
         print_json(added)
     elif args.dry_run:

@@ -41,10 +41,13 @@ release = partial(_act, "release", "Released", "Nothing to release: not held.")
 def edit_flags(parser: FlagParser) -> None:
     add_selection(parser)
     parser.add_options(option for option in OPTIONS.values() if option.editable)
+    parser.add_argument(
+        "--unset", metavar="OPTION", action="append", default=[], help="take one back: --unset time"
+    )
 
 
 def edit(args: Namespace) -> None:
-    options = options_of(args)
+    options = options_of(args) | {"unset": [name.lstrip("-").replace("-", "_") for name in args.unset]}
     _report(args, connect().call("PATCH", "/v1/selection", {"select": args.select}, options), "Changed")
 
 

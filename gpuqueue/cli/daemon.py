@@ -35,7 +35,7 @@ def daemon(args: Namespace) -> None:
             notice("the daemon was not running.")
             return
         _await_exit(status["pid"])
-        text = "Stopped. Running jobs run on; queued ones wait until the next command starts the daemon."
+        text = "Stopped; running jobs run on. The next command starts it again, and so does an open `wait`, in 10 s."
     else:
         status = connect(start=args.action == "start").get("/v1/daemon")
         since = wording.local_time(status["started_at"])

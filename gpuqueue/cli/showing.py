@@ -38,7 +38,7 @@ def show(args: Namespace) -> None:
 
 
 def _facts(daemon: Connection, job: Answer) -> Iterator[tuple[str, str]]:
-    yield "because", job["detail"]
+    yield "note" if job["state"] == "succeeded" else "because", job["detail"]
     yield "command", job["command"]
     yield "folder", job["cwd"]
     yield "batch", f"@{job['batch']} {job['name']}" + (f", line {job['line']}" if job["line"] else "")
@@ -109,7 +109,7 @@ def why(args: Namespace) -> None:
             f"It comes after {plural(answer['ahead'], 'queued job')}; "
             f"`gpuqueue edit {answer['id']} --priority N` moves it up."
         )
-    if answer["reason"] == "outsider":
+    if answer["reason"] == "outsider" and not any("cancel it" in gpu["detail"] for gpu in answer["gpus"]):
         print(
             f"It starts when they leave; `gpuqueue edit {answer['id']}` can change --max-used-ratio or --gpu-mem."
         )

@@ -18,8 +18,8 @@ from gpuqueue.model.instance import Instance
 BROKEN = (ConnectionError, HTTPException)
 _TIMEOUT = 300
 _TRIES = 8
-# Whoever stopped the daemon under us may be about to start it with other settings.
-_COURTESY_SECONDS = 1.0
+# Whoever stopped the daemon under us may be about to start it with another version or other settings.
+_COURTESY_SECONDS = 10.0
 
 
 class NotRunningError(UnavailableError):
@@ -105,9 +105,12 @@ class Connection:
         )
 
     def _connect(self) -> socket.socket:
-        deadline = time.monotonic() + _COURTESY_SECONDS * self._greeted
-        while (connected := self._dial()) is None and time.monotonic() < deadline:
-            time.sleep(0.05)
+        connected = self._dial()
+        if self._greeted and connected is None:
+            time.sleep(0.5)  # for a daemon that is stopping to remove its socket
+            deadline = time.monotonic() + _COURTESY_SECONDS * (not self.instance.socket.exists())
+            while (connected := self._dial()) is None and time.monotonic() < deadline:
+                time.sleep(0.05)
         for _ in range(_TRIES if self._start and connected is None else 0):
             from gpuqueue.client.starter import start_daemon
 

@@ -177,6 +177,7 @@ def _prepare(submission: Submission, caller: Caller, gate: Gate, defaults: Optio
         cwd=cwd,
         env=base | dict(submission.inherited_env) | env,
         umask=submission.umask,
+        ulimits=submission.ulimits,
         max_workers=options.get("max_workers"),
         keep_going=options.get("keep_going", False),
         setups=submission.setups,

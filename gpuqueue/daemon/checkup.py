@@ -33,6 +33,14 @@ def check_up(machine: Machine) -> Iterator[Check]:
     yield Check("state", "warning" if warning else "ok", warning or str(instance.home))
     bash = find_bash()
     yield Check("bash", "ok" if bash else "problem", bash or "not found, and jobs run under it. Install it.")
+    cores, nice = len(machine.snapshot().cores), os.nice(0)
+    host = f"jobs may use {plural(cores, 'core')} of {os.cpu_count()}, at nice {nice}"
+    if nice > 0 or cores != os.cpu_count():
+        yield Check(
+            "host", "warning", f"{host}, like the command that started the daemon. A restart changes that."
+        )
+    else:
+        yield Check("host", "ok", host)
     if not can_tag():
         yield Check(
             "processes",

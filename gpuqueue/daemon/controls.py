@@ -75,9 +75,13 @@ async def _eligible(
     return chosen
 
 
-async def edit(machine: Machine, selection: Selection, given: Options) -> list[int]:
+async def edit(machine: Machine, selection: Selection, given: Options, unset: Sequence[str]) -> list[int]:
     options: dict[str, Any] = dict(given)
-    if not options:
+    requested = vars(Request()).keys()
+    if wrong := {*unset} - requested:
+        raise InputError(f"unset: {min(wrong)!r} cannot be unset. Choose from {', '.join(requested)}.")
+    changed = options.keys() | unset
+    if not changed:
         raise InputError("nothing to change. Give an option of `add`, such as --priority 5.")
     gate = await Gate.of(machine, wants_gpus=bool(options.get("gpus")))
     columns: dict[str, object] = {name: options[name] for name in ("name", "priority") if name in options}
@@ -87,15 +91,17 @@ async def edit(machine: Machine, selection: Selection, given: Options) -> list[i
         columns["not_before"] = options["begin"] or None
     if options.keys() & {"cwd", "env"}:
         columns["identity"] = None  # it is no longer the job that --skip-done would match
-    if options.keys() & {"gpu_mem", "per_gpu"}:
+    if changed & {"gpu_mem", "per_gpu"}:
         columns |= {"reruns": 0, "room": None}
-    of_batch = all(OPTIONS[name].scope is Scope.BATCH for name in options)
+    of_batch = all(OPTIONS[name].scope is Scope.BATCH for name in changed)
+
+    def revised(old: Request) -> Request:
+        return gate.request(overlay({k: v for k, v in old.to_options().items() if k not in unset}, options))
+
     async with machine.db.transaction() as db:
         chosen = await _eligible(db, selection, "edit", list(State) if of_batch else _EDITABLE)
-        if options.keys() & vars(Request()).keys():
-            await jobs.change_requests(
-                db, chosen, lambda old: gate.request(overlay(old.to_options(), options))
-            )
+        if changed & requested:
+            await jobs.change_requests(db, chosen, revised)
         if columns:
             await jobs.update(db, chosen, **columns)
         if "env" in options:

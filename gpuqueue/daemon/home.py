@@ -77,6 +77,7 @@ def listen(instance: Instance) -> Iterator[socket.socket]:
         instance.socket.chmod(0o600)
         listener.listen(1024)
         yield listener
+    instance.socket.unlink(missing_ok=True)  # which tells waiting clients that this was no crash
 
 
 def _claim_for_this_host(record: Path) -> None:

@@ -2,19 +2,21 @@
 
 import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from gpuqueue.daemon.explaining import last_obstacle
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.waiting import wait_for
 from gpuqueue.model.batch import Tally
 from gpuqueue.model.job import Attempt, Caller, Job
 from gpuqueue.model.selection import Selection, name_jobs
-from gpuqueue.model.states import UNFINISHED, State
+from gpuqueue.model.states import UNFINISHED, Reason, State
 from gpuqueue.runners.logs import Log
 from gpuqueue.scheduling.forecast import finish_time, sharing_advice
 from gpuqueue.store import attempts, jobs, selections, tallies
 
 _SAMPLE = 200
+_BEYOND_THE_QUEUE = (Reason.OUTSIDER, Reason.PAUSED, Reason.UNAVAILABLE, Reason.UNSUITABLE)
 _ADVISED_BATCHES = 5
 
 
@@ -95,9 +97,14 @@ async def _notes(machine: Machine, selection: Selection, found: list[Tally], *, 
     if machine.stall:
         notes.append(f"Nothing can start: {machine.stall}")
     if not settled:
-        return notes + ["The queue is paused; `gpuqueue resume` goes on."] * machine.snapshot().paused
+        return notes + await _standstill(machine, selection, found)
     if rerun := await tallies.rerun_for_memory(db, selection):
         notes.append(f"Ran out of memory on a shared GPU and ran again with more room: {name_jobs(rerun)}.")
+    if left := await tallies.left_processes(db, selection):
+        notes.append(
+            f"Exited with processes still in the background, which were ended: {name_jobs(left)}. "
+            "If that was the work itself, end the script with `wait`."
+        )
     if outgrown := await tallies.outgrown(db, selection):
         notes.append(f"Used more GPU memory than the share given: {name_jobs(outgrown)}.")
     for tally in found[-_ADVISED_BATCHES:]:
@@ -105,3 +112,16 @@ async def _notes(machine: Machine, selection: Selection, found: list[Tally], *, 
         if ended and (advice := sharing_advice(await _successes(machine, tally.batch))):
             notes.append(f"Batch {tally.batch} {advice}")
     return notes
+
+
+async def _standstill(machine: Machine, selection: Selection, found: list[Tally]) -> list[str]:
+    """A word on why nothing runs, where the cause is not the queue's other jobs."""
+    if machine.snapshot().paused:
+        return ["The queue is paused; `gpuqueue resume` goes on."]
+    if any(tally.counts[State.RUNNING] for tally in found):
+        return []
+    return [
+        f"Job {job.id} waits for a GPU ({obstacle.reason.value}); `gpuqueue why {job.id}` says more."
+        for job in await find_jobs(machine, replace(selection, states=(State.QUEUED,)), limit=1)
+        if (obstacle := last_obstacle(machine, job)) and obstacle.reason in _BEYOND_THE_QUEUE
+    ]

@@ -38,6 +38,7 @@ class NewBatch:
     cwd: str
     env: Mapping[str, str]
     umask: int
+    ulimits: Mapping[str, int]
     max_workers: int | None
     keep_going: bool
     setups: Sequence[Setup]

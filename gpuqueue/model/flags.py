@@ -13,9 +13,10 @@ class FlagParser(argparse.ArgumentParser):
 
     def __init__(self, prog: str, description: str | None = None, add_help: bool = True) -> None:
         super().__init__(prog, description=description, add_help=add_help, allow_abbrev=False)
+        self.hint = f"See `{prog} --help`."
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See `{self.prog} --help`.")
+        raise InputError(f"{message}. {self.hint}")
 
     def add_options(self, options: Iterable[Option]) -> None:
         """Values stay as typed, for `parse_options`; a flag that is not given is None."""

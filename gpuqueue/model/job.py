@@ -108,6 +108,7 @@ class Launch:
     setup: str
     env: dict[str, str]
     umask: int
+    ulimits: dict[str, int]
 
 
 @dataclass(frozen=True)

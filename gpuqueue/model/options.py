@@ -135,7 +135,7 @@ OPTIONS = {option.name: option for option in (
     Option("priority", "N", whole_number(-(10**9), 10**9), int, "higher goes first (default: 0)"),
     Option("retries", "N", whole_number(0, 1000), int, "run a failed job again, up to N times"),
     Option("time", "TIME", parse_duration, float | str, "end a job that runs longer than this: 2h"),
-    Option("begin", "WHEN", parse_moment, float | str, "start no earlier: 2h, 22:00 or 2030-01-31T22:00"),
+    Option("begin", "WHEN", parse_moment, float | str, "start no earlier: now, 2h, 22:00 or 2030-01-31T22:00"),
     Option("hold", None, switch, bool, "queue as held, until released", editable=False),
     Option("env", "K=V", variables, dict[str, str], "set a variable on top of your environment; repeatable"),
     Option("cwd", "DIR", text, str, "the folder to run in (default: the current one)"),

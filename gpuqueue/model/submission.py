@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from gpuqueue.model.options import Options
 
+# The limits that a job takes from its caller, and not from whoever happened to start the daemon.
+ULIMITS = ("as", "core", "data", "fsize", "memlock", "nofile", "nproc", "stack")
+
 
 @dataclass(frozen=True, slots=True)
 class Setup:
@@ -38,4 +41,5 @@ class Submission:
     options: Options = field(default_factory=dict)
     inherited_env: Mapping[str, str] = field(default_factory=dict)  # the `env` option goes on top
     umask: int = 0o022
+    ulimits: Mapping[str, int] = field(default_factory=dict)  # soft ones; -1 is unlimited
     source: str | None = None  # the file's name, for messages

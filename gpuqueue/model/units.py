@@ -55,6 +55,8 @@ def parse_moment(value: object) -> float:
         return float(value)
     text, now = str(value).strip(), datetime.now()
     try:
+        if text == "now":
+            return now.timestamp()
         if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", text):
             hour, minute, second, *_ = map(int, [*text.split(":"), "0"])
             moment = now.replace(hour=hour, minute=minute, second=second, microsecond=0)

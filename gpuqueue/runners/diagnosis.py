@@ -28,6 +28,7 @@ class ExitRecord:
     at: float
     status: int | None = None  # negative for a signal; None if it could not start, and its log says why
     stopped: str | None = None
+    left: int = 0  # 1 if processes outlasted the command, and were ended
 
 
 def redirects(command: str, cwd: str, env: Mapping[str, str]) -> list[tuple[str, bool]]:
@@ -69,5 +70,8 @@ def diagnose(record: ExitRecord, output: bytes, *, on_gpu: bool) -> Outcome:
     elif status < 0:
         reason, detail = Reason.SIGNAL, f"it was ended by signal {-status} ({signal.strsignal(-status)})"
     else:
-        reason, detail = Reason.EXIT, None
+        reason, detail = (
+            Reason.EXIT,
+            "it left processes in the background, which were ended" if record.left else None,
+        )
     return Outcome(reason, record.at, code, detail, last_line(output))

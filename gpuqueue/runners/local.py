@@ -97,6 +97,7 @@ class LocalRunner:
             "cwd": job.cwd,
             "env": launch.env,
             "umask": launch.umask,
+            "ulimits": launch.ulimits,
             "cores": attempt.grant.cores,
             "tag": attempt.tag,
             "time": job.request.time,

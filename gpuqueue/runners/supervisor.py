@@ -173,6 +173,9 @@ def become_job(order: dict[str, Any], output: int) -> NoReturn:
             name.encode(errors="surrogateescape"): value.encode(errors="surrogateescape")
             for name, value in order["env"].items()
         }
+        for name, soft in order["ulimits"].items():
+            hard = resource.getrlimit(kind := getattr(resource, f"RLIMIT_{name.upper()}"))[1]
+            resource.setrlimit(kind, (soft if hard < 0 or 0 <= soft <= hard else hard, hard))
         os.execve(order["bash"], [b"bash", b"--norc", b"-c", b"--", command.encode()], env)
     except BaseException as error:
         os.write(2, f"gpuqueue: cannot start bash: {error}\n".encode(errors="replace"))
@@ -198,6 +201,7 @@ def supervise(order: dict[str, Any], control: int, log: Log) -> dict[str, Any]:
 
     status: int | None = None
     stopped: str | None = None
+    left: int | None = None
     term_at = time.monotonic() + (order["time"] or float("inf"))
     kill_at: float | None = None
     while True:
@@ -224,6 +228,8 @@ def supervise(order: dict[str, Any], control: int, log: Log) -> dict[str, Any]:
         if kill_at is None and (cause or now >= term_at):
             if status is None:
                 stopped = cause or "timeout"
+            else:
+                left = 1
             signal_descendants(signal.SIGTERM, signal.SIGCONT)
             kill_at = now + order["grace"]
         elif kill_at is not None and now >= kill_at:
@@ -231,7 +237,7 @@ def supervise(order: dict[str, Any], control: int, log: Log) -> dict[str, Any]:
             kill_at = now + 0.05
     with suppress(BlockingIOError):
         log.write(os.read(output, BACKLOG))
-    return {"status": status, "stopped": stopped}
+    return {"status": status, "stopped": stopped, "left": left}
 
 
 def size_of(path: str) -> int:

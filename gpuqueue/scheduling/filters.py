@@ -118,7 +118,7 @@ def _outsiders_in_the_way(job: Candidate, card: Card) -> str | None:
     elif charge > card.room:
         problem = f"which leaves {format_size(card.room)} of the {format_size(charge)} needed"
     elif job.share.vacant and card.has_outsider:
-        problem = "and this job has already run out of memory beside them"
+        problem = "and it ran out of memory beside them. If it is simply too large, cancel it"
     elif not card.gpu.shareable and card.foreign:
         problem = "and it is in exclusive-process mode"
     else:

@@ -22,6 +22,7 @@ async def add(db: Connection, batch: NewBatch, receipt: Receipt | None, now: flo
         name=batch.name,
         cwd=batch.cwd,
         umask=batch.umask,
+        ulimits=json.dumps(batch.ulimits),
         max_workers=batch.max_workers,
         submitted_at=now,
         idempotency_key=receipt and receipt.key,
@@ -101,9 +102,9 @@ async def successes(db: Connection, identities: Iterable[int]) -> Counter[int]:
 
 
 async def launch_of(db: Connection, job: Job) -> Launch:
-    [(umask, inherited, own, step)] = await rows(
+    [(umask, ulimits, inherited, own, step)] = await rows(
         db,
-        """SELECT b.umask, b.environment, j.environment, j.setup
+        """SELECT b.umask, b.ulimits, b.environment, j.environment, j.setup
            FROM jobs j JOIN batches b ON b.id = j.batch WHERE j.id = ?""",
         [job.id],
     )
@@ -113,7 +114,9 @@ async def launch_of(db: Connection, job: Job) -> Launch:
                    SELECT s.step, s.parent, s.text FROM chain JOIN setups s ON s.batch = ?1 AND s.step = chain.parent)
                SELECT text FROM chain ORDER BY step"""
     setup = [] if step is None else await column(db, chain, [job.batch, step])
-    return Launch("\n".join(setup), json.loads(inherited) | json.loads(own or "{}"), umask)
+    return Launch(
+        "\n".join(setup), json.loads(inherited) | json.loads(own or "{}"), umask, json.loads(ulimits)
+    )
 
 
 async def extend_streak(db: Connection, batch: int, failure: str | None) -> int:

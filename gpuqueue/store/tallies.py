@@ -33,6 +33,13 @@ async def rerun_for_memory(db: Connection, selection: Selection) -> list[int]:
     return await column(db, f"SELECT j.id FROM jobs j WHERE {where} AND j.reruns > 0", parameters)
 
 
+async def left_processes(db: Connection, selection: Selection) -> list[int]:
+    """That is the only detail that a success can have."""
+    where, parameters = condition(selection)
+    sql = f"SELECT j.id FROM jobs j WHERE {where} AND j.state = 'succeeded' AND j.detail IS NOT NULL"
+    return await column(db, sql, parameters)
+
+
 async def outgrown(db: Connection, selection: Selection) -> list[int]:
     where, parameters = condition(selection)
     sql = f"""SELECT j.id FROM jobs j CROSS JOIN attempts a ON a.job = j.id AND a.number = j.attempts

@@ -64,6 +64,8 @@ def test_bad_input_gets_one_line_and_queues_nothing(queue):
         ("add wide", "wide:2: needs 40 GiB, but the largest GPU here has 24 GiB"),
         ("add", "give one FILE"),
         ("add python train.py", "after --"),
+        ("add python train.py --lr 1", "after --"),
+        ("add wide --gpu-pool 0 1", "commas"),
         ("add --cwd nowhere -- true", "nowhere"),
         ("add --gpu-mem 8 -- true", "--gpu-mem: '8' is not a size"),
         ("add --time soon -- true", "--time: 'soon' is not a time"),
@@ -144,6 +146,13 @@ def test_retry_takes_only_the_failed_and_cancelled_with_their_edits(queue):
     ]
     assert (queue.log(2), queue.job(2)["name"]) == ("/\n", "mended")
     assert queue.run("show", 2).stdout.count("  attempt ") == 2
+
+
+def test_edit_can_take_an_option_back(queue):
+    [job] = queue.add("true", hold=True, time=60, gpu_pool=[1], retries=2)
+    queue.run("edit", job, "--unset", "time", "--unset", "gpu-pool")
+    queue.reaches(job, time=None, gpu_pool=None, retries=2)
+    assert "Choose from" in queue.run("edit", job, "--unset", "colour", status=2).stderr
 
 
 def test_a_pause_can_be_lifted_gpu_by_gpu(queue):

@@ -46,6 +46,16 @@ def test_status_and_stop_start_nothing(make_queue):
     assert until(lambda: not queue.processes())
 
 
+def test_an_open_wait_rides_out_a_stop_and_a_start(queue):
+    queue.add(f"echo up; {queue.gate()}")
+    with queue.spawn("wait", "--follow") as waiter:
+        waiter.stdout.readline()
+        queue.run("daemon", "stop")
+        assert not (queue.home / "gpuqueue.sock").exists()
+        queue.start().open()
+        assert waiter.wait() == 0
+
+
 def test_a_changed_source_of_gpus_is_pointed_out(queue):
     assert "gpuqueue daemon stop" in queue.run("gpus", env={"GPUQUEUE_GPUS": "sim:1x8G"}).stderr
 

@@ -151,7 +151,7 @@ def test_begin_delays_a_job(queue):
     queue.reaches(soon, state="succeeded")
     assert float(queue.log(soon)) >= begin
     queue.reaches(later, state="queued", reason="begin")
-    queue.run("edit", later, "--begin", "0.1s")
+    queue.run("edit", later, "--begin", "now")
     queue.reaches(later, state="succeeded")
 
 

@@ -119,6 +119,8 @@ def test_a_job_crowded_out_by_an_outsider_waits_for_a_vacant_gpu(queue, rig):
     outsider = rig.outsider(0, 10 * GIB)
     [job] = queue.add(f"{rig.hold} 20G --for 0.1", gpu_mem="auto")
     queue.reaches(job, state="queued", oom_reruns=1, reason="outsider")
+    assert f"gpuqueue why {job}" in queue.run("wait", "--timeout", "0.2s", status=124).stderr
+    assert "cancel it" in queue.run("why", job).stdout
     outsider.leave()
     queue.reaches(job, state="succeeded", attempts=2)
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 import psutil
@@ -30,7 +31,8 @@ def test_a_job_gets_the_callers_environment_and_nothing_of_the_daemons(make_queu
     mine = {"MINE": os.fsdecode(b"caf\xe9\n"), "CUDA_VISIBLE_DEVICES": "7", "OVER": "old"}
     queue.run("add", "--env", "OVER=new", "--wait", "--", "env", "-0", env=mine)
     assert b"MINE=caf\xe9\n\0" in queue.request("GET", "/v1/jobs/1/log").content
-    queue.run("add", "--env", "OVER=new", "--", "env", "-0", env=mine | {"MINE": ""})
+    added = queue.run("add", "--env", "OVER=new", "--", "env", "-0", env=mine | {"MINE": ""})
+    assert "use --gpu-pool 7" in added.stderr
     env = variables(queue, 2)
     assert "DAEMONS_OWN" not in env
     assert (env["OVER"], env["GPUQUEUE_JOB_ID"], env["GPUQUEUE_ATTEMPT"]) == ("new", "2", "1")
@@ -57,6 +59,14 @@ def test_a_job_starts_clean_with_the_callers_umask(queue):
     umask, stdin, *descriptors, _, ignored = queue.log(1).split()
     assert (umask, stdin, descriptors) == ("0027", "/dev/null", ["0", "1", "2", "3"])
     assert int(ignored, 16) & 0x7FFFFFFF == 0
+
+
+def test_a_job_has_the_callers_ulimits(queue):
+    script = "ulimit -Sn 333 -Ss 4321; gpuqueue add --follow -- 'ulimit -Sn; ulimit -Ss'"
+    done = subprocess.run(
+        ["bash", "-c", script], env=queue.env, cwd=queue.work, capture_output=True, text=True
+    )
+    assert done.stdout == "333\n4321\n"
 
 
 def test_secrets_are_in_no_answer_log_or_argument_list(queue):
@@ -107,7 +117,7 @@ def test_a_time_limit_ends_the_whole_tree(queue):
 
 def test_children_left_behind_are_ended_before_the_gpu_is_given_away(queue):
     queue.add(ESCAPED, "! kill -0 $(cat escaped)", gpu_pool=[0])
-    assert [job["state"] for job in queue.drain()] == ["succeeded", "succeeded"]
+    assert "still in the background, which were ended: job 1." in queue.run("wait").stdout
 
 
 @pytest.mark.parametrize("daemon_is_down", [False, True])
