@@ -11,7 +11,6 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-from gpuqueue.jobfiles.source import printable
 from gpuqueue.model.errors import InputError, TooLargeError
 
 PATIENCE_SECONDS = 60
@@ -57,7 +56,7 @@ class Calculator:
 
     def ask(self, script: str, where: str) -> list[str]:
         """Runs the script, and gives the NUL-terminated fields that it prints."""
-        request = memoryview(os.fsencode(f"{script}\nbuiltin printf {self._end}\n"))
+        request = memoryview(f"{script}\nbuiltin printf {self._end}\n".encode(errors="surrogateescape"))
         reply, messages, end = bytearray(), b"", self._end.encode()
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not reply.endswith(end):
@@ -74,7 +73,7 @@ class Calculator:
             if b"failed to allocate" in messages or (not reply and not writable and self._is_bloated()):
                 raise TooLargeError(f"{where}: this expands to too many values. Split it into several lists.")
             if not reply.endswith(end) and self._has_ended():
-                said = printable(os.fsdecode(messages + os.read(self._messages, 500))).strip()
+                said = (messages + os.read(self._messages, 500)).decode(errors="replace").strip()
                 reason = re.sub(r".*line \d+: ", "", said.rpartition("\n")[2]) or "exit"
                 raise InputError(f"{where}: bash would stop here ({reason}). Correct that, and add it again.")
             if time.monotonic() > deadline:
@@ -82,7 +81,7 @@ class Calculator:
                     f"{where}: this was still being evaluated after {PATIENCE_SECONDS} s."
                     " Put it on one line with the command that needs it, so that it runs in the job."
                 )
-        return os.fsdecode(bytes(reply)).split("\0")[:-1]
+        return reply.decode(errors="surrogateescape").split("\0")[:-1]
 
     def _has_ended(self) -> bool:
         """It is not reaped here, so that its id still names its process group in `close`."""

@@ -19,6 +19,7 @@ _MISLEADING = re.compile(
       | \\[^\n'"]                          # an escape, which it may take for a gap or a line break
       | [^\t\n -~]
       | <(?=>)
+      | (?<!\$)\$(?=[A-Za-z_])             # it may end a word after a variable
       | (?<=[ ])=(?=[=~](?:[ ]|$))(?!.*(?:\]|\)\)))  # an operator only in a test
     """,
     re.MULTILINE | re.VERBOSE,
@@ -39,7 +40,7 @@ _MISTYPED = re.compile(
 
 
 def _disguise(found: re.Match[str]) -> str:
-    return "  " if found["lone_backslash"] else ">" if found[0] == "<" else "." * len(found[0])
+    return "  " if found["lone_backslash"] else {"<": ">", "$": "_"}.get(found[0], "." * len(found[0]))
 
 
 def _descendants(nodes: Sequence[Node]) -> Iterator[Node]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import dropwhile, takewhile
 
 from gpuqueue.jobfiles import roles
 from gpuqueue.jobfiles import vocabulary as words
@@ -94,11 +95,31 @@ def shares_a_file(loop: Statement, body: Sequence[Statement], functions: roles.F
     return False
 
 
+def exports_midway(body: Sequence[Statement], functions: roles.Functions) -> bool:
+    """Whether a pass exports something after its first program, which sees it in the next pass."""
+    commands = roles.commands_of(body, functions)
+    return any(map(_exports, dropwhile(lambda command: not roles.is_work(command), commands)))
+
+
+def prepares_the_rest(statement: Statement) -> bool:
+    """As in `if ...; then install; source env.sh; fi`: set-up for the lines below, that only its job has."""
+    if statement.kind is not Kind.COMPOUND or statement.has_loop or statement.background:
+        return False
+    commands = [command for command in statement.commands if not command.place.isolated]
+    return any(map(roles.is_work, commands)) and (_exports_late(commands) or _wanders(commands))
+
+
+def _exports(command: Command) -> bool:
+    return roles.changes_surroundings(command) and command.name not in words.MOVING
+
+
 def _exports_late(commands: Sequence[Command]) -> bool:
-    """Whether a pass ends with an export, which only the next pass's programs can be meant to see."""
-    work = [index for index, command in enumerate(commands) if roles.is_work(command)]
-    late = commands[work[-1] :] if work else []
-    return any(command.name == "export" and "_VISIBLE_" not in "".join(command.arguments) for command in late)
+    """Whether they end with an export or an activation, which only later programs can be meant to see."""
+    late = list(takewhile(lambda command: not roles.is_work(command), reversed(commands)))
+    return len(late) < len(commands) and any(
+        _exports(command) and not {"deactivate", "unload", "purge"} & {command.name, *command.arguments}
+        for command in late
+    )
 
 
 def _wanders(commands: Sequence[Command]) -> bool:

@@ -14,7 +14,7 @@ OWN_DEVICE = (
 )
 LEFT_OUT = "left out, since `tail -f`, `watch`, `trap` and the like serve a terminal. Use `gpuqueue logs -f`."
 ENDED = "`exit` ends the list here; the lines below it are left out."
-JOINED = "this and the lines up to the last that uses its variables or its process are one job."
+JOINED = "this and the lines below that need its variables, its folder or its process are one job."
 NOT_CARRIED = "the `cd`, `export` or `source` inside this job does not reach the jobs below it."
 OPAQUE = "only bash can read this, so it is one job, run exactly as written."
 STRAY_OPTION = "this starts with an option. If it belongs to the command above, a `\\` is missing there."

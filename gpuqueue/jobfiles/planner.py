@@ -23,6 +23,7 @@ from gpuqueue.jobfiles.syntax import (
     in_turn,
     variables_read,
 )
+from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 
 
@@ -37,6 +38,7 @@ class Planner:
         self._notice = batch.notices.add
         self._loops: list[Statement] = []  # those being unrolled, outermost first
         self._passes = 0
+        self._stranded: dict[str, int] = {}  # variables that only the job of an inner loop has, and its line
         self._pids: set[str] = set()  # the variables that only serve to wait for background jobs
         self._before_detour: str | None = None  # the folder before the `cd` of a line such as `cd a && train`
 
@@ -92,12 +94,16 @@ class Planner:
         index = 0
         while index < len(units):
             unit, following = units[index], index + 1
+            if self._stranded:
+                self._refuse_stranded(unit)
             if isinstance(unit, PlainLines):
                 self._batch.add_plain(unit)
             elif not self._is_no_job(unit, is_last=following == len(units)):
                 lost = self._lost(unit)
                 readers = _last_readers(units) if lost and not readers else readers
                 dependents, following = _take_dependents(units, following, lost, readers)
+                if any(map(loops.prepares_the_rest, unit)):
+                    dependents, following = [*dependents, *units[following:]], len(units)
                 if dependents:
                     self._notice(notices.JOINED, unit[0].line)
                     unit = unit + [
@@ -105,14 +111,24 @@ class Planner:
                     ]
                 if len(unit) > 1 or unit[0].kind is not Kind.FOR or not self._loop(unit[0]):
                     self._job(unit, ordered and not unit[0].has_loop)
-                if (
-                    ordered
-                    and _is_loop(unit)
-                    and any(map(_is_loop, units[following:]))
-                    and not unit[0].ampersands
-                ):
+                if self._loops and unit[0].has_loop:
+                    self._stranded.update(dict.fromkeys(lost, unit[0].line))
+                # One inner loop often uses what the one above it made.
+                in_foreground = ordered and _is_loop(unit) and not unit[0].ampersands
+                if in_foreground and any(map(_is_loop, units[following:])):
                     self._batch.barrier()
             index = following
+
+    def _refuse_stranded(self, unit: Item) -> None:
+        """Joining comes too late once an outer loop is unrolled, and an empty value could do harm."""
+        flow = _flow(unit)
+        for name in flow.reads & self._stranded.keys():
+            raise InputError(
+                f"{self._source.where(self._stranded[name])}: a later line needs ${name}, which only this loop's"
+                " job will have. Set it again before that line, or run the file as one job with --as script."
+            )
+        for name in flow.overwrites:
+            self._stranded.pop(name, None)
 
     def _is_no_job(self, unit: Sequence[Statement], is_last: bool) -> bool:
         """Deals with set-up, `wait` and what is left out."""
@@ -172,8 +188,10 @@ class Planner:
         first = unit[0]
         if not any(statement.flow.writes - self._pids for statement in unit):
             return NONE
-        if len(unit) == 1 and first.kind is Kind.FOR and not self._obstacle(first):
-            return loops.lost(self._body(first), self._functions) - self._pids
+        if len(unit) == 1 and first.kind is Kind.FOR and not self._obstacle(first) and self._can_list(first):
+            unit = self._body(first)
+            if self._is_outer(first, unit):
+                return loops.lost(unit, self._functions) - self._pids
         whole = [replace(each, kind=Kind.COMPOUND) if each.kind is Kind.FOR else each for each in unit]
         return loops.lost(whole, self._functions) - self._pids
 
@@ -249,11 +267,11 @@ class Planner:
         """Makes the jobs of a loop's passes, unless it has to stay one job."""
         body = self._body(loop)
         reason = self._obstacle(loop)
-        values = None if reason else self._values_of(loop)
-        if values is None:
+        if reason or not self._can_list(loop):
             reason = reason or "what it goes through is not known until earlier jobs or set-up have run"
             self._notice(notices.loop_kept(reason), loop.line)
             return False
+        values = self._values_of(loop)
         if not values:
             self._notice(notices.NO_PASSES, loop.line)
         self._passes += len(values)
@@ -279,19 +297,21 @@ class Planner:
         )
         return (side_by_side and LAST_PID in self._pids) or any(not self._obstacle(each) for each in inner)
 
-    def _values_of(self, loop: Statement) -> list[str] | None:
+    def _can_list(self, loop: Statement) -> bool:
+        """Whether what the loop goes through is known by now."""
+        assert loop.header
+        text = " ".join(word.text for word in loop.header.words)
+        reads = variables_read(text) & loop.flow.reads
+        return self._here.values.can_evaluate(text, reads, loop.header.substituted, globs=True)
+
+    def _values_of(self, loop: Statement) -> list[str]:
         assert loop.header
         values, where = self._here.values, self._source.where(loop.line)
         texts = [self._source.cut(word.start, word.end) for word in loop.header.words]
-        text = " ".join(texts)
-        counts = loop.header.name == "let"
-        reads = variables_read(text) - ({loop.name} if counts and loop.name not in loop.flow.reads else NONE)
-        if not values.can_evaluate(text, reads, loop.header.substituted, globs=True):
-            return None
-        if not counts:
+        if loop.header.name != "let":
             return values.words(texts, where)
         step = f"gpuqueue_words+=(${loop.name}); ((${{#gpuqueue_words[@]}} <= {MAX_BATCH_JOBS})) || break"
-        return values.collect(f"for {text}; do {step}; done", where, frozenset([loop.name]))
+        return values.collect(f"for {texts[0]}; do {step}; done", where, frozenset([loop.name]))
 
     def _unroll(self, loop: Statement, body: Sequence[Statement], values: Sequence[str]) -> None:
         here, entries = self._here, self._batch.entries
@@ -301,6 +321,7 @@ class Planner:
         alike = not any(variables_read(text) & loop.flow.writes for text in headers)
         for value in values:
             here.set(loop.name, here.values.scalar(loop.name, value))
+            self._stranded.pop(loop.name, None)
             self._units(units, ordered=True)
             if alike and before + (len(entries) - before) * len(values) > MAX_BATCH_JOBS:
                 raise too_many_jobs(self._source.where(loop.line))
@@ -308,7 +329,7 @@ class Planner:
 
     def _add_passes(self, loop: Statement, body: Sequence[Statement], values: Sequence[str]) -> None:
         here, batch = self._here, self._batch
-        inherits = loops.inherited(loop, body)
+        inherits = loops.inherited(loop, body) or loops.exports_midway(body, self._functions)
         take_turns = loops.shares_a_file(loop, body, self._functions) and not roles.is_housekeeping(
             loop.commands
         )
@@ -329,9 +350,10 @@ class Planner:
             if inherits:
                 here.set(loop.name, here.values.get(loop.name))
                 self._carry_over([each for each in body if each.flow.writes])
-        here.set(loop.name, here.values.scalar(loop.name, values[-1]))
-        if not loop.background and not inherits:
-            self._carry_over(body)
+        if not inherits:
+            here.set(loop.name, here.values.get(loop.name))
+        if not loop.background:
+            self._carry_over([each for each in body if not (inherits and each.flow.writes)])
 
 
 def _flow(unit: Item) -> Flow:

@@ -174,7 +174,9 @@ def is_wait(statement: Statement) -> bool:
     commands = statement.commands
     return (
         statement.kind is not Kind.FUNCTION
-        and any(command.name == "wait" for command in commands)
+        and any(
+            each.name == "wait" and (each.arguments or statement.kind is not Kind.FOR) for each in commands
+        )
         and all(
             each.name == "wait" or _steers(each) or is_chatter(each) or each.name == "=" for each in commands
         )

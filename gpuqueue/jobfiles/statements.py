@@ -119,6 +119,7 @@ class Builder:
                 elif child.type != "comment":
                     is_prefix = child.type == "variable_assignment" and not words
                     (assignments if is_prefix else words).append(self._word(child))
+        words = _whole(words)
         names = {"test_command": "[", "compound_statement": "let"}
         name = program(words[0].text) if words else "=" if assignments else names.get(kind, ":")
         text = self._text[node.start_byte : last.end_byte]
@@ -162,7 +163,7 @@ class Builder:
             counters = _arithmetic_writes(words[0].text)
             name = min(counters) if len(counters) == 1 else ""
         else:
-            words = [self._word(value) for value in node.children_by_field_name("value")]
+            words = _whole([self._word(value) for value in node.children_by_field_name("value")])
             name = self._word(children[1]).text if children[0].type == "for" else ""
         text = " ".join(word.text for word in words)
         header = Command(
@@ -291,6 +292,17 @@ def _flatten(node: Node) -> tuple[list[Operand], list[str]]:
         elif kind in STATEMENTS:
             operands.append((node, []))
     return operands, operators
+
+
+def _whole(pieces: list[Word]) -> list[Word]:
+    """Joins the words that touch, which the grammar sometimes gives in pieces."""
+    words: list[Word] = []
+    for piece in pieces:
+        if words and words[-1].end == piece.start:
+            words[-1] = Word(words[-1].text + piece.text, words[-1].start, piece.end)
+        else:
+            words.append(piece)
+    return words
 
 
 def _arithmetic_writes(text: str) -> Names:

@@ -8,12 +8,12 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from hypothesis import HealthCheck, configuration, given, settings
+from hypothesis import HealthCheck, assume, configuration, given, settings
 from hypothesis import strategies as st
 
 from gpuqueue.jobfiles.values import Values
 from gpuqueue.model.errors import InputError
-from tests.jobfiles.bench import Bench
+from tests.jobfiles.bench import Bench, told
 
 # Hypothesis keeps caches even without a database. This folder goes when the process ends.
 CACHES = tempfile.TemporaryDirectory()
@@ -131,7 +131,7 @@ PIECES = st.one_of(
     st.sampled_from(
         ["\\ x", "\\;", "\\\\", "\\#", "x#", "{1,2}", "$((1 + 2))", "$(echo a b)", "`echo c`", "$'\\t'"]
     ),
-    st.sampled_from(["x\\\ny", "$a/", "[1,2]"]),
+    st.sampled_from(["x\\\ny", "$a/", "[1,2]", "${array[1]}"]),
 )
 WORDS = st.lists(PIECES, min_size=1, max_size=3).map("".join)
 GAPS = st.sampled_from([" ", " ", "  ", "\t", " \\\n  ", " \\\n", " \\\n\\\n "])
@@ -143,7 +143,7 @@ CALLS = joined(
 )
 SETUP = st.one_of(
     joined(st.sampled_from(["", "", "export "]), NAMES, "=", WORDS),
-    joined(NAMES, st.sampled_from(["=(", "+=("]), WORDS, " ", WORDS, ")"),
+    joined("array", st.sampled_from(["=(", "+=("]), WORDS, " ", WORDS, ")"),
     joined(NAMES, "=1 ", NAMES, "=", WORDS),
     joined("export SEEN=", WORDS),
     joined("unset ", NAMES),
@@ -178,10 +178,18 @@ STATEMENTS = st.recursive(
 TOP = STATEMENTS | st.just("mkdir -p d\ncd d")
 
 
+def _is_said_to_differ(bench, text):
+    try:
+        return told(bench.read(text), "does not reach the jobs below")
+    except InputError as error:
+        return "a later line needs" in str(error)
+
+
 @fuzzed(40)
 @given(blocks(TOP), blocks(TOP))
 def test_each_job_gets_the_arguments_that_bash_would_have_given_it(first, second):
-    text = f'f() {{ job "$@" "$c"; }}\n{first}{second}job "$a" "${{b[@]}}"\n'
+    text = f'f() {{ job "$@" "$c"; }}\n{first}{second}job "$a" "$b" "${{array[@]}}"\n'
     with tempfile.TemporaryDirectory() as root:
         bench = Bench(Path(root))
+        assume(not _is_said_to_differ(bench, text))
         bench.like_bash(text)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuqueue.model.errors import InputError
 from tests.jobfiles.bench import commands, gpus, stages, told
 
 
@@ -21,6 +22,8 @@ from tests.jobfiles.bench import commands, gpus, stages, told
         ("for a in 1 2 3; do\n [ $a = 2 ] && continue\n job $a\ndone", 3),
         ("for a in 1 2; do\n [ $a = 1 ] && continue\n for b in 1 2; do job $a $b; done\ndone", 2),
         ("for a in x y; do\n cd d/$a\n job\n cd ../..\ndone\njob", 3),
+        ("for a in 1 2; do job; export SEEN=$a; job; done", 2),
+        ('for a in "x"$HOME/y 2; do job $a; done', 2),
         ("for a in 1 2; do\n export SEEN=$a\n job\ndone\njob", 3),
         ("for a in 1 2; do\n if [ $a = 1 ]; then b=x; else b=y; fi\n job $b\ndone", 2),
         ("for a in 1 2 3; do\n case $a in 1) b=x;; 3) b=y;; esac\n job $b\ndone", 3),
@@ -69,6 +72,17 @@ def test_a_loop_whose_passes_cannot_be_parted_stays_one_job_with_a_notice(bench,
 def test_a_loop_over_the_results_of_earlier_jobs_finds_them(bench):
     jobs = bench.like_bash("touch a.pt b.pt\nwait\nfor f in *.pt; do job $f; done\n")
     assert stages(jobs) == [0, 1]
+
+
+def test_a_line_that_needs_the_last_of_those_results_joins_the_loop(bench):
+    jobs = bench.like_bash("touch a.pt b.pt\nwait\nfor f in *.pt; do last=$f; job; done\njob $last\n")
+    assert len(jobs.entries) == 2
+
+
+def test_a_value_that_cannot_leave_an_inner_loops_job_is_refused_rather_than_left_empty(bench):
+    text = "job\nwait\nfor a in 1; do\n for f in *.pt; do job; done\ndone\nrm -r out/$f\n"
+    with pytest.raises(InputError, match=r"jobs.txt:4: a later line needs \$f"):
+        bench.read(text)
 
 
 def test_a_line_that_needs_a_loops_count_joins_it(bench):

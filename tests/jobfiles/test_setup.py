@@ -89,7 +89,14 @@ def test_lines_that_each_enter_their_own_folder_all_start_from_the_same_one(benc
 
 
 def test_set_up_that_cannot_leave_its_job_gets_a_notice(bench):
-    assert told(bench.read("if job a; then cd /; fi\njob b\n"), "jobs.txt:1: the `cd`")
+    assert told(bench.read("if true; then export K=1; job a; fi\njob b\n"), "jobs.txt:1: the `cd`")
+
+
+@pytest.mark.parametrize("setup", ["cd /", "export SEEN=1"])
+def test_set_up_that_depends_on_a_job_joins_the_lines_below_to_it(bench, setup):
+    jobs = bench.like_bash(f"job first\nif job a; then {setup}; fi\njob b\n")
+    assert [entry.line for entry in jobs.entries] == [1, 2]
+    assert told(jobs, "are one job")
 
 
 @pytest.mark.parametrize(
