@@ -194,11 +194,14 @@ class Queue:
     def close(self):
         def none_left():
             left = self.processes()
-            for process in left:
+            for process in list(left):
                 with suppress(psutil.Error):
-                    for member in [*process.children(recursive=True), process]:
-                        with suppress(psutil.Error):
-                            member.kill()
+                    left += process.children(recursive=True)
+            # All are frozen first, so that none sees another die, as at a power cut.
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for process in left:
+                    with suppress(psutil.Error):
+                        process.send_signal(number)
             return not left
 
         until(none_left, "the queue's processes to end")

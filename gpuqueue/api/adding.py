@@ -65,5 +65,6 @@ async def add_jobs(
         count=count,
         skipped=len(body.commands) - count,
         simulated=machine.config.gpus.startswith("sim"),
+        notes=list(admitted.notes),
         planned=planned if body.dry_run else None,
     )

@@ -89,6 +89,7 @@ class Added(BaseModel):
     count: int
     skipped: int = Field(description="left out by `skip_done`")
     simulated: bool = Field(description="this queue's GPUs are simulated")
+    notes: list[str]
     planned: list[PlannedJob] | None = Field(description="only after a dry run")
 
 
@@ -103,6 +104,7 @@ class AttemptPage(BaseModel):
 
 class Changed(BaseModel):
     changed: list[int]
+    notes: list[str] = []
 
 
 class GpuVerdict(BaseModel):

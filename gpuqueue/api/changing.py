@@ -35,7 +35,8 @@ def _add_routes(action: Action) -> None:
 
     @router.post(f"/v1/selection/{action.value}", name=f"{action.value}_jobs", description=_DOES[action])
     async def many(machine: TheMachine, selection: Named) -> answers.Changed:
-        return answers.Changed(changed=await controls.act(machine, action, selection))
+        changed = await controls.act(machine, action, selection)
+        return answers.Changed(changed=changed, notes=await controls.cautions(machine, action, changed))
 
 
 for _action in Action:

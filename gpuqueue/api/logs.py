@@ -59,6 +59,9 @@ async def get_log(
     follow: Annotated[bool, Query(description="keep sending until the attempt ends")] = False,
     offset: Annotated[int, Query(ge=0, le=MAX_NUMBER, description="skip this many bytes of output")] = 0,
     lines: Annotated[int | None, Query(ge=0, le=MAX_NUMBER, description="start at the last N lines")] = None,
+    redirected: Annotated[
+        bool, Query(description="instead, the ends of the files to which a failed attempt wrote")
+    ] = False,
     range: Annotated[str | None, Header()] = None,
 ) -> StreamingResponse:
     """Standard output and error, together."""
@@ -69,7 +72,7 @@ async def get_log(
             f"job {job.id} has had {plural(made, 'attempt')}, so there is no attempt {attempt}."
         )
     attempt = attempt or max(1, coming if follow else made)
-    log = reports.open_log(machine, job.id, attempt, offset)
+    log = reports.open_log(machine, job.id, attempt, offset, redirected=redirected)
     start, end = 0 if lines is None else await asyncio.to_thread(log.start_of_last, lines), log.size
     headers = {
         "Accept-Ranges": "bytes",
@@ -81,7 +84,7 @@ async def get_log(
     if span:
         start = int(span[1]) if span[1] else max(0, end - int(span[3]))
         end = min(end, int(span[2]) + 1) if span[2] else end
-    if follow:
+    if follow and not redirected:
         return StreamingResponse(_follow(machine, job, attempt, offset, start), 200, headers, _BYTES)
     if span and start >= end:
         raise HTTPException(

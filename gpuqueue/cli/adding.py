@@ -124,7 +124,7 @@ def _submit(
     }
     headers = {"Idempotency-Key": os.urandom(16).hex()} | ({} if args.json else {"Prefer": "return=minimal"})
     added: Answer = daemon.call("POST", "/v1/jobs", body=body, headers=headers)
-    for text in read.notices:
+    for text in [*read.notices, *added["notes"]]:
         notice(text)
     own = next((name for name in _DEVICE_VARIABLES if env.get(name)), None)
     if own and options.get("gpus") != 0 and "gpu_pool" not in options and "GPUQUEUE_JOB_ID" not in env:

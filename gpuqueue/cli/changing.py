@@ -4,7 +4,7 @@ from argparse import Namespace
 from functools import partial
 
 from gpuqueue.cli.common import add_selection, connect, flag, options_of
-from gpuqueue.cli.terminal import print_json
+from gpuqueue.cli.terminal import notice, print_json
 from gpuqueue.cli.wording import Answer
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import OPTIONS
@@ -16,6 +16,8 @@ _OLD = 30 * 86400
 
 def _report(args: Namespace, answer: Answer, done: str, nothing: str = "") -> None:
     changed = answer["changed"]
+    for note in answer["notes"]:
+        notice(note)
     if args.json:
         print_json(answer)
     elif changed:

@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from argparse import Namespace
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 
 from gpuqueue.cli import wording
 from gpuqueue.cli.common import add_selection, connect, flag
@@ -136,8 +136,10 @@ def _show_failures(daemon: Connection, select: list[str], count: int) -> None:
 
 
 def _last_lines(daemon: Connection, job: int) -> list[str]:
-    try:
-        with daemon.open(f"/v1/jobs/{job}/log", {"Range": "bytes=-8192"}) as response:
-            return as_displayed(response.read())[-_LAST_LINES:]
-    except InputError:  # an empty log has no last bytes
-        return []
+    lines = []
+    for redirected in (False, True):
+        path, end = f"/v1/jobs/{job}/log", {"Range": "bytes=-8192"}
+        # An empty log has no last bytes.
+        with suppress(InputError), daemon.open(path, end, redirected=redirected) as response:
+            lines += as_displayed(response.read())
+    return lines[-_LAST_LINES:]

@@ -20,6 +20,7 @@ from gpuqueue.model.job import Caller
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES
 from gpuqueue.model.options import Options, overlay
 from gpuqueue.model.request import Request
+from gpuqueue.model.selection import format_ids
 from gpuqueue.model.submission import Entry, Submission
 from gpuqueue.model.units import format_size
 from gpuqueue.scheduling.filters import impossible
@@ -36,6 +37,7 @@ class Admitted:
     batch: int | None  # None if nothing was stored
     ids: range
     jobs: Sequence[NewJob] = ()  # those that a dry run would have stored
+    notes: Sequence[str] = ()
 
 
 def find_gpus(names: Sequence[str], cards: Sequence[Card]) -> list[str]:
@@ -102,11 +104,19 @@ async def admit(
     batch = await asyncio.to_thread(
         _prepare, submission, caller, gate, machine.config.defaults, machine.config.path
     )
+    notes: list[str] = []
     if submission.options.get("skip_done"):
         done = await batches.successes(machine.db.reader, {job.identity for job in batch.jobs})
-        batch = replace(batch, jobs=[job for job in batch.jobs if not _take(done, job.identity)])
+        kept, steps = [], []
+        for job in batch.jobs:
+            if not _take(done, job.identity):
+                kept.append(job)
+            elif kept and not job.terms.request.gpus and job.entry.stage > kept[0].entry.stage:
+                steps.append(job.entry.line or 0)
+        batch = replace(batch, jobs=kept)
+        notes = [out_of_turn(steps)] if steps else []
     if dry_run or not batch.jobs:
-        return Admitted(None, range(0), batch.jobs)
+        return Admitted(None, range(0), batch.jobs, notes)
     machine.disk.require_room()
     async with machine.db.transaction() as db:
         if earlier := await _earlier(db, caller, receipt):
@@ -114,7 +124,7 @@ async def admit(
         number = await batches.add(db, batch, receipt, time.time())
         ids = await batches.ids_of(db, number)
     machine.announce()
-    return Admitted(number, ids)
+    return Admitted(number, ids, notes=notes)
 
 
 async def _earlier(db: Connection, caller: Caller, receipt: Receipt | None) -> Admitted | None:
@@ -126,6 +136,13 @@ async def _earlier(db: Connection, caller: Caller, receipt: Receipt | None) -> A
             f"Idempotency-Key: it was used for batch {found[0]}, which differs. Use a new key."
         )
     return Admitted(found[0], await batches.ids_of(db, found[0]))
+
+
+def out_of_turn(lines: Sequence[int]) -> str:
+    return (
+        f"later steps of the list (line {format_ids(lines)}) have already run, and do not run again. If they changed "
+        "files that the jobs above them read, as `cp` or `sed -i` may, cancel these jobs and put the files back first."
+    )
 
 
 def _take(counts: Counter[int], key: int) -> bool:

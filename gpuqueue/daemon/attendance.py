@@ -63,10 +63,7 @@ class Attendance:
                 log.error("job %d cannot be watched: %s", run.job.id, error)
                 await asyncio.sleep(_RETRY_SECONDS)
         m.monitor.vacate([*run.gpus, *run.measured])
-        if run.outcome is None and not run.adopted:
-            # Or a supervisor that cannot start would be tried flat out.
-            await asyncio.sleep(_RETRY_SECONDS)
-        elif run.outcome and run.outcome.reason is Reason.OOM:
+        if run.outcome and run.outcome.reason is Reason.OOM:
             # Whoever crowded it out may have come since the last reading.
             await m.monitor.refresh(patience=2.0)
         self.over.append(run)

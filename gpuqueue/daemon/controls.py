@@ -6,14 +6,14 @@ from dataclasses import replace
 from enum import Enum
 from typing import Any
 
-from gpuqueue.daemon.admission import Gate, check_folder, find_gpus
+from gpuqueue.daemon.admission import Gate, check_folder, find_gpus, out_of_turn
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.model.errors import ConflictError, InputError
 from gpuqueue.model.options import OPTIONS, Options, Scope, overlay
 from gpuqueue.model.request import Request
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import FINISHED, UNFINISHED, Reason, State
-from gpuqueue.store import attempts, batches, gpus, jobs, tallies
+from gpuqueue.store import attempts, batches, gpus, jobs, queue, tallies
 from gpuqueue.store.database import Connection
 
 _CANCEL_PATIENCE = 2.0
@@ -60,6 +60,11 @@ async def act(machine: Machine, action: Action, selection: Selection) -> list[in
     while machine.running.keys() & running and await machine.changed.wait(deadline - time.monotonic()):
         pass
     return chosen
+
+
+async def cautions(machine: Machine, action: Action, changed: Sequence[int]) -> list[str]:
+    steps = await queue.steps_done_after(machine.db.reader, changed) if action is Action.RETRY else []
+    return [out_of_turn(steps)] if steps else []
 
 
 async def _eligible(

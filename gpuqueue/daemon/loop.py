@@ -73,6 +73,11 @@ class Loop:
         for run in over:
             del m.running[run.job.id]
         m.changed.send()
+        if any(run.outcome is None and not run.adopted for run in over):
+            raise OSError(
+                "a job's supervisor did not start. If gpuqueue or its Python has been moved or reinstalled, "
+                "run `gpuqueue daemon stop`."
+            )
 
     async def _remember_gpus(self) -> None:
         m = self._machine
@@ -100,7 +105,7 @@ class Loop:
                 starts.append(await record_start(m, db, heads[tenant.job], tenant, snapshot, port))
         for run, launch in starts:
             self._attendance.start(run, launch)
-        if len(starts) == len(decided.starts):
+        if m.monitor.reading and len(starts) == len(decided.starts):
             m.obstacles = {job: wait.obstacle for job, wait in decided.waits.items()}
             m.lanes = {job.lane: (job.stage, m.obstacles.get(job.id)) for job in heads.values()}
         if starts or failed:

@@ -11,6 +11,7 @@ from gpuqueue.model.batch import Tally
 from gpuqueue.model.job import Attempt, Caller, Job
 from gpuqueue.model.selection import Selection, name_jobs
 from gpuqueue.model.states import UNFINISHED, Reason, State
+from gpuqueue.runners.local import REDIRECTED
 from gpuqueue.runners.logs import Log
 from gpuqueue.scheduling.forecast import finish_time, sharing_advice
 from gpuqueue.store import attempts, jobs, selections, tallies
@@ -49,8 +50,9 @@ async def find_attempts(
     return await attempts.find(machine.db.reader, selection, after=after, limit=limit)
 
 
-def open_log(machine: Machine, job: int, attempt: int, offset: int = 0) -> Log:
-    return Log.open(machine.runner.folder(job, attempt), offset)
+def open_log(machine: Machine, job: int, attempt: int, offset: int = 0, *, redirected: bool = False) -> Log:
+    folder = machine.runner.folder(job, attempt)
+    return Log.open(folder / REDIRECTED if redirected else folder, offset)
 
 
 async def summarize(machine: Machine, selection: Selection, patience: float) -> Summary:

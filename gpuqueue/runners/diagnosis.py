@@ -34,7 +34,7 @@ class ExitRecord:
 def redirects(command: str, cwd: str, env: Mapping[str, str]) -> list[tuple[str, bool]]:
     """The files that a command seems to send its output to, and whether it appends to each.
 
-    An out-of-memory error would otherwise go unseen behind `> train.log 2>&1`.
+    The supervisor looks for them too, but a job can fail before it has.
     """
     found = {}
     for match in re.finditer(rf"(\bcd +|>>? *){_PATH}", command[-8192:]):
@@ -45,6 +45,11 @@ def redirects(command: str, cwd: str, env: Mapping[str, str]) -> list[tuple[str,
         else:
             found[path] = match[1].startswith(">>")
     return list(found.items())[-4:]
+
+
+def pipes_to_tee(command: str) -> bool:
+    """Then its exit status would be tee's, and every failure would pass for a success."""
+    return re.search(r"(?<!\|)\|&?\s*tee\b", command) is not None
 
 
 def last_line(output: bytes) -> str:

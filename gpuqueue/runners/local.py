@@ -24,10 +24,11 @@ from pathlib import Path
 from gpuqueue.model.job import Attempt, Job, Launch, Outcome
 from gpuqueue.model.states import Reason
 from gpuqueue.runners import supervisor
-from gpuqueue.runners.diagnosis import ExitRecord, diagnose, last_line, redirects
+from gpuqueue.runners.diagnosis import ExitRecord, diagnose, last_line, pipes_to_tee, redirects
 from gpuqueue.runners.logs import Log
 from gpuqueue.runners.tree import end_tree
 
+REDIRECTED = "redirected"  # in a failed attempt's folder: the ends of the files that it wrote its output to
 _TAIL = 256 << 10
 
 
@@ -92,7 +93,7 @@ class LocalRunner:
         order = {
             "folder": str(folder),
             "bash": self._bash,
-            "setup": launch.setup,
+            "setup": launch.setup + ("\nset -o pipefail" if pipes_to_tee(job.command) else ""),
             "command": job.command,
             "cwd": job.cwd,
             "env": launch.env,
@@ -150,8 +151,7 @@ class LocalRunner:
         folder = self.folder(attempt.job, attempt.number)
         output = Log.open(folder).tail(_TAIL)
         if record := _exit_record(folder):
-            with suppress(FileNotFoundError):
-                output += (folder / "redirected").read_bytes()
+            output += Log.open(folder / REDIRECTED).tail(4 * _TAIL)
             return diagnose(record, output, on_gpu=bool(attempt.grant.gpus))
         # Even without `started`, which a power cut can lose: better not run than run twice.
         if attempt.boot_id != self.boot_id:

@@ -16,7 +16,6 @@ import os
 import resource
 import select
 import signal
-import stat
 import sys
 import time
 from contextlib import suppress
@@ -34,6 +33,8 @@ CHUNK = 256 << 10
 LEAST_FREE = 768 << 10  # of the disk is left to the database, so that the job can still be cancelled
 BACKLOG = 8 << 20  # output kept in memory while the disk is full
 TAIL = 64 << 10
+MOST_REDIRECTS = 16
+FIRST_LOOK, LONGEST_BETWEEN_LOOKS = 0.03, 2.0
 RETRY_SECONDS = 0.25
 LINGER_SECONDS = 0.5  # for a `tee` or the like to finish by itself after the command has exited
 LONGEST_ARGUMENT = 100_000  # the kernel refuses one of 128 KiB
@@ -97,6 +98,44 @@ class Log:
             if len(self.tails) > 2:
                 os.unlink(self.tails.pop(0))
         return file
+
+
+class Redirects:
+    """The files to which the job sends its output, and in which an out-of-memory error would go unseen."""
+
+    def __init__(self, named: list[tuple[str, bool]], tag: int) -> None:
+        self.tag, self.began = tag, time.time()
+        self.starts: dict[str, int] = {}  # where in each the job's own output begins
+        for path, appends in named:
+            self.add(path, appends)
+
+    def add(self, path: str, appends: bool) -> None:
+        if path not in self.starts and len(self.starts) < MOST_REDIRECTS:
+            self.starts[path] = os.path.getsize(path) if appends and os.path.isfile(path) else 0
+
+    def look(self) -> None:
+        """Finds those that its command line does not show."""
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with suppress(OSError):
+                for stream in (1, 2) if resource.prlimit(int(pid), RLIMIT_LOCKS)[0] == self.tag else ():
+                    if os.path.isfile(path := os.readlink(f"/proc/{pid}/fd/{stream}")):
+                        with open(f"/proc/{pid}/fdinfo/{stream}", "rb") as info:
+                            self.add(path, bool(int(info.read().split()[3], 8) & os.O_APPEND))
+
+    def save_ends(self, folder: str) -> None:
+        """The one written to last comes last."""
+        found = []
+        for path, start in self.starts.items():
+            with suppress(OSError):
+                if os.path.isfile(path) and (changed := os.path.getmtime(path)) >= self.began - 1:
+                    with open(path, "rb") as file:
+                        file.seek(max(start, os.path.getsize(path) - TAIL))
+                        found.append((changed, file.read(TAIL)))
+        if found:
+            with suppress(OSError):
+                os.mkdir(folder)
+                with open(f"{folder}/log", "wb") as saved:
+                    saved.writelines(end for _, end in sorted(found))
 
 
 def parent_of(folder: int) -> int:
@@ -182,7 +221,7 @@ def become_job(order: dict[str, Any], output: int) -> NoReturn:
     os._exit(126)
 
 
-def supervise(order: dict[str, Any], control: int, log: Log) -> dict[str, Any]:
+def supervise(order: dict[str, Any], control: int, log: Log, redirects: Redirects) -> dict[str, Any]:
     """Returns once no process of the job is left."""
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -202,13 +241,14 @@ def supervise(order: dict[str, Any], control: int, log: Log) -> dict[str, Any]:
     status: int | None = None
     stopped: str | None = None
     left: int | None = None
-    term_at = time.monotonic() + (order["time"] or float("inf"))
+    began = time.monotonic()
+    look_at = began + FIRST_LOOK
+    term_at = began + (order["time"] or float("inf"))
     kill_at: float | None = None
     while True:
-        wait = (term_at if kill_at is None else kill_at) - time.monotonic()
-        ready = select.select(
-            [output, control, woken], [], [], max(0, min(wait, RETRY_SECONDS if log.pending else 3600))
-        )[0]
+        wait = min(term_at if kill_at is None else kill_at, look_at) - time.monotonic()
+        wait = min(wait, RETRY_SECONDS) if log.pending else wait
+        ready = select.select([output, control, woken], [], [], max(0, wait))[0]
         log.write(os.read(output, CHUNK) if output in ready else b"")
         signals = set(os.read(woken, 4096)) if woken in ready else set()
         cause = "interrupted" if signals & endings else None
@@ -225,6 +265,9 @@ def supervise(order: dict[str, Any], control: int, log: Log) -> dict[str, Any]:
         except ChildProcessError:
             break
         now = time.monotonic()
+        if now >= look_at:
+            redirects.look()
+            look_at = now + min((now - began) / 2, LONGEST_BETWEEN_LOOKS)
         if kill_at is None and (cause or now >= term_at):
             if status is None:
                 stopped = cause or "timeout"
@@ -240,25 +283,6 @@ def supervise(order: dict[str, Any], control: int, log: Log) -> dict[str, Any]:
     return {"status": status, "stopped": stopped, "left": left}
 
 
-def size_of(path: str) -> int:
-    try:
-        return os.stat(path).st_size
-    except OSError:
-        return 0
-
-
-def tail_of(path: str, start: int, since: float) -> bytes:
-    try:
-        found = os.stat(path)
-        if not stat.S_ISREG(found.st_mode) or found.st_mtime < since - 1:
-            return b""
-        with open(path, "rb") as file:
-            file.seek(max(start, found.st_size - TAIL))
-            return file.read(TAIL)
-    except OSError:
-        return b""
-
-
 def as_json(record: dict[str, Any]) -> bytes:
     """Its values are numbers and plain words."""
     return repr({key: value for key, value in record.items() if value is not None}).replace("'", '"').encode()
@@ -271,20 +295,18 @@ def run(order: dict[str, Any], control: int) -> None:
         file.write(b" " * 1024)
     # Exclusive, so that even a second supervisor for this attempt could not run it again.
     os.close(os.open(f"{folder}/started", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-    log, began = Log(folder, order["log_cap"]), time.time()
+    log, redirects = Log(folder, order["log_cap"]), Redirects(order["redirects"], order["tag"])
     try:
         os.chdir(order["cwd"])
-        redirects = {path: size_of(path) if appends else 0 for path, appends in order["redirects"]}
-        record = supervise(order, control, log)
+        record = supervise(order, control, log, redirects)
     except OSError as error:
         problem = "cannot enter its folder" if error.filename else "cannot start it in"
-        redirects, record = {}, {}
+        record = {}
         log.write(f"gpuqueue: {problem} {order['cwd']}: {error.strerror}\n".encode())
     record["at"] = time.time()
     log.finish(control, patient=record.get("stopped") != "stop")
-    if record.get("status") and (tails := b"".join(tail_of(*item, began) for item in redirects.items())):
-        with suppress(OSError), open(f"{folder}/redirected", "wb") as file:
-            file.write(tails)
+    if record.get("status"):
+        redirects.save_ends(f"{folder}/redirected")
     while os.path.isdir(folder):
         try:
             with open(os.open(f"{folder}/exit.new", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:

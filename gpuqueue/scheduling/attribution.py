@@ -9,6 +9,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gpuqueue.model.gpu import Gpu
+from gpuqueue.model.units import MIB
+
+# Less than a CUDA context. EGL and Vulkan leave this much on GPUs that a job does not compute on.
+_TRACE = 256 * MIB
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ def attribute(
             others, foreign = others + (process.memory or 0), True
         elif process.memory is not None:
             measured[job] = measured.get(job, 0) + process.memory
+    for job in [job for job, used in measured.items() if job not in charges and used < _TRACE]:
+        others += measured.pop(job)
     unexplained = max(0, (gpu.memory_used or 0) - others - sum(measured.values()))
     # The total and the list are read a moment apart, so a low value proves nothing while a listed process runs.
     if baseline is None or (unexplained < baseline and not measured and not others):

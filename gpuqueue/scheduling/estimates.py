@@ -79,7 +79,12 @@ class Evidence:
         values: dict[str, set[str]] = {}
         for name, value in {pair for arguments in peaks for pair in arguments}:
             values.setdefault(name, set()).add(value)
-        suspects = sorted(name for name in values if len(values[name]) >= _VALUES_TO_CONVINCE)
+        # A value of several words may be a whole command line, of which only a harmless part has varied so far.
+        suspects = sorted(
+            name
+            for name, seen in values.items()
+            if len(seen) >= _VALUES_TO_CONVINCE and " " not in "".join(seen)
+        )
         found: set[str] = set()
         # Twice, because ignoring one argument can bring together the runs that clear another.
         for name in suspects * 2:

@@ -11,70 +11,27 @@ _WORD = re.compile(r"""(?:[^\s'";&|]|'[^']*'|"[^"]*")+""")
 _OUTPUT = re.compile(r"""(?:\d|&)?>>?&? *(?:[^\s'";&|]|'[^']*'|"[^"]*")+|\|&? *tee\b[^;&|\n]*""")
 _COMMENT = re.compile(r"""\s#[^'"\n]*$""", re.MULTILINE)
 _SHELL_VARIABLE = re.compile(r"""(?:^|(?<=[;\n]))\s*(\w+)=(?:[^\s'";]|'[^']*'|"[^"]*")*[ \t]*(?=[;\n])""")
+_CONFIG_KEY = re.compile(r"[A-Z][A-Z_.]+")  # as in `SOLVER.BASE_LR 0.01`
 _NUMBER = r"\d+(?:\.\d+)?(?:e-?\d+)?"
 # As in `configs/resnet_lr0.01_seed3.yaml`.
 _EMBEDDED = re.compile(rf"(?<![a-z])(seed|lr|fold)[-_=]?{_NUMBER}", re.IGNORECASE)
 
-_SIZES = frozenset(
-    [
-        "arch",
-        "backbone",
-        "batch",
-        "beams",
-        "bs",
-        "bsz",
-        "channels",
-        "context",
-        "depth",
-        "dim",
-        "heads",
-        "height",
-        "hidden",
-        "horizon",
-        "layers",
-        "len",
-        "length",
-        "model",
-        "net",
-        "res",
-        "resolution",
-        "seq",
-        "size",
-        "tokens",
-        "width",
-    ]
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+# The words of which arguments' names are made.
+_SIZES = _set(
+    "arch backbone batch beams bs bsz channels context depth dim heads height hidden horizon layers len "
+    "length model net res resolution seq size tokens width"
 )
-_HARMLESS = frozenset(["fold", "folds", "kfold", "lr", "seed", "seeds"])
-_OUTPUTS = frozenset(
-    [
-        "comment",
-        "exp",
-        "experiment",
-        "log",
-        "logdir",
-        "logging",
-        "logs",
-        "o",
-        "out",
-        "outdir",
-        "outfile",
-        "output",
-        "outputs",
-        "result",
-        "results",
-        "run",
-        "save",
-        "savedir",
-        "tag",
-        "tensorboard",
-        "wandb",
-        "work",
-        "workdir",
-    ]
+_HARMLESS = _set("fold folds kfold lr port seed seeds")
+_OUTPUTS = _set(
+    "comment exp experiment log logdir logging logs o out outdir outfile output outputs result results "
+    "run save savedir tag tensorboard wandb work workdir"
 )
-_PLACES = frozenset(
-    ["dir", "directory", "file", "folder", "group", "id", "name", "path", "prefix", "project", "root", "to"]
-)
+_PLACES = _set("dir directory file folder group hydra id name path prefix project root to")
 
 
 @lru_cache(maxsize=4096)
@@ -119,7 +76,7 @@ def likeness(command: str, cwd: str, gpus: int) -> Likeness:
         word = words.pop(0)
         if re.match(r"[-+]*[A-Za-z_][\w./-]*=", word):
             name, _, value = word.partition("=")
-        elif re.match(r"--?[A-Za-z]", word):
+        elif re.match(r"--?[A-Za-z]", word) or (_CONFIG_KEY.fullmatch(word) and _is_harmless(word)):
             has_value = words and words[0] != program and not re.match(r"--?[A-Za-z]", words[0])
             name, value = word, words.pop(0) if has_value else ""
         else:

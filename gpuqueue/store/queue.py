@@ -1,8 +1,12 @@
 """The queue's order: which jobs could start next, and what stands before a given one."""
 
+import json
+from collections.abc import Sequence
+
 from gpuqueue.model.job import Job
 from gpuqueue.store.database import Connection, column, rows, value
 from gpuqueue.store.rows import JOB_COLUMNS, JOB_JOINS, to_job
+from gpuqueue.store.selections import IN_LIST
 
 _READY = "jobs INDEXED BY jobs_ready WHERE state = 'queued' AND not_before IS NULL"
 _DELAYED = "INDEXED BY jobs_delayed {} WHERE state = 'queued' AND not_before IS NOT NULL"
@@ -60,3 +64,11 @@ async def failure_before(db: Connection, job: Job) -> int | None:
 async def count_ahead(db: Connection, job: Job) -> int:
     sql = f"SELECT count(*) FROM {_READY} AND (-priority, batch, turn, id) < (?, ?, ?, ?)"
     return int(await value(db, sql, job.order))
+
+
+async def steps_done_after(db: Connection, jobs: Sequence[int]) -> list[int]:
+    """The lines of the jobs without GPUs that have succeeded, in later stages of these jobs' lists."""
+    sql = f"""SELECT j.line FROM (SELECT batch, min(stage) AS stage FROM jobs WHERE id {IN_LIST} GROUP BY batch) first
+              CROSS JOIN jobs j ON j.batch = first.batch AND j.state = 'succeeded' AND j.stage > first.stage
+              CROSS JOIN lanes l ON l.id = j.lane WHERE json_extract(l.request, '$.gpus') = 0 AND j.line"""
+    return await column(db, sql, [json.dumps(jobs)])

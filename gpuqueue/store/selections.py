@@ -9,7 +9,7 @@ from gpuqueue.model.states import UNFINISHED
 from gpuqueue.store.database import Connection, column, value
 
 IN_LIST = "IN (SELECT value FROM json_each(?))"
-IS_UNFINISHED = "j.state IN ('queued', 'held', 'running')"
+_IS_UNFINISHED = "j.state IN ('queued', 'held', 'running')"
 
 
 def condition(selection: Selection) -> tuple[str, list[object]]:
@@ -30,7 +30,7 @@ def condition(selection: Selection) -> tuple[str, list[object]]:
         terms.append("(SELECT user FROM batches WHERE id = j.batch) = ?")
         parameters.append(selection.user)
     if selection.since is not None and not (selection.states and {*selection.states} <= {*UNFINISHED}):
-        terms.append(f"{IS_UNFINISHED} OR j.finished_at >= ?")
+        terms.append(f"{_IS_UNFINISHED} OR j.finished_at >= ?")
         parameters.append(selection.since)
     return " AND ".join(f"({term})" for term in terms), parameters
 
@@ -57,10 +57,9 @@ async def resolve(db: Connection, selection: Selection, uid: int) -> Selection:
 
 
 async def current_batches(db: Connection, uid: int) -> list[int]:
-    """The user's batches that have unfinished jobs, or else their newest."""
-    unfinished = (
-        f"SELECT id FROM batches WHERE uid = ? AND id IN (SELECT batch FROM jobs j WHERE {IS_UNFINISHED})"
-    )
-    return await column(db, unfinished, [uid]) or await column(
-        db, "SELECT id FROM batches WHERE uid = ? ORDER BY id DESC LIMIT 1", [uid]
-    )
+    """The user's batches that have unfinished jobs, and their newest if those are only held."""
+    having = "SELECT id FROM batches WHERE uid = ? AND id IN (SELECT batch FROM jobs WHERE state IN ({}))"
+    held = await column(db, having.format("'held'"), [uid])
+    moving = await column(db, having.format("'queued', 'running'"), [uid])
+    newest = await column(db, "SELECT id FROM batches WHERE uid = ? ORDER BY id DESC LIMIT 1", [uid])
+    return sorted({*held, *(moving or newest)})

@@ -103,12 +103,12 @@ def test_without_a_driver_a_gpu_job_is_refused_with_the_ways_on(make_queue, rig)
 def test_wait_shows_each_failures_last_lines_and_exits_1(queue):
     queue.add(
         "true",
-        "seq 20; exit 3",
+        "seq 20 > out; exit 3",
         "printf '10%%\\r\\033[31m99%%\\033[0m\\n\\033]0;title\\a\\033cend'; exit 4",
         "exit 5",
     )
     said = queue.run("wait", status=1).stdout
-    assert "Job 2 failed (exit 3)\n  $ seq 20; exit 3\n  16\n  17\n  18\n  19\n  20\n" in said
+    assert "Job 2 failed (exit 3)\n  $ seq 20 > out; exit 3\n  16\n  17\n  18\n  19\n  20\n" in said
     assert "\n  99%\n  \\x1bcend\n" in said
     assert "4 jobs: 1 succeeded, 3 failed." in said
 
@@ -123,6 +123,8 @@ def test_wait_times_out_stops_at_held_jobs_and_rides_out_a_crash(queue):
         assert waiter.wait() == 0
     queue.add("true", hold=True)
     assert "gpuqueue release @2" in queue.run("wait", status=1).stdout
+    queue.reaches(*queue.add("exit 3"), state="failed")
+    assert "1 held, 1 failed" in queue.run("wait", status=1).stdout
 
 
 def test_wait_draws_a_bar_on_a_terminal_only(queue):
@@ -203,9 +205,10 @@ def test_names_and_commands_cannot_inject_escapes(queue):
 
 
 def test_json_is_all_that_is_printed(queue):
-    for args in ("add --json --wait -- true", "add --json --dry-run -- true", "show 1 --json", "why 1 --json",
-                 "wait --json", "gpus --json", "pause --json", "cancel 1 --json", "doctor --json", "prune --json"):  # fmt: skip
-        assert json.loads(queue.run(*args.split()).stdout)
+    for args in ("add --wait -- true", "add --dry-run -- true", "show 1", "why 1", "wait", "gpus", "pause",
+                 "cancel 1", "doctor", "prune"):  # fmt: skip
+        verb, *rest = args.split()
+        assert json.loads(queue.run(verb, "--json", *rest).stdout)
 
 
 def test_simulated_gpus_are_marked_wherever_they_are_shown(make_queue):

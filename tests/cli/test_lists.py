@@ -56,3 +56,12 @@ def test_skip_done_leaves_out_one_duplicate_for_each_success(queue):
     assert "Nothing to add" in add(queue, "echo a\n", "--skip-done", "--wait").stdout
     assert "Added job" in add(queue, "echo a\n", "--skip-done", "--env", "A=1").stdout
     assert "Added job" in add(queue, "echo a\n", "--skip-done", "--cwd", "/").stdout
+
+
+def test_running_a_job_again_after_later_file_steps_gets_a_warning(queue):
+    (queue.work / "a").write_text("exit 1")
+    (queue.work / "b").write_text("exit 0")
+    text = "cp a config\nbash config a\ncp b config\nbash config b\n"
+    assert "later steps" not in add(queue, text, "--wait", status=1).stderr
+    assert "later steps of the list (line 3)" in add(queue, text, "--skip-done", "--dry-run").stderr
+    assert "later steps of the list (line 3)" in queue.run("retry", "@1").stderr

@@ -143,6 +143,12 @@ def test_a_job_on_a_gpu_that_it_was_not_given_is_flagged_and_charged_there(queue
     assert "which it was not given" in queue.run("show", stray).stdout
 
 
+def test_a_trace_of_a_job_on_another_gpu_keeps_nobody_off_it(queue, rig):
+    queue.add(f"CUDA_VISIBLE_DEVICES=1 {rig.hold} 6M --until go", gpu_pool=[0])
+    until(lambda: queue.gpus()[1]["memory_used"])
+    queue.reaches(*queue.add("true"), state="succeeded")
+
+
 def test_begin_delays_a_job(queue):
     [later], [soon] = (
         queue.add("true", begin="2h"),

@@ -118,6 +118,29 @@ def test_an_older_database_does_not_take_another_jobs_records_for_its_own(queue)
     assert queue.log(1) == "new\n"
 
 
+def run_daemon_through(queue, cleanup, wrapper):
+    """Its supervisors are started through `wrapper`, a script that stands for Python."""
+    wrapper.chmod(0o755)
+    code = f"import sys, gpuqueue.cli.main as m; sys.executable = {str(wrapper)!r}; m.main()"
+    command = [sys.executable, "-c", code, "daemon", "run"]
+    cleanup.callback(
+        cleanup.enter_context(subprocess.Popen(command, env=queue.env, stderr=subprocess.DEVNULL)).terminate
+    )
+    until(lambda: queue.run("daemon", "status", status=None).returncode == 0)
+
+
+def test_a_supervisor_that_cannot_start_stalls_the_queue_and_says_so(make_queue, cleanup):
+    queue = make_queue(start=False)
+    python, broken = queue.work / "python", queue.work / "broken"
+    python.write_text(f'#!/bin/sh\n[ ! -e {broken} ] && exec {sys.executable} "$@"\n')
+    run_daemon_through(queue, cleanup, python)
+    broken.touch()
+    [job] = queue.add("true", gpus=0)
+    assert "supervisor did not start" in queue.reaches(job, state="queued", reason="stalled")["detail"]
+    broken.unlink()
+    queue.reaches(job, state="succeeded", attempts=1)
+
+
 def test_a_killed_probe_is_replaced(queue):
     [probe] = psutil.Process(queue.pid).children()
     probe.send_signal(signal.SIGKILL)
@@ -170,7 +193,7 @@ def test_a_job_that_filled_the_disk_can_be_cancelled_and_pruned(small_disk, make
     queue.run("add", "--wait", "--", "true")
 
 
-def test_a_jump_of_the_clock_does_not_move_a_time_limit(make_queue, tmp_path):
+def test_a_jump_of_the_clock_does_not_move_a_time_limit(make_queue, tmp_path, cleanup):
     source = """
         #define _GNU_SOURCE
         #include <dlfcn.h>
@@ -194,16 +217,8 @@ def test_a_jump_of_the_clock_does_not_move_a_time_limit(make_queue, tmp_path):
     (python := tmp_path / "python").write_text(
         f'#!/bin/sh\nLD_PRELOAD={library} exec {sys.executable} "$@"\n'
     )
-    python.chmod(0o755)
-    code = f"import sys, gpuqueue.cli.main as m; sys.executable = {str(python)!r}; m.main()"
-    with subprocess.Popen(
-        [python, "-c", code, "daemon", "run"], env=queue.env, stderr=subprocess.DEVNULL
-    ) as daemon:
-        try:
-            until(lambda: queue.run("daemon", "status", status=None).returncode == 0)
-            queue.add("touch jump; echo wake the supervisor; sleep 1; echo again; sleep 1", time=3600)
-            ended = queue.drain()[0]
-        finally:
-            daemon.terminate()
+    run_daemon_through(queue, cleanup, python)
+    queue.add("touch jump; echo wake the supervisor; sleep 1; echo again; sleep 1", time=3600)
+    [ended] = queue.drain()
     assert ended["state"] == "succeeded"
     assert ended["finished_at"][:10] > ended["started_at"][:10], "the supervisor's clock did jump"

@@ -101,7 +101,9 @@ def test_a_long_job_counts_once_it_is_level_and_a_later_rise_is_caught(make_queu
     assert queue.why(fourth)["reason"] == "resources"
 
 
-@pytest.mark.parametrize("redirect", ["", "> train.log 2>&1"])
+@pytest.mark.parametrize(
+    "redirect", ["", "> train.log 2>&1", "--after 2 &>> $(date +%s).log", "2>&1 | tee log"]
+)
 def test_a_job_crowded_out_runs_again_with_more_room_and_at_last_alone(queue, rig, redirect):
     [neighbour] = queue.add(f"{rig.hold} 10G --until go", gpu_mem="10G")
     queue.reaches(neighbour, peak_gpu_mem=10 * GIB)

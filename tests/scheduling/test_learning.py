@@ -23,6 +23,11 @@ def like(command):
         ("python t.py optim.lr=0.1 +trainer.seed=1", "python t.py optim.lr=0.2 +trainer.seed=2"),
         ("python t.py > logs/1.log 2>&1", "python t.py 2>&1 | tee logs/2.log"),
         ("python t.py --cfg c/vit_lr0.1_seed1.yaml", "python t.py --cfg c/vit_lr3e-4_seed22.yaml"),
+        (
+            "python t.py SEED 1 OUTPUT_DIR a SOLVER.BASE_LR 1",
+            "python t.py SEED 2 OUTPUT_DIR b SOLVER.BASE_LR 2",
+        ),
+        ("python t.py hydra.run.dir=a --master_port 1", "python t.py hydra.run.dir=b --master_port 2"),
         ("s=1; python t.py --seed 1", "s=2; python t.py --seed 2"),
         ("SEED=1 python t.py  # first", "SEED=2 python t.py  # second"),
         ("python t.py --model a \\\n  --seed 1", "python t.py --model a --seed 2"),
@@ -84,6 +89,11 @@ def test_an_argument_stops_mattering_once_three_values_gave_one_peak():
 def test_one_counterexample_makes_it_matter_again():
     runs = [ran(f"t --data {name}", gib) for name, gib in zip("abcd", (5, 5, 5, 9), strict=True)]
     assert estimate("t --data e", *runs) is None
+
+
+def test_an_argument_that_holds_several_words_always_matters():
+    runs = [ran(f"t --args '--bs 2 --n {n}'", 2) for n in (1, 2, 3)]
+    assert estimate("t --args '--bs 14 --n 1'", *runs) is None
 
 
 def test_a_size_is_never_trusted_beyond_the_largest_tried():
