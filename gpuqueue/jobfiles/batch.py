@@ -122,6 +122,8 @@ class Batch:
                 self.notices.add(sentence, statements[0].line)
         options = {"gpus": 0} | options if housekeeping else self._with_gpus(options, written.gpus)
         extra = self._on_top(options, statements[0].line)
+        if written.keeps_failure:
+            extra.append(replay.keeping_failure(here.functions, "kill" in names))
         if _outlives_its_shell(statements, commands, written):
             extra.append(replay.WAIT_FOR_BACKGROUND)
         if "eval" in names or "${!" in written.text:

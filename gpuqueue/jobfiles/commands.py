@@ -24,12 +24,15 @@ from gpuqueue.jobfiles.syntax import (
     variables_read,
 )
 
+_AND = re.compile(r"(?:[ \t]|\\\n)*&&\s*(\w+|\S)")
+
 
 class Written(NamedTuple):
     text: str
     gpus: int | None  # what the text shows
     notices: set[str]
     has_background: bool
+    keeps_failure: bool  # a command's failure would be hidden by those after it
     used_values: bool  # so the same statements may come out differently in a loop's next pass
 
 
@@ -89,11 +92,17 @@ class Writer:
         self._uncounted = False
         self._edits: list[Edit] = []
 
-    def write(self, *, guarded: bool = False) -> Written:
-        """In a `guarded` job, set-up that fails ends it."""
+    def write(self, *, guarded: bool = False, joined: bool = False) -> Written:
+        """In a `guarded` job, set-up that fails ends it. A `joined` one fails if any real command does."""
         here, statements = self._here, self._statements
         own = [command for statement in statements for command in statement.commands]
         commands = roles.commands_of(statements, here.functions)
+        # With `break`, a loop may be trying until something succeeds.
+        joined = joined and all(command.name != "break" for command in commands)
+        excuses_end = joined and self._ends_with_a_guard()
+        keeps_failure = excuses_end or (joined and (len(commands) > 1 or statements[0].has_loop))
+        if keeps_failure:
+            self._note_failures(own, excuses_end)
         for command in commands:
             self._rewrite(command)
         self._add_interpreter(own)
@@ -111,6 +120,8 @@ class Writer:
             multiline = "\n" in text or statement.kind is Kind.OPAQUE
             pieces += [text, " & " if in_background else "\n" if multiline else "; "]
         text = "".join(pieces[:-1]) + (" &" if pieces[-1:] == [" & "] else "")
+        if excuses_end and pieces[-1] != " & ":
+            text += pieces[-1] + ":"
         has_background = not self._verbatim and bool(ampersands or any(each.ampersands for each in called))
         gpus = self._gpus()
         return Written(
@@ -118,8 +129,39 @@ class Writer:
             gpus,
             self._notices,
             has_background,
+            keeps_failure,
             self._used_values,
         )
+
+    def _ends_with_a_guard(self) -> bool:
+        """As in `[ -f x ] && job`, whose status is 1 where there is nothing to do."""
+        last = self._statements[-1]
+        while last.kind is Kind.FOR and last.body:
+            last = last.body[-1]
+        if last.kind is not Kind.SEQUENCE or not last.commands or last.commands[0].place.tested:
+            return False
+        return last.commands[0].name in words.MAY_FAIL and bool(self._after_and(last.commands[0]))
+
+    def _after_and(self, command: Command) -> str | None:
+        found = _AND.match(self._source.text, command.end)
+        return found[1] if found else None
+
+    def _note_failures(self, commands: list[Command], excuses_end: bool) -> None:
+        """Bash's ERR trap passes over a command before `&&`."""
+        last = self._statements[-1]
+        speaks_for_itself = not excuses_end and all(each.kind is Kind.SIMPLE for each in last.body)
+        for command in commands:
+            if command.start >= last.start and speaks_for_itself and last.kind is Kind.SEQUENCE:
+                return
+            is_real = (
+                roles.is_work(command) or roles.moves_files(command)
+            ) and command.name not in words.MAY_FAIL
+            is_free = not command.place.tested and not command.place.isolated
+            if is_real and is_free and self._after_and(command) not in (None, *words.JUMPING):
+                self._edits += [
+                    (command.start, command.start, "{ "),
+                    (command.end, command.end, " || gpuqueue_failed; }"),
+                ]
 
     def _gpus(self) -> int | None:
         known = [count for count in self._counts if count is not None]

@@ -110,7 +110,7 @@ class Planner:
                         each for item in dependents for each in parse_statements(self._source, item)
                     ]
                 if len(unit) > 1 or unit[0].kind is not Kind.FOR or not self._loop(unit[0]):
-                    self._job(unit, ordered and not unit[0].has_loop)
+                    self._job(unit, ordered and not unit[0].has_loop, bool(dependents) or unit[0].has_loop)
                 if self._loops and unit[0].has_loop:
                     self._stranded.update(dict.fromkeys(lost, unit[0].line))
                 # One inner loop often uses what the one above it made.
@@ -195,8 +195,9 @@ class Planner:
         whole = [replace(each, kind=Kind.COMPOUND) if each.kind is Kind.FOR else each for each in unit]
         return loops.lost(whole, self._functions) - self._pids
 
-    def _write(self, statements: Sequence[Statement], guarded: bool = False) -> Written:
-        return Writer(self._source, self._here, self._batch.python, statements).write(guarded=guarded)
+    def _write(self, statements: Sequence[Statement], guarded: bool = False, joined: bool = False) -> Written:
+        writer = Writer(self._source, self._here, self._batch.python, statements)
+        return writer.write(guarded=guarded, joined=joined)
 
     def _template(self, statements: Sequence[Statement], written: Written) -> Template:
         lines = [line for loop in self._loops for line in (loop.line, loop.last_line)]
@@ -206,7 +207,7 @@ class Planner:
         variables = [(loop.name, self._here.values.get(loop.name)) for loop in self._loops]
         return {name: each.items[0][1] for name, each in variables if each.is_scalar and each.items}
 
-    def _job(self, statements: Sequence[Statement], ordered: bool) -> None:
+    def _job(self, statements: Sequence[Statement], ordered: bool, joined: bool) -> None:
         first = statements[0]
         commands = [command for statement in statements for command in statement.commands]
         if first.kind is Kind.OPAQUE:
@@ -214,7 +215,7 @@ class Planner:
         elif first.has_loop and first.kind is not Kind.FOR:
             self._notice(notices.loop_kept("it is a `while`, or part of a larger command"), first.line)
         self._end_detour(first)
-        job = self._template(statements, self._write(statements))
+        job = self._template(statements, self._write(statements, joined=joined))
         background = statements[-1].background
         if ordered and commands and all(map(roles.is_chatter, commands)):
             job, ordered = job._replace(options={"gpus": 0, **job.options}), False
@@ -340,7 +341,7 @@ class Planner:
         for value in values:
             here.values.put(loop.name, here.values.scalar(loop.name, value))
             if job is None or written is None or written.used_values:
-                written = self._write(body, guarded=True)
+                written = self._write(body, guarded=True, joined=True)
                 job = self._template(body, written)
                 if loops.skips_passes(loop):
                     job = job._replace(text=f"for _ in once; do {job.text}\ndone")

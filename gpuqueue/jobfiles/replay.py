@@ -1,10 +1,11 @@
 """The set-up that each job replays, kept as a tree of shared steps from which dead ones drop out."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpuqueue.jobfiles.source import quote
 from gpuqueue.jobfiles.syntax import NONE, Names
-from gpuqueue.jobfiles.vocabulary import DEVICE_VARIABLES, MODULES
+from gpuqueue.jobfiles.vocabulary import DEVICE_VARIABLES, MAY_FAIL, MODULES
 from gpuqueue.model.submission import Setup
 
 # How far back a step looks for the one that it replaces. The bound keeps reading linear.
@@ -14,7 +15,7 @@ ACTIVATION = "activate "  # starts the key of a step that switches to an environ
 WAIT_FOR_BACKGROUND = (
     "trap 'gpuqueue_status=$?;"
     " for gpuqueue_pid in $(jobs -p); do wait $gpuqueue_pid || gpuqueue_status=$?; done;"
-    " exit $gpuqueue_status' EXIT"
+    " exit ${gpuqueue_failure:-$gpuqueue_status}' EXIT"
 )
 
 
@@ -87,6 +88,25 @@ class Replay:
 def failure(where: str) -> str:
     message = quote(f"gpuqueue: {where}: this set-up failed, so the job did not run.")
     return f"{{ echo {message} >&2; exit 1; }}"
+
+
+def keeping_failure(functions: Iterable[str], kills: bool) -> str:
+    """Lets a job run on after a command fails, and end with that command's status.
+
+    What fails inside a sourced file, or in a function other than these, is not the list's concern.
+    """
+    own = "|".join(map(quote, ["", *sorted(functions)]))
+    excused = "|".join(map(quote, sorted(MAY_FAIL | {"wait"} if kills else MAY_FAIL)))
+    return f"""gpuqueue_failed() {{ set -- $?; : ${{gpuqueue_failure:=$1}}; return $1; }}
+gpuqueue_judge() {{
+  case $2 in {own}) ;; *) return 0;; esac
+  (($4)) && : ${{gpuqueue_failure:=$4}}  # the first command of a pipeline
+  case ${{3%% *}} in *=\\$\\(*|*=\\"\\$\\(*) set -- $1 '' "${{3#*\\(}}";; esac
+  case ${{3%% *}} in '(('*|{excused}) ;; *) : ${{gpuqueue_failure:=$1}};; esac
+}}
+set -E; trap 'gpuqueue_judge $? "${{FUNCNAME-${{BASH_SOURCE-}}}}" "$BASH_COMMAND" \\
+  "${{PIPESTATUS[1]+$PIPESTATUS}}"' ERR
+trap 'exit ${{gpuqueue_failure:-$?}}' EXIT"""
 
 
 def keeping_devices(text: str) -> str:

@@ -21,6 +21,11 @@ TESTING = _names("[ [[ test true false :")
 JUMPING = _names("exit return break continue")
 CHATTER = _names("echo printf sleep date")
 
+# When one of these fails, that is an answer, or there was nothing to do.
+MAY_FAIL = _names(
+    "[ [[ test let read grep diff cmp pgrep kill pkill killall rm rmdir mkdir which command type"
+)
+
 FILTERS = _names("tr cut rev sort uniq shuf wc head tail sed awk")
 # What these print depends neither on an activated environment nor, unless a filter is given one, on a file.
 SELF_CONTAINED = (CHATTER | TESTING | FILTERS) | _names(

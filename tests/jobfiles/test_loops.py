@@ -145,3 +145,59 @@ def test_a_comment_on_a_loop_applies_to_its_passes(bench):
 
 def test_a_loop_over_nothing_gets_a_notice(bench):
     assert told(bench.read("for a in $none; do job; done\njob\n"), "jobs.txt:1: this loop has nothing")
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ("crash 3; echo finished; date; job", 3),
+        ("crash 3; crash 4; job", 3),
+        ("job; crash 4", 4),
+        ("crash 3 && echo fine; job", 3),
+        ("true && CUDA_VISIBLE_DEVICES=1 crash 3 > log && job no; job", 3),
+        ("if true; then crash 3; echo; fi; job", 3),
+        ("x=$(crash 3); job", 3),
+        ("noisy; job", 3),
+        ("set -o pipefail; crash 3 | grep x; job", 3),
+        ("set -u; crash 0 | grep x; [ $s = 2 ]; job", 0),
+        ("crash 3; job & crash 0", 3),
+        ("job; [ $s = 1 ] && crash 3 && echo fine", 3),
+        ("job; exit 5", 5),
+        ("job; grep -q x /dev/null", 1),
+        ("crash 3 || true; job", 0),
+        ("noisy || true; job", 0),
+        ("if crash 3; then echo; fi; ! crash 3; job", 0),
+        ("[ $s = 2 ] && crash 3; job", 0),
+        ("job; [ $s = 2 ] && crash 3", 0),
+        ("n=0; ((n++)); c=$(grep -c x /dev/null); rm none; job", 0),
+        ("source env.sh; job; echo", 0),
+        ("sleep 20 >&- 2>&- & p=$!; job; kill $p; wait $p; echo", 0),
+    ],
+)
+def test_a_pass_runs_on_after_a_failure_and_ends_with_its_status(bench, body, status):
+    bench.install("crash", "#!/bin/sh\nexit $1\n")
+    bench.write("env.sh", "crash 9\nf() { crash 8; :; }\nf\n")
+    jobs = bench.read(f"noisy() {{ crash 3; echo; }}\nfor s in 1; do {body}; done\n")
+    (entry,) = jobs.entries
+    assert bench.run_job(jobs, entry).returncode == status
+    assert [call.arguments for call in bench.calls()] == [[]]
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("for s in 3 0; do crash $s; done > log", 3),
+        ("n=2\nwhile ((n--)); do crash $n; done", 1),
+        ("x=$(crash 0); crash 3; y=$(crash 0)\njob $y", 3),
+        ("for s in 3 0; do crash $s && break; done", 0),
+    ],
+)
+def test_a_loop_or_lines_kept_as_one_job_hide_no_failure(bench, text, status):
+    bench.install("crash", "#!/bin/sh\nexit $1\n")
+    jobs = bench.read(text)
+    assert [bench.run_job(jobs, entry).returncode for entry in jobs.entries] == [status]
+
+
+def test_keeping_a_failure_does_not_show_in_the_command(bench):
+    jobs = bench.read("for s in 1; do job a; echo; job b && job c; done\n")
+    assert commands(jobs) == ["s=1; job a; echo; job b && job c"]
