@@ -35,6 +35,14 @@ def obstacle(loop: Statement, body: Sequence[Statement], functions: roles.Functi
     return None
 
 
+def without_staggers(body: Sequence[Statement]) -> list[Statement]:
+    """Drops each `sleep` that only spaces out `&` commands. One before a foreground command gives it time."""
+    work = [each for each in body if roles.does_work(each)]
+    last_in_front = max((each.start for each in work if not each.background), default=-1)
+    first = next((each for each in work if each.start > last_in_front), None)
+    return [each for each in body if not (first and each.start > first.start and roles.is_sleep(each))]
+
+
 def inherited(loop: Statement, body: Sequence[Statement]) -> Names:
     """The variables that a pass sets only under some condition, and otherwise takes from the pass before."""
     flow = in_turn(statement.flow for statement in body)

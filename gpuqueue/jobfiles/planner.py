@@ -1,6 +1,7 @@
 """Walks a parsed list from top to bottom, and decides which statements make which jobs."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -50,7 +51,7 @@ class Planner:
             unit for item in items for unit in ([item] if isinstance(item, PlainLines) else self._split(item))
         ]
         try:
-            self._units(units)
+            self._units(list(_without_staggers(units)) if LAST_PID in self._pids else units)
         except _Exit:
             return
         for line in self._source.directives.keys() - self._batch.directives_used:
@@ -262,7 +263,8 @@ class Planner:
         return loops.obstacle(loop, self._body(loop), self._functions)
 
     def _body(self, loop: Statement) -> list[Statement]:
-        return [statement for statement in loop.body if not self._keeps_pids(statement)]
+        body = [statement for statement in loop.body if not self._keeps_pids(statement)]
+        return loops.without_staggers(body) if LAST_PID in self._pids else body
 
     def _loop(self, loop: Statement) -> bool:
         """Makes the jobs of a loop's passes, unless it has to stay one job."""
@@ -355,6 +357,24 @@ class Planner:
             here.set(loop.name, here.values.get(loop.name))
         if not loop.background:
             self._carry_over([each for each in body if not (inherits and each.flow.writes)])
+
+
+def _without_staggers(units: Iterable[Item]) -> Iterator[Item]:
+    """Drops each `sleep` line that follows a `&` command, and would hold a GPU for nothing."""
+    follows = False
+    for unit in units:
+        if isinstance(unit, PlainLines):
+            if follows and not unit.background and re.fullmatch(r"sleep +\S+", unit.lines[0]):
+                unit = unit.part(slice(1, None))
+                if not unit.lines:
+                    continue
+            if not follows or any(line.split()[0] not in words.CHATTER for line in unit.lines):
+                follows = unit.background and unit.lines[-1].split()[0] not in words.TOOLS
+        elif follows and all(map(roles.is_sleep, unit)):
+            continue
+        elif any(roles.does_work(each) or roles.is_wait(each) for each in unit):
+            follows = unit[-1].background
+        yield unit
 
 
 def _flow(unit: Item) -> Flow:

@@ -185,6 +185,16 @@ def is_wait(statement: Statement) -> bool:
     )
 
 
+def is_sleep(statement: Statement) -> bool:
+    return (
+        statement.kind is Kind.SIMPLE and statement.commands[0].name == "sleep" and not statement.background
+    )
+
+
+def does_work(statement: Statement) -> bool:
+    return statement.kind is not Kind.FUNCTION and any(map(is_work, statement.commands))
+
+
 def is_for_the_terminal(statement: Statement) -> bool:
     """Whether it serves the shell that runs the whole list, so that no job should repeat it."""
     if statement.kind not in (Kind.SIMPLE, Kind.SEQUENCE) or not statement.commands:

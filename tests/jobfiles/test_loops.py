@@ -201,3 +201,18 @@ def test_a_loop_or_lines_kept_as_one_job_hide_no_failure(bench, text, status):
 def test_keeping_a_failure_does_not_show_in_the_command(bench):
     jobs = bench.read("for s in 1; do job a; echo; job b && job c; done\n")
     assert commands(jobs) == ["s=1; job a; echo; job b && job c"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("for s in 1; do job $s & sleep 5; done", ["s=1; job $s"]),
+        ("for s in 1; do\n job a &\n sleep 5\n job b &\n sleep 5\ndone", ["s=1; job a", "s=1; job b"]),
+        ("for s in 1; do job a & sleep 5; job b; done", ["s=1; job a & sleep 5; job b"]),
+        ("for s in 1; do job a; sleep 5; done", ["s=1; job a; sleep 5"]),
+        ("job a &\nsleep 5\njob b & sleep 5\njob c\nsleep 6", ["job a", "job b", "job c", "sleep 6"]),
+        ("job a &\nwait\nsleep 5 &\nsleep 6", ["job a", "sleep 5", "sleep 6"]),
+    ],
+)
+def test_only_a_sleep_that_staggers_background_commands_is_dropped(bench, text, expected):
+    assert commands(bench.read(text)) == expected
