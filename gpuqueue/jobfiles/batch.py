@@ -10,7 +10,7 @@ from gpuqueue.jobfiles import devices, notices, replay, roles
 from gpuqueue.jobfiles.commands import Python, Written
 from gpuqueue.jobfiles.notices import Notices
 from gpuqueue.jobfiles.parser import too_long, too_many_jobs
-from gpuqueue.jobfiles.source import RAW_BYTES, Source, printable, quote
+from gpuqueue.jobfiles.source import RAW_BYTES, Source, digest, printable, quote
 from gpuqueue.jobfiles.surroundings import Surroundings
 from gpuqueue.jobfiles.syntax import Command, Kind, Names, PlainLines, Statement, in_turn, variables_read
 from gpuqueue.jobfiles.vocabulary import DEVICE_VARIABLES
@@ -65,7 +65,7 @@ class Batch:
             self._with_gpus({}, plain.cards or here.cards),
         )
         pairs = zip(commands, plain.numbers, strict=True)
-        if here.replay:
+        if here.replay or here.file_steps:
             contexts = cache(here.context)
             added = [
                 Entry(command, number, *shared, here.expand(command), contexts(variables_read(command)))
@@ -162,6 +162,7 @@ class Batch:
             self.barrier()
             here.values.files_pending = True
             here.replay.forget_folders()
+            here.file_steps = digest(f"{entry.context}\0{command}")
 
     def _extend(self, entries: list[Entry], size: int) -> None:
         self.entries += entries

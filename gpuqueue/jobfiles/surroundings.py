@@ -28,6 +28,7 @@ class Surroundings:
         self._source = source
         self._definitions: dict[str, str] = {}  # of functions
         self._effects: dict[str, None] = {}  # digests of the steps whose outcome only a job sees
+        self.file_steps = ""  # a digest of the jobs so far that change files for those below them
         self._exported: set[str] = set()
         self._hooks: set[str] = set()
         self._folders: list[str] = []  # the stack of pushd
@@ -98,7 +99,7 @@ class Surroundings:
                 ]
                 reads |= variables_read(definitions[name])
         named = self._named(reads)
-        shared = self._summarize()[0]
+        shared = self._summarize()[0] + self.file_steps
         return digest(repr((shared, named, sorted(definitions.items())))) if named or definitions else shared
 
     def expand(self, command: str) -> str | None:

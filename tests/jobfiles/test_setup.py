@@ -232,3 +232,14 @@ def test_the_context_changes_with_what_a_job_may_see(bench, old, new):
 )
 def test_the_context_outlasts_edits_that_a_job_cannot_see(bench, old, new):
     assert bench.read(BASE).entries[-1].context == bench.read(BASE.replace(old, new)).entries[-1].context
+
+
+@pytest.mark.parametrize("job", ["job", "job; job", "for s in 1; do job; done"])
+@pytest.mark.parametrize("step", ["cp {} cfg", "sed -i s/x/{}/ cfg", "git checkout {}", "v={}\ncp $v cfg"])
+def test_the_context_holds_the_file_steps_above_a_job(bench, step, job):
+    def contexts(*values):
+        text = "".join(f"{step.format(value)}\nrm log\n{job}\n" for value in values)
+        return [entry.context for entry in bench.read(text).entries[2::3]]
+
+    assert len({*contexts("a", "b"), *contexts("b")}) == 3
+    assert contexts("a", "b") == contexts("a", "b", "c")[:2]
