@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpuqueue.jobfiles import launchers, notices, roles
 from gpuqueue.jobfiles import vocabulary as words
-from gpuqueue.jobfiles.devices import count_cards, peek
+from gpuqueue.jobfiles.devices import count_cards, is_blank, peek
 from gpuqueue.jobfiles.source import Edit, Source, naming_the_file, quote
 from gpuqueue.jobfiles.surroundings import Surroundings
 from gpuqueue.jobfiles.syntax import (
@@ -239,6 +239,8 @@ class Writer:
         if re.fullmatch(r"\$\(\([^()]*\)\)", text):
             return 1
         value = self._expand(text, command)
+        if literal(text) is None and is_blank("".join(value or ())):
+            value = None
         self._uncounted |= value is None
         return None if value is None else count_cards(",".join(value))
 

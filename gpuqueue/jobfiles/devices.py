@@ -24,6 +24,11 @@ def count_cards(value: str) -> int:
     return sum(1 for _ in takewhile(lambda card: card and not card.startswith("-"), cards))
 
 
+def is_blank(value: str) -> bool:
+    """For an expanded list, this points to a missing value, not to a wish for no GPU."""
+    return not value.partition(",")[0].strip()
+
+
 def lines_that_choose(text: str) -> Iterator[int]:
     """The indexes of the lines of `text` that pick a device, outside comment lines."""
     for hint, pattern in _CHOICES:

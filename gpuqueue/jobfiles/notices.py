@@ -19,6 +19,9 @@ NOT_CARRIED = "the `cd`, `export` or `source` inside this job does not reach the
 OPAQUE = "only bash can read this, so it is one job, run exactly as written."
 STRAY_OPTION = "this starts with an option. If it belongs to the command above, a `\\` is missing there."
 STRAY_DIRECTIVE = "this `# gpuqueue:` comment ends no job's line, so it has no effect."
+NO_ARGUMENTS = (
+    "a list gets no arguments, so `$1` and `$@` are empty. Write the value here, or use a variable."
+)
 NO_PASSES = "this loop has nothing to go through, so it makes no job."
 PASSES_IN_TURN = "every pass of this loop changes the same file, so they run one after another."
 SWEEP = "this script looks like a sweep, but its `#!` line makes it one job. For a job each, add --as list."

@@ -9,6 +9,7 @@ from gpuqueue.jobfiles import loops, notices, roles
 from gpuqueue.jobfiles import vocabulary as words
 from gpuqueue.jobfiles.batch import Batch, Template, not_utf8
 from gpuqueue.jobfiles.commands import Writer, Written
+from gpuqueue.jobfiles.devices import is_blank
 from gpuqueue.jobfiles.parser import Item, parse_statements, too_many_jobs
 from gpuqueue.jobfiles.source import RAW_BYTES, Source
 from gpuqueue.jobfiles.surroundings import Surroundings
@@ -26,6 +27,8 @@ from gpuqueue.jobfiles.syntax import (
 )
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
+
+_ARGUMENT = re.compile(r"\$\{?[1-9@*]")
 
 
 class _Exit(Exception):
@@ -47,6 +50,8 @@ class Planner:
         statements = [each for item in items if not isinstance(item, PlainLines) for each in item]
         if not any(command.name == "kill" for each in statements for command in each.commands):
             self._pids.add(LAST_PID)
+        if _ARGUMENT.search(self._source.text):
+            self._notice_arguments(items)
         units = [
             unit for item in items for unit in ([item] if isinstance(item, PlainLines) else self._split(item))
         ]
@@ -56,6 +61,26 @@ class Planner:
             return
         for line in self._source.directives.keys() - self._batch.directives_used:
             self._notice(notices.STRAY_DIRECTIVE, line)
+
+    def _notice_arguments(self, items: Sequence[Item]) -> None:
+        for item in items:
+            if isinstance(item, PlainLines):
+                pieces = list(zip(item.numbers, item.lines, strict=True))
+            else:
+                own = [
+                    (each.line, one)
+                    for each in item
+                    if each.kind is not Kind.FUNCTION
+                    for one in each.commands
+                ]
+                if any(
+                    one.name == "set" and re.match(r"--$|[^-+]", "".join(one.arguments[:1])) for _, one in own
+                ):
+                    return
+                pieces = [(line, self._source.text[one.start : one.end]) for line, one in own]
+            for line, text in pieces:
+                if _ARGUMENT.search(re.sub(r"(?s)\\.|'[^']*'|<<-? *['\"].*", "", text)):
+                    self._notice(notices.NO_ARGUMENTS, line)
 
     def plan_one(self, statements: Sequence[Statement]) -> None:
         written = Writer(self._source, self._here, self._batch.python, statements, verbatim=True).write()
@@ -181,8 +206,13 @@ class Planner:
         if statement.flow.writes & words.CARD_LISTS:
             self._notice(notices.CARDS_PICKED, statement.line)
         self._here.apply(statement, strict=strict)
-        if any(self._here.values.get(name).recipe for name in statement.flow.writes & words.CARD_LISTS):
-            self._notice(notices.CARDS_UNCOUNTED, statement.line)
+        for name in statement.flow.writes & words.CARD_LISTS:
+            cards = self._here.values.get(name)
+            if cards.recipe or (
+                cards.items and is_blank(cards.items[0][1]) and re.search(rf"{name}=\S*[$`]", text)
+            ):
+                self._here.cards = None
+                self._notice(notices.CARDS_UNCOUNTED, statement.line)
 
     def _lost(self, unit: Sequence[Statement]) -> Names:
         """The variables that the unit's jobs set, and that the lines below cannot be given."""

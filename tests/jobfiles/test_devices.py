@@ -22,6 +22,8 @@ from tests.jobfiles.bench import CARDS, PORT, commands, gpus, told
         ("nohup env A=1 CUDA_VISIBLE_DEVICES=0,1 job &", [2]),
         ("time CUDA_VISIBLE_DEVICES=0,1 job", [2]),
         ("CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=1 \\\n job", [1]),
+        ("g=-1\nCUDA_VISIBLE_DEVICES=$g job\nexport CUDA_VISIBLE_DEVICES=$g\njob", [0, 0]),
+        ('export CUDA_VISIBLE_DEVICES="" A=$HOME\njob', [0]),
         ("g=0,1\nCUDA_VISIBLE_DEVICES=$g job", [2]),
         ("CUDA_VISIBLE_DEVICES=0 job && CUDA_VISIBLE_DEVICES=1,2 job", [2]),
         ("CUDA_VISIBLE_DEVICES= job && job", [None]),
@@ -132,3 +134,19 @@ def test_a_command_or_script_that_picks_its_own_device_gets_a_warning(bench, tex
 def test_using_the_first_given_gpu_gets_no_warning(bench, text):
     bench.write("fine.py", "# model.to('cuda:1')\nprint(os.environ['CUDA_VISIBLE_DEVICES'])\n")
     assert bench.read(text).notices == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g=$1\nCUDA_VISIBLE_DEVICES=$g job",
+        'CUDA_VISIBLE_DEVICES="$a,$b" job',
+        "export CUDA_VISIBLE_DEVICES=$1\njob",
+        'export HIP_VISIBLE_DEVICES="$g"; job',
+        "for s in 1; do export CUDA_VISIBLE_DEVICES=${g[s]}; job; done",
+    ],
+)
+def test_a_device_list_that_expands_to_nothing_does_not_mean_no_gpu(bench, text):
+    jobs = bench.read(text)
+    assert gpus(jobs) == [None]
+    assert told(jobs, "so it gets one")

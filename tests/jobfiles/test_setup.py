@@ -243,3 +243,18 @@ def test_the_context_holds_the_file_steps_above_a_job(bench, step, job):
 
     assert len({*contexts("a", "b"), *contexts("b")}) == 3
     assert contexts("a", "b") == contexts("a", "b", "c")[:2]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_told"),
+    [
+        ("g=${1:-0}\njob", True),
+        ('job "$1"', True),
+        ('for s in "$@" 1; do job; done', True),
+        ("f() { job $1; }\nf a", False),
+        ("job | awk '{print $1}' \\$2 # $3", False),
+        ("set -- a\njob $1", False),
+    ],
+)
+def test_a_list_that_reads_its_arguments_gets_a_notice(bench, text, is_told):
+    assert bool(told(bench.read(text), "jobs.txt:1: a list gets no arguments")) == is_told
