@@ -12,6 +12,14 @@ from gpuqueue.api.parameters import owner
 from gpuqueue.daemon.machine import Machine
 
 
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """FastAPI would declare a response's model as `application/json`, which a problem is not."""
+        document = super().openapi()
+        document["components"]["schemas"]["Problem"] = Problem.model_json_schema()
+        return document
+
+
 class _BlankIsAbsent:
     """`?state=&limit=`, as a form or a template leaves it, means what leaving them out means."""
 
@@ -26,8 +34,10 @@ class _BlankIsAbsent:
 
 
 def create_app(served: Machine) -> FastAPI:
-    failure: dict[str, Any] = {"content": {problems.MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
-    app = FastAPI(
+    failure: dict[str, Any] = {
+        "content": {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    }
+    app = _App(
         title="gpuqueue",
         version=__version__,
         summary="Sizes are bytes, durations are seconds, times are UTC, and what is unknown is null.",
