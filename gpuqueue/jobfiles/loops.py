@@ -1,16 +1,30 @@
 """Decides whether the passes of a `for` loop can be jobs of their own."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import dropwhile, takewhile
 
 from gpuqueue.jobfiles import roles
 from gpuqueue.jobfiles import vocabulary as words
-from gpuqueue.jobfiles.syntax import Command, Kind, Names, Statement, in_turn, variables_read
+from gpuqueue.jobfiles.syntax import (
+    NAME,
+    NONE,
+    Command,
+    Flow,
+    Kind,
+    Names,
+    Statement,
+    Word,
+    in_turn,
+    variables_read,
+)
 
 
-def obstacle(loop: Statement, body: Sequence[Statement], functions: roles.Functions) -> str | None:
-    """Why the loop has to stay one job, if it has to."""
+def obstacle(
+    loop: Statement, body: Sequence[Statement], functions: roles.Functions, counters: Names
+) -> str | None:
+    """Why the loop has to stay one job, if it has to. Carrying the `counters` along is no reason."""
     assert loop.header
     depth = loop.header.place.loops + 1
     for command in loop.commands:
@@ -23,7 +37,7 @@ def obstacle(loop: Statement, body: Sequence[Statement], functions: roles.Functi
         ):
             return "`break` or `exit` may end it early"
     flow = in_turn(statement.flow for statement in body)
-    carried = flow.reads_first & flow.writes - words.DEVICE_VARIABLES
+    carried = flow.reads_first & flow.writes - words.DEVICE_VARIABLES - counters
     if loop.header.name != "let":
         carried -= {loop.name}
     elif loop.name in flow.writes:
@@ -33,6 +47,68 @@ def obstacle(loop: Statement, body: Sequence[Statement], functions: roles.Functi
     if carried or unsure or _exports_late(commands) or _wanders(commands):
         return "a pass leaves a variable or a folder for the next"
     return None
+
+
+def counts(statement: Statement) -> bool:
+    """Whether it only works out values, as `i=$((i + 1))` does."""
+    return (
+        bool(statement.flow.writes)
+        and not statement.ampersands
+        and roles.only_assigns(statement)
+        and is_repeatable(statement)
+        and not any(
+            each.name in words.JUMPING or roles.changes_surroundings(each) for each in statement.commands
+        )
+    )
+
+
+def dealers(body: Sequence[Statement], functions: roles.Functions, text: str) -> Names:
+    """The variables that a pass sets only to deal out GPUs, and perhaps prints."""
+    statements = list(flattened(body))
+    counting = [each for each in statements if counts(each)]
+    needed: set[str] = set()
+    for statement in statements:
+        for command in (
+            () if counts(statement) else {*statement.commands, *roles.commands_of([statement], functions)}
+        ):
+            if not roles.is_chatter(command):
+                rest = text[command.start : command.end]
+                for word in filter(_sets_devices, (*command.assignments, *command.words)):
+                    rest = rest.replace(word.text, "")
+                needed |= (
+                    set(re.findall(NAME, rest)) if command.name in ("let", "[") else variables_read(rest)
+                )
+    for _ in counting:
+        needed.update(*(each.flow.reads for each in counting if each.flow.writes & needed))
+    commands = roles.commands_of(body, functions)
+    if not any(_sets_devices(word) for each in commands for word in (*each.assignments, *each.words)):
+        return NONE
+    return NONE.union(*(each.flow.writes for each in counting)) - needed - words.DEVICE_VARIABLES
+
+
+def _sets_devices(word: Word) -> bool:
+    return word.text.partition("=")[0] in words.CARD_LISTS
+
+
+def runs_at_once(body: Sequence[Statement]) -> bool:
+    """Whether bash starts every pass without waiting for the last, so that none can need another's results."""
+    work = [each for each in flattened(body) if roles.does_work(each)]
+    commands = [command for each in body for command in each.commands]
+    return (
+        bool(work)
+        and all(each.background for each in work)
+        and all(command.name != "continue" for command in commands)
+    )
+
+
+def flattened(body: Sequence[Statement]) -> Iterator[Statement]:
+    """Its statements, with each inner loop as its first line and then its own."""
+    for statement in body:
+        if statement.kind is Kind.FOR and not statement.background:
+            yield replace(statement, commands=statement.commands[:1], flow=Flow(), ampersands=())
+            yield from flattened(statement.body)
+        else:
+            yield statement
 
 
 def without_staggers(body: Sequence[Statement]) -> list[Statement]:

@@ -290,7 +290,17 @@ class Planner:
             self._notice(notices.NOT_CARRIED, statements[0].line)
 
     def _obstacle(self, loop: Statement) -> str | None:
-        return loops.obstacle(loop, self._body(loop), self._functions)
+        body = self._body(loop)
+        return loops.obstacle(loop, body, self._functions, self._counters(body))
+
+    def _counters(self, body: Sequence[Statement]) -> Names:
+        """The variables that are worked out here for each pass, since they put the passes in no order."""
+        inner = [each for each in body if each.kind is Kind.FOR]
+        if any(self._obstacle(each) or not self._can_list(each) for each in inner):
+            return NONE
+        if loops.runs_at_once(body):
+            return NONE.union(*(each.flow.writes for each in loops.flattened(body) if loops.counts(each)))
+        return loops.dealers(body, self._functions, self._source.text)
 
     def _body(self, loop: Statement) -> list[Statement]:
         body = [statement for statement in loop.body if not self._keeps_pids(statement)]
@@ -369,12 +379,23 @@ class Planner:
         if take_turns:
             self._notice(notices.PASSES_IN_TURN, loop.line)
         background = loop.background or any(statement.background for statement in body)
+        # What a pass counts at its end is for the next, and the status of `((i++))` is not the job's.
+        own = list(body)
+        while (
+            inherits
+            and len(own) > 1
+            and loops.counts(own[-1])
+            and not any(map(roles.is_chatter, own[-1].commands))
+        ):
+            own.pop()
+        dealers = loops.dealers(body, self._functions, self._source.text)
         job, written = None, None
         for value in values:
             here.values.put(loop.name, here.values.scalar(loop.name, value))
             if job is None or written is None or written.used_values:
-                written = self._write(body, guarded=True, joined=True)
+                written = self._write(own, guarded=True, joined=True)
                 job = self._template(body, written)
+                job = job._replace(reads=job.reads - dealers)
                 if loops.skips_passes(loop):
                     job = job._replace(text=f"for _ in once; do {job.text}\ndone")
             batch.add(job, self._bindings(), background)

@@ -52,6 +52,7 @@ def test_each_pass_of_the_innermost_loop_is_a_job(bench, text, count):
         "for a in 1 2; do for b in 1 2; do job $a $b; break 2; done; done",
         "n=0\nfor a in x y; do ((n++)); job $a $n; done",
         "for a in x y; do job $a $previous; previous=$a; done",
+        "for a in x y; do o=$p; CUDA_VISIBLE_DEVICES=0 job $o; p=$a; done",
         "for a in x y; do all+=($a); job ${all[@]}; done",
         "for a in x y; do job; export SEEN=$a; done",
         "for a in d x; do cd $a; job; done",
@@ -118,11 +119,38 @@ def test_what_a_pass_starts_side_by_side_becomes_a_job_each(bench):
     assert stages(jobs) == [0, 0, 1, 1]
 
 
-def test_a_counter_that_only_deals_out_gpus_does_not_pile_the_passes_on_one(bench):
-    text = "g=0\nfor s in 1 2; do\n CUDA_VISIBLE_DEVICES=$g job $s &\n g=$((g + 1))\ndone\n"
+@pytest.mark.parametrize(
+    "body",
+    [
+        "CUDA_VISIBLE_DEVICES=$((i % 4)) job $s &\n i=$((i + 1))",
+        "CUDA_VISIBLE_DEVICES=$i job $s\n ((i++))",
+        "g=${cards[i % 2]}\n echo on $g\n CUDA_VISIBLE_DEVICES=$g job $s\n let i++",
+        "export CUDA_VISIBLE_DEVICES=$i\n job $s &\n i=$((i + 1))\n if [ $i = 2 ]; then i=0; fi",
+        "((i++))\n CUDA_VISIBLE_DEVICES=$i job $s > $i.log &",
+        "run $i $s &\n ((i++))",
+        "job $s $i &\n sleep 0\n i=$((i + 1))",
+    ],
+)
+def test_a_counter_that_orders_nothing_does_not_pile_the_passes_on_one_gpu(bench, body):
+    start = "run() { CUDA_VISIBLE_DEVICES=$1 job $2; }\ncards=(4 5)\ni=0\n"
+    jobs = bench.read(f"{start}for s in a b c; do\n {body}\ndone\n")
+    assert stages(jobs) == [0, 0, 0]
+    assert [bench.run_job(jobs, entry).returncode for entry in jobs.entries] == [0, 0, 0]
+    expected = [[s, str(i)] if "$s $i" in body else [s] for i, s in enumerate("abc")]
+    assert [call.arguments for call in bench.calls()] == expected
+
+
+def test_a_counter_runs_on_through_nested_loops_and_below_them(bench):
+    text = "i=0\nfor a in x y; do\n for b in 1 2; do\n  job $a $i &\n  i=$((i + 1))\n done\ndone\njob $i\n"
     jobs = bench.read(text)
-    assert "&" not in "".join(commands(jobs))
-    assert bench.arguments(jobs) == [["1"], ["2"]]
+    assert stages(jobs) == [0] * 5
+    assert bench.arguments(jobs) == [["x", "0"], ["x", "1"], ["y", "2"], ["y", "3"], ["4"]]
+
+
+def test_a_pass_is_the_same_job_whichever_gpu_it_was_dealt(bench):
+    text = "i=0\nfor s in {}; do\n CUDA_VISIBLE_DEVICES=$i job $s &\n i=$((i + 1))\ndone\n"
+    first, second = (bench.read(text.format(seeds)).entries[-1] for seeds in ("2", "1 2"))
+    assert (first.command, first.context) == ("s=2; job $s", second.context)
 
 
 def test_passes_that_change_the_same_file_take_turns(bench):
