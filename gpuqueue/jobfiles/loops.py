@@ -22,9 +22,9 @@ from gpuqueue.jobfiles.syntax import (
 
 
 def obstacle(
-    loop: Statement, body: Sequence[Statement], functions: roles.Functions, counters: Names
+    loop: Statement, body: Sequence[Statement], functions: roles.Functions, counters: Names, pids: Names
 ) -> str | None:
-    """Why the loop has to stay one job, if it has to. Carrying the `counters` along is no reason."""
+    """Why the loop has to stay one job, if it has to. Carrying `counters` or `pids` along is no reason."""
     assert loop.header
     depth = loop.header.place.loops + 1
     for command in loop.commands:
@@ -37,12 +37,12 @@ def obstacle(
         ):
             return "`break` or `exit` may end it early"
     flow = in_turn(statement.flow for statement in body)
-    carried = flow.reads_first & flow.writes - words.DEVICE_VARIABLES - counters
+    carried = flow.reads_first & flow.writes - words.DEVICE_VARIABLES - counters - pids
     if loop.header.name != "let":
         carried -= {loop.name}
     elif loop.name in flow.writes:
         carried |= {loop.name}
-    unsure = inherited(loop, body) & lost(body, functions)
+    unsure = inherited(loop, body) & lost(body, functions) - pids
     commands = [command for command in roles.commands_of(body, functions) if not command.place.isolated]
     if carried or unsure or _exports_late(commands) or _wanders(commands):
         return "a pass leaves a variable or a folder for the next"
@@ -106,9 +106,54 @@ def flattened(body: Sequence[Statement]) -> Iterator[Statement]:
     for statement in body:
         if statement.kind is Kind.FOR and not statement.background:
             yield replace(statement, commands=statement.commands[:1], flow=Flow(), ampersands=())
-            yield from flattened(statement.body)
+            yield from flattened(without_throttles(statement.body))
         else:
             yield statement
+
+
+def throttles(body: Sequence[Statement]) -> list[Statement]:
+    """Those such as `if ((i % 4 == 0)); then wait; fi`, which only limit how many passes run at once."""
+    if not any(each.ampersands for each in body):
+        return []
+    found = takewhile(
+        lambda each: _throttles(each) or each.ampersands or not roles.does_work(each), reversed(body)
+    )
+    return list(filter(_throttles, found))
+
+
+def _throttles(statement: Statement) -> bool:
+    commands = statement.commands
+    if statement.kind in (Kind.FOR, Kind.FUNCTION) or statement.ampersands or not commands:
+        return False
+    if any("jobs" in each.substituted or each.name == "jobs" for each in commands):
+        limits = not statement.flow.writes
+    else:
+        waits = [each for each in commands if each.name == "wait"]
+        limits = bool(waits) and (commands[0].name in ("[", "test", "let") or "-n" in waits[0].arguments)
+    return limits and all(
+        each.name in words.THROTTLING and not each.writes_file and each.substituted <= words.THROTTLING
+        for each in commands
+    )
+
+
+def pauses(statement: Statement) -> list[Command]:
+    return [each for each in statement.commands if each.name in ("wait", "sleep")]
+
+
+def without_throttles(body: Sequence[Statement]) -> list[Statement]:
+    """One that also counts stays, without its pauses."""
+    found = throttles(body)
+    return [
+        _without_pauses(each) if each in found else each
+        for each in body
+        if each not in found or each.flow.writes
+    ]
+
+
+def _without_pauses(statement: Statement) -> Statement:
+    gone = pauses(statement)
+    commands = (each._replace(name=":", words=()) if each in gone else each for each in statement.commands)
+    return replace(statement, commands=tuple(commands), body=tuple(map(_without_pauses, statement.body)))
 
 
 def without_staggers(body: Sequence[Statement]) -> list[Statement]:
@@ -142,7 +187,7 @@ def lost(statements: Sequence[Statement], functions: roles.Functions) -> Names:
     names: set[str] = set()
     for statement in statements:
         if statement.kind is Kind.FOR and not statement.background:
-            names |= lost(statement.body, functions)
+            names |= lost(without_throttles(statement.body), functions)
             continue
         known: set[str] = set()
         for part in roles.lasting_parts([statement], functions):

@@ -22,6 +22,10 @@ STRAY_DIRECTIVE = "this `# gpuqueue:` comment ends no job's line, so it has no e
 NO_ARGUMENTS = (
     "a list gets no arguments, so `$1` and `$@` are empty. Write the value here, or use a variable."
 )
+THROTTLE = (
+    "this only limits how many passes run at once, so it is left out: they start as GPUs come free."
+    " For a limit, add --max-workers N."
+)
 NO_PASSES = "this loop has nothing to go through, so it makes no job."
 PASSES_IN_TURN = "every pass of this loop changes the same file, so they run one after another."
 SWEEP = "this script looks like a sweep, but its `#!` line makes it one job. For a job each, add --as list."

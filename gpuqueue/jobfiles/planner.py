@@ -291,7 +291,7 @@ class Planner:
 
     def _obstacle(self, loop: Statement) -> str | None:
         body = self._body(loop)
-        return loops.obstacle(loop, body, self._functions, self._counters(body))
+        return loops.obstacle(loop, body, self._functions, self._counters(body), frozenset(self._pids))
 
     def _counters(self, body: Sequence[Statement]) -> Names:
         """The variables that are worked out here for each pass, since they put the passes in no order."""
@@ -303,7 +303,9 @@ class Planner:
         return loops.dealers(body, self._functions, self._source.text)
 
     def _body(self, loop: Statement) -> list[Statement]:
-        body = [statement for statement in loop.body if not self._keeps_pids(statement)]
+        body = [
+            statement for statement in loops.without_throttles(loop.body) if not self._keeps_pids(statement)
+        ]
         return loops.without_staggers(body) if LAST_PID in self._pids else body
 
     def _loop(self, loop: Statement) -> bool:
@@ -314,6 +316,10 @@ class Planner:
             reason = reason or "what it goes through is not known until earlier jobs or set-up have run"
             self._notice(notices.loop_kept(reason), loop.line)
             return False
+        for throttle in loops.throttles(loop.body):
+            self._notice(notices.THROTTLE, throttle.line)
+            for pause in loops.pauses(throttle):
+                self._source.blank(pause.start, pause.end)
         values = self._values_of(loop)
         if not values:
             self._notice(notices.NO_PASSES, loop.line)

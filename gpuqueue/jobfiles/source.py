@@ -26,6 +26,12 @@ class Source:
     def where(self, line: int) -> str:
         return f"{self.name}:{line}"
 
+    def blank(self, start: int, end: int) -> None:
+        """From now on, the command between two offsets reads as `:`."""
+        index = bisect_left(self.tidying, edit := (start, end, ":"))
+        if self.tidying[index : index + 1] != [edit]:
+            self.tidying.insert(index, edit)
+
     def cut(self, start: int, end: int, edits: Iterable[Edit] = ()) -> str:
         """The text between two offsets. Of edits that overlap, the outer one is made."""
         tidying = self.tidying[bisect_left(self.tidying, (start,)) : bisect_left(self.tidying, (end,))]

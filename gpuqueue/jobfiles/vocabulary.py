@@ -31,6 +31,7 @@ FILTERS = _names("tr cut rev sort uniq shuf wc head tail sed awk")
 SELF_CONTAINED = (CHATTER | TESTING | FILTERS) | _names(
     "= let pwd seq expr bc hostname whoami id uname nproc uuidgen basename dirname"
 )
+THROTTLING = SELF_CONTAINED | _names("wait jobs grep")
 READERS = _names("cat ls grep stat realpath readlink jq nvidia-smi rocm-smi")
 LOOKUPS = _names("command type which hash")
 # These need no GPU, and an activated environment does not change them.

@@ -244,3 +244,31 @@ def test_keeping_a_failure_does_not_show_in_the_command(bench):
 )
 def test_only_a_sleep_that_staggers_background_commands_is_dropped(bench, text, expected):
     assert commands(bench.read(text)) == expected
+
+
+@pytest.mark.parametrize("outer", ["{}", "for a in x; do\n{}\ndone"])
+@pytest.mark.parametrize(
+    "throttle",
+    [
+        "if (( s % 2 == 0 )); then wait; fi",
+        "[ $((s % 2)) = 0 ] && wait",
+        "(( ++i % 2 == 0 )) && wait",
+        "i=$((i + 1))\n if [[ $i -ge 2 ]]; then echo full; wait; sleep 60; i=0; fi",
+        'pids+=($!)\n if [ ${#pids[@]} = 2 ]; then wait "${pids[@]}"; pids=(); fi',
+        "while [ $(jobs -r | wc -l) -ge 2 ]; do sleep 60; done",
+        "if (( $(jobs -p | wc -l) >= 2 )); then wait -n; fi",
+    ],
+)
+def test_a_throttle_is_left_out_with_a_notice(bench, outer, throttle):
+    loop = f"for s in 1 2 3; do\n CUDA_VISIBLE_DEVICES=$i job $s &\n {throttle}\ndone"
+    jobs = bench.read(f"i=0\n{outer.format(loop)}\nwait\njob end\n")
+    assert stages(jobs) == [0, 0, 0, 1]
+    assert [bench.run_job(jobs, entry).returncode for entry in jobs.entries] == [0] * 4
+    assert [call.arguments for call in bench.calls()] == [["1"], ["2"], ["3"], ["end"]]
+    assert told(jobs, "limits how many passes")
+
+
+def test_a_conditional_wait_before_a_command_in_the_foreground_still_orders_them(bench):
+    jobs = bench.read("for s in 1; do\n job a &\n if [ $s = 1 ]; then wait; fi\n job b\ndone\n")
+    assert stages(jobs) == [0, 1]
+    assert not told(jobs, "limits how many passes")
