@@ -28,6 +28,10 @@ THROTTLE = (
 )
 NO_PASSES = "this loop has nothing to go through, so it makes no job."
 PASSES_IN_TURN = "every pass of this loop changes the same file, so they run one after another."
+LEFT_RUNNING = (
+    "no `wait` follows this `&`, so what it starts is ended when the script exits."
+    " End the script with `wait`, or add --as list."
+)
 SWEEP = "this script looks like a sweep, but its `#!` line makes it one job. For a job each, add --as list."
 
 

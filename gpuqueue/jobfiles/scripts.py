@@ -14,6 +14,10 @@ from gpuqueue.model.submission import Entry, Setup
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 _COUNT = r"--(?:nproc[-_]per[-_]node|num[-_]processes|num_gpus)[ =]([1-9]\d{0,2})\b"
 _LAUNCHER = r"torchrun|torch\.distributed|accelerate|deepspeed"
+_NOT_CODE = (
+    r"""\\[\s\S]|'[^']*'|"(?:\\[\s\S]|[^"\\])*"|(?<!\S)#.*|\(\([^\n]{0,200}?\)\)"""
+    r"""|(?<!<)<<-? *['"]?(\w+)['"]?(?=[^&\n]*\n)(?:.*\n){1,500}?\t*\1(?=\n|$)"""
+)
 
 
 def read_script(
@@ -51,9 +55,20 @@ def read_script(
         told.add(notices.OWN_DEVICE, index + 1)
     if shebang and is_shell and _looks_like_a_sweep(code):
         told.add(notices.SWEEP, 1)
+    if is_shell and (line := _line_left_running(text)):
+        told.add(notices.LEFT_RUNNING, line)
     counts = re.findall(_COUNT, code) if is_shell and re.search(_LAUNCHER, code) else []
     shown = {"gpus": max(map(int, counts))} if counts and "gpus" not in options else {}
     return Entry(command, 1, 0, options=shown, context=digest(text)), Setup(setup), told.sentences()
+
+
+def _line_left_running(text: str) -> int | None:
+    """The line of the last `&`, unless a `wait` or a `kill` follows it."""
+    code = re.sub(_NOT_CODE, lambda found: "\n" * found[0].count("\n"), text)
+    last = max((found.start() for found in re.finditer(r"(?<![&|<>;])&(?![&>])", code)), default=None)
+    if last is None or re.search(r"(?<![^\s;&|({])(?:wait|p?kill)(?![^\s;&|)])", code[last:]):
+        return None
+    return code.count("\n", 0, last) + 1
 
 
 def _looks_like_a_sweep(code: str) -> bool:

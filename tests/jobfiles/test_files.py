@@ -255,3 +255,22 @@ def test_an_empty_or_broken_command_is_refused(bench, line):
 
 def test_an_interpreter_may_have_spaces_in_its_path():
     assert with_interpreter("/my env/python", "a.py 1") == "'/my env/python' -u a.py 1"
+
+
+@pytest.mark.parametrize(
+    ("text", "is_told"),
+    [
+        ("nohup job > log 2>&1 &\necho started", True),
+        ("job &\n# wait\necho 'please wait' --wait", True),
+        ("job & wait; job &", True),
+        ("job <<END &\ntext\nEND", True),
+        ("job &\njob &\nwait", False),
+        ("job & p=$!\njob\nkill $p", False),
+        ("job &> log && job 2>&1 |& cat # a & b", False),
+        ("job 'a & b' \"c & d\" \\& $((1 & 2))", False),
+        ("job <<END\na & b\nEND", False),
+    ],
+)
+def test_a_script_that_leaves_work_in_the_background_gets_a_warning(bench, text, is_told):
+    lines = [each.split(":")[1] for each in told(bench.read(f"#!/bin/bash\n{text}\n"), "no `wait` follows")]
+    assert lines == ["2"] * is_told
