@@ -90,6 +90,7 @@ class Writer:
         self._exported = here.cards
         self._counts: list[int | None] = []
         self._uncounted = False
+        self._followed: set[str] = set()  # functions
         self._edits: list[Edit] = []
 
     def write(self, *, guarded: bool = False, joined: bool = False) -> Written:
@@ -103,8 +104,7 @@ class Writer:
         keeps_failure = excuses_end or (joined and (len(commands) > 1 or statements[0].has_loop))
         if keeps_failure:
             self._note_failures(own, excuses_end)
-        for command in commands:
-            self._rewrite(command)
+        self._rewrite_all(own)
         self._add_interpreter(own)
         if guarded:
             self._edits += here.guards([command for command in own if not command.place.tested], "exit")
@@ -187,6 +187,24 @@ class Writer:
         is_ended = self._source.text[at + 1 : at + 100].lstrip(" \t").startswith(("\n", "#", ";", ")"))
         self._edits.append((at, at + 1, "" if is_ended else ";"))
         return [each for each in ampersands if each[1] != at]
+
+    def _rewrite_all(self, commands: Sequence[Command]) -> None:
+        """Follows calls into the list's functions. A device list before a call holds for all of it."""
+        for command in commands:
+            function = self._here.functions.get(command.name)
+            if function is None:
+                self._rewrite(command)
+                continue
+            exported = self._exported
+            has_devices = any(_variable(word) in words.DEVICE_VARIABLES for word in command.assignments)
+            if has_devices:
+                self._rewrite(command)
+                self._exported = self._counts[-1]
+            if command.name not in self._followed:
+                self._followed.add(command.name)
+                self._rewrite_all(function.commands)
+            if has_devices:
+                self._exported = exported
 
     def _rewrite(self, command: Command) -> None:
         if roles.is_monitor(command) and not command.place.isolated and not self._verbatim:

@@ -31,6 +31,9 @@ from tests.jobfiles.bench import CARDS, PORT, commands, gpus, told
         ("g=(0 1,2)\nfor i in 0 1; do c=${g[i]}; export CUDA_VISIBLE_DEVICES=$c; job; done", [1, 2]),
         ("for i in 0 1; do CUDA_VISIBLE_DEVICES=$((i % 4)) job; done", [1, 1]),
         ("f() { CUDA_VISIBLE_DEVICES=0,1 job; }\nf", [2]),
+        ("f() { job; }\nCUDA_VISIBLE_DEVICES=5,6 f a\nCUDA_VISIBLE_DEVICES= f\nf", [2, 0, None]),
+        ("f() { echo $1; }\nCUDA_VISIBLE_DEVICES=5,6 f a\njob", [2, None]),
+        ("f() { job; }\nfor g in 0 1,2; do CUDA_VISIBLE_DEVICES=$g f & done", [1, 2]),
     ],
 )
 def test_a_device_list_gives_the_count_and_the_queue_gives_the_gpus(bench, text, counts):
