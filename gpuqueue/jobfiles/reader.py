@@ -121,9 +121,10 @@ def _stem(path: str) -> str:
 
 def _name_of(line: str) -> str:
     """The script that the line runs, or else its program."""
-    words = [word.strip("\"'();") for word in printable(line[:4096]).split()]
+    words = [word.strip("\"'();") for word in re.split(r"[\s|&;]+", printable(line[:4096]))]
     if script := next((word for word in words if re.fullmatch(r"[^=]*\w\.(py|sh)", word)), None):
         return _stem(script)
     if module := re.search(r"\bpython[\d.]* (?:-u )?-m ([\w.]{1,100})", line):
         return module[1]
-    return _stem(next((word for word in words if word and "=" not in word and word not in WRAPPERS), ""))
+    programs = [word for word in words if re.match(r"[\w./~]", word) and not re.search(r"[=<>]", word)]
+    return _stem(next((word for word in programs if word not in WRAPPERS), "".join(programs[:1])))

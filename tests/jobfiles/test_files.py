@@ -241,7 +241,14 @@ def test_a_commands_launcher_and_device_list_are_read_as_in_a_list(bench):
 
 @pytest.mark.parametrize(
     ("line", "name"),
-    [("python -u src/fit.py a", "fit"), ("python -m a.b", "a.b"), ("A=1 nohup /bin/sleep 1", "sleep")],
+    [
+        ("python -u src/fit.py a", "fit"),
+        ("python -m a.b", "a.b"),
+        ("A=1 nohup /bin/sleep 1", "sleep"),
+        ("env | grep x", "grep"),
+        ("env -i ls|wc", "ls"),
+        ("env 2>&-", "env"),
+    ],
 )
 def test_a_command_is_named_after_its_script_or_program(bench, line, name):
     assert bench.command(line).name == name
