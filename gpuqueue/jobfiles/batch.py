@@ -117,6 +117,8 @@ class Batch:
         options = self._directives([*lines, *range(statements[0].line, statements[-1].last_line + 1)])
         reads = in_turn(statement.flow for statement in statements).reads
         housekeeping = roles.is_housekeeping(commands) and not reads & DEVICE_VARIABLES
+        if any(map(roles.detaches, commands)):
+            self.notices.add(notices.DETACHED, statements[0].line)
         for sentence in written.notices:
             if sentence != notices.CARDS_UNCOUNTED or not ("gpus" in options or "gpus" in self._options):
                 self.notices.add(sentence, statements[0].line)

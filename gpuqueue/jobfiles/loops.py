@@ -213,7 +213,7 @@ def shares_a_file(loop: Statement, body: Sequence[Statement], functions: roles.F
     varying = in_turn(statement.flow for statement in body).writes | {loop.name, "@"}
     for command in filter(roles.moves_files, commands):
         operands = [word for word in command.arguments if not word.startswith("-")]
-        if command.name == "git":
+        if command.name == "git" or roles.installs(command):
             return True
         if command.name in ("cp", "ln", "sed"):
             touched = [word for word in operands[-1:] if re.search(r"\w\.\w+\W?$", word)]

@@ -32,6 +32,10 @@ LEFT_RUNNING = (
     "no `wait` follows this `&`, so what it starts is ended when the script exits."
     " End the script with `wait`, or add --as list."
 )
+DETACHED = (
+    "tmux or screen returns at once, so the job ends and its work is killed or escapes the queue."
+    " Write the command itself: a job outlasts your terminal."
+)
 SWEEP = "this script looks like a sweep, but its `#!` line makes it one job. For a job each, add --as list."
 
 

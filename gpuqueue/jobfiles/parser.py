@@ -78,7 +78,9 @@ class _Parser:
         plain: PlainLines | None = None
         special = set(NOT_PLAIN)
         # A line with one of these needs a closer look. Most files have none, which one search shows.
-        marks = [module for module in LAUNCHER_MODULES if module in text] + ["&"] * ("$!" in text)
+        marks = [module for module in (*LAUNCHER_MODULES, "-m pip ") if module in text] + ["&"] * (
+            "$!" in text
+        )
         position, line, jobs = 0, 1, 0
         while position < len(text):
             if jobs > MAX_BATCH_JOBS:

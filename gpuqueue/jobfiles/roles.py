@@ -140,7 +140,26 @@ def moves_files(command: Command) -> bool:
             return not {"clone", "checkout", "switch", "pull", "reset", "apply", "stash"}.isdisjoint(
                 arguments
             )
-    return command.name in words.FILE_TOOLS
+    return command.name in words.FILE_TOOLS or installs(command)
+
+
+def installs(command: Command) -> bool:
+    """Whether it changes the packages that other jobs import."""
+    if command.name not in words.INSTALLERS and not command.name.startswith("python"):
+        return False
+    start = r"-m pip " if command.name.startswith("python") else r"(?:pip |env )?"
+    verbs = "install|uninstall|update|create|remove|sync|add"
+    return bool(re.match(rf"{start}(?:-\S+ )*(?:{verbs})(?!\S)", " ".join(command.arguments)))
+
+
+def detaches(command: Command) -> bool:
+    """Whether it hands its work to tmux or screen, and returns at once."""
+    if command.name not in words.MULTIPLEXERS:
+        return False
+    return any(
+        re.fullmatch(r"-[a-zA-Z]*[dX][a-zA-Z]*|send(-keys)?|new-?w(indow)?|split-?w(indow)?", word)
+        for word in command.arguments
+    )
 
 
 def is_work(command: Command) -> bool:

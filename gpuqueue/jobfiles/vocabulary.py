@@ -41,6 +41,8 @@ FILE_TOOLS = _names(
     "rm rmdir mv cp ln tar zip unzip gzip gunzip bzip2 bunzip2 xz unxz zstd unzstd pigz 7z unrar rsync scp"
     " chmod chown chgrp truncate wget"
 )
+INSTALLERS = CONDAS | _names("pip pip3 uv poetry")
+MULTIPLEXERS = _names("tmux screen")
 MONITORS = _names("watch top htop nvtop nvitop")
 
 LAUNCHERS = _names("torchrun accelerate deepspeed")
@@ -58,6 +60,6 @@ WRAPPERS = (DETACHERS | CONDAS) | _names(
 KEYWORDS = _names("if then elif else fi for while until select do done in case esac function coproc")
 SETTING_UP = ASSIGNING | MOVING | SOURCING | MODULES | SETTING | _names("mkdir deactivate eval")
 # A line that starts with one of these may be more than an ordinary job.
-NOT_PLAIN = (KEYWORDS | SETTING_UP | JUMPING | FILE_TOOLS | MONITORS | LAUNCHERS | WRAPPERS) | _names(
-    "trap wait disown kill tail sed find git nvidia-smi"
-)
+NOT_PLAIN = (
+    INSTALLERS | MULTIPLEXERS | KEYWORDS | SETTING_UP | JUMPING | FILE_TOOLS | MONITORS | LAUNCHERS | WRAPPERS
+) | _names("trap wait disown kill tail sed find git nvidia-smi")

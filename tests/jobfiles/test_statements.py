@@ -259,3 +259,33 @@ def test_a_comment_that_ends_no_job_gets_a_notice(bench):
 def test_a_wrong_comment_is_refused_with_its_line(bench, comment, words):
     with pytest.raises(InputError, match=f"jobs.txt:2: .*{words}"):
         bench.read(f"job a\njob b # gpuqueue: {comment}\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "is_step"),
+    [
+        ("pip install -r requirements.txt", True),
+        ("python3 -m pip -q install a", True),
+        ("conda install -y a && uv pip install b", True),
+        ("mamba env update -f a.yml", True),
+        ("uv run job install", False),
+        ("conda run -n a job", False),
+        ("python a.py install", False),
+    ],
+)
+def test_installing_packages_is_a_step_between_the_jobs(bench, line, is_step):
+    jobs = bench.read(f"job a\n{line}\njob b\n")
+    assert (stages(jobs), gpus(jobs)[1]) == (([0, 1, 2], 0) if is_step else ([0, 0, 0], None))
+
+
+@pytest.mark.parametrize(
+    ("line", "is_told"),
+    [
+        ('tmux new -d -s a "job a"', True),
+        ("tmux send-keys -t a job Enter", True),
+        ("for s in 1 2; do CUDA_VISIBLE_DEVICES=$s screen -dmS a job; done", True),
+        ("tmux ls", False),
+    ],
+)
+def test_work_handed_to_tmux_or_screen_gets_a_warning(bench, line, is_told):
+    assert bool(told(bench.read(line), "jobs.txt:1: tmux or screen")) == is_told
