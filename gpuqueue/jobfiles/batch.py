@@ -1,6 +1,7 @@
 """Collects the entries of one batch: their order, their options, and the limits on their size."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -128,6 +129,11 @@ class Batch:
             extra.append(replay.keeping_failure(here.functions, "kill" in names))
         if _outlives_its_shell(statements, commands, written):
             extra.append(replay.WAIT_FOR_BACKGROUND)
+            # After a `wait` the status is the list's to judge, and `>(...)` sets `$!` too.
+            if "wait" not in names and not any(
+                re.search(r"[<>]\(", self._source.text[command.start : command.end]) for command in commands
+            ):
+                extra.append(replay.REMEMBER_BACKGROUND)
         if "eval" in names or "${!" in written.text:
             reads = frozenset(here.values.variables)
         stops = any(command.name == "exit" and command.place.fallback for command in own)

@@ -14,9 +14,11 @@ ACTIVATION = "activate "  # starts the key of a step that switches to an environ
 
 WAIT_FOR_BACKGROUND = (
     "trap 'gpuqueue_status=$?;"
-    " for gpuqueue_pid in $(jobs -p); do wait $gpuqueue_pid || gpuqueue_status=$?; done;"
+    " for gpuqueue_pid in ${!gpuqueue_pids[@]} $(jobs -p); do wait $gpuqueue_pid || gpuqueue_status=$?; done;"
     " exit ${gpuqueue_failure:-$gpuqueue_status}' EXIT"
 )
+# `jobs` forgets those that have ended, while `wait` still knows their status.
+REMEMBER_BACKGROUND = "trap '[[ -z ${!:-} ]] || ((gpuqueue_pids[$!] = 1))' DEBUG"
 
 
 class Step(NamedTuple):

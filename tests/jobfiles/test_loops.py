@@ -272,3 +272,14 @@ def test_a_conditional_wait_before_a_command_in_the_foreground_still_orders_them
     jobs = bench.read("for s in 1; do\n job a &\n if [ $s = 1 ]; then wait; fi\n job b\ndone\n")
     assert stages(jobs) == [0, 1]
     assert not told(jobs, "limits how many passes")
+
+
+@pytest.mark.parametrize(("first", "status"), [(3, 3), (0, 0)])
+def test_a_background_command_that_failed_early_fails_its_pass(bench, first, status):
+    bench.install("crash", "#!/bin/sh\necho $$ > new; mv new pid; exit $1\n")
+    bench.install(
+        "outlast", "#!/bin/sh\nuntil [ -f pid ] && [ ! -d /proc/$(cat pid) ]; do sleep 0.01; done\n"
+    )
+    jobs = bench.read(f"set -u\nfor s in 1; do crash {first} & outlast; job a; job $_ $?; done\n")
+    assert bench.run_job(jobs, jobs.entries[0]).returncode == status
+    assert bench.calls()[-1].arguments == ["a", "0"]
