@@ -291,7 +291,9 @@ class Writer:
         reads = variables_read(word)
         if ARGUMENTS in reads or statements[0].kind is Kind.FUNCTION:
             return None
-        if not statements[0].start <= command.start <= statements[-1].end:
+        if statements[0].start <= command.start <= statements[-1].end:
+            statements = [each for each in statements if each.start <= command.start]
+        else:
             called = (
                 each for each in self._here.functions.values() if each.start <= command.start < each.end
             )

@@ -29,6 +29,7 @@ from tests.jobfiles.bench import CARDS, PORT, commands, gpus, told
         ("CUDA_VISIBLE_DEVICES= job && job", [None]),
         ("for g in 0 1,2; do CUDA_VISIBLE_DEVICES=$g job & done", [1, 2]),
         ("g=(0 1,2)\nfor i in 0 1; do c=${g[i]}; export CUDA_VISIBLE_DEVICES=$c; job; done", [1, 2]),
+        ("g=(0 1,2)\ni=0\nfor s in a b; do CUDA_VISIBLE_DEVICES=${g[i]} job & ((i++)); echo; done", [1, 2]),
         ("for i in 0 1; do CUDA_VISIBLE_DEVICES=$((i % 4)) job; done", [1, 1]),
         ("f() { CUDA_VISIBLE_DEVICES=0,1 job; }\nf", [2]),
         ("f() { job; }\nCUDA_VISIBLE_DEVICES=5,6 f a\nCUDA_VISIBLE_DEVICES= f\nf", [2, 0, None]),
