@@ -90,6 +90,20 @@ class Surroundings:
 
     def context(self, reads: Names, calls: Iterable[str] = ()) -> str:
         """A digest of all that set-up gives a job which reads these variables and calls these programs."""
+        definitions = self._reached(calls)
+        reads = reads.union(*map(variables_read, definitions.values()))
+        named = self._named(reads)
+        shared = self._summarize()[0] + self.file_steps
+        return digest(repr((shared, named, sorted(definitions.items())))) if named or definitions else shared
+
+    def expand(self, command: str) -> str | None:
+        """The command with the functions that it calls, and with the values that they all see."""
+        bodies = self._reached(re.findall(r"[\w.:-]+", command)).values() if self._definitions else ()
+        expanded = self._summarize()[1] + self.values.fill("\n".join([command, *bodies]))
+        return None if expanded == command else expanded
+
+    def _reached(self, calls: Iterable[str]) -> dict[str, str]:
+        """The definitions of the functions among these programs, and of those that they call."""
         definitions, pending = {}, list(calls) if self._definitions else []
         while pending:
             if (name := pending.pop()) in self._definitions and name not in definitions:
@@ -97,14 +111,7 @@ class Surroundings:
                 pending += [
                     n for each in self.functions[name].commands for n in (each.name, *each.substituted)
                 ]
-                reads |= variables_read(definitions[name])
-        named = self._named(reads)
-        shared = self._summarize()[0] + self.file_steps
-        return digest(repr((shared, named, sorted(definitions.items())))) if named or definitions else shared
-
-    def expand(self, command: str) -> str | None:
-        expanded = self._summarize()[1] + self.values.fill(command)
-        return None if expanded == command else expanded
+        return definitions
 
     def _summarize(self) -> tuple[str, str]:
         """What every job sees, as a digest and as shell text."""

@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from gpuqueue.jobfiles.bash import Calculator
 
 _REFERENCE = re.compile(rf"\$(?:({NAME})|\{{({NAME})\}})")
+_REFERENCE_OR_ASSIGNMENT = re.compile(
+    rf"""{_REFERENCE.pattern}|((?:^|[;\n{{])[ \t]{{0,40}}(?:local |export )?)({NAME})="""
+    r"""((?:[^\s'";&|()`]|'[^']*'|"[^"(`]*")*)(?=[ \t]*[;\n])"""
+)
+_LONGEST_SHOWN = 200
 _UNTOUCHED_BY_ACTIVATION = {ARGUMENTS, "HOME", "USER", "LOGNAME", "HOSTNAME", "PWD", "RANDOM", "BASH_SOURCE"}
 _TESTS_A_FILE = r"(?:\[|\btest|!|&&|\|\||-[ao]) +-[defLrswx] "
 
@@ -126,7 +131,7 @@ class Values:
         """The text with the list's own variables filled in. It is for comparing, not for running."""
         if "$" not in text:
             return text
-        filled = _REFERENCE.sub(self._shown, text)
+        filled = _REFERENCE.sub(self._shown, _with_own_values(text) if "=" in text else text)
         others = sorted(variables_read(filled) & self.variables.keys() - DEVICE_VARIABLES)
         return "".join(f"{name}={self.show(name)}; " for name in others) + filled
 
@@ -138,7 +143,7 @@ class Values:
         """The value, or a digest of one that is long, secret or not known yet."""
         variable = self.variables[name]
         value = variable.items[0][1] if len(variable.items) == 1 else ""
-        is_simple = variable.recipe is None and len(variable.items) <= 1 and len(value) <= 200
+        is_simple = variable.recipe is None and len(variable.items) <= 1 and len(value) <= _LONGEST_SHOWN
         if is_simple and value.isprintable() and not re.search(r"(TOKEN|KEY|SECRET|PASSWORD)$", name.upper()):
             return value
         return f"%{digest(repr(variable))}"
@@ -222,3 +227,17 @@ def _reads_files(text: str, programs: Names, globs: bool) -> bool:
     unquoted = re.sub(r"""\$\{[^{}]*\}|\$?\(\(.*?\)\)|'[^']*'|"[^"$]*"|\[\w+\]=|\$[*?]""", "", text)
     has_pattern = (globs or programs) and re.search(r"[*?]|\[\S+\]", unquoted)
     return bool(has_pattern or re.search(r"(?<!<)<(?![<(])", unquoted))
+
+
+def _with_own_values(text: str) -> str:
+    """Fills in the variables that the text itself assigns, which win over the list's."""
+    own: dict[str, str] = {}
+
+    def filled(match: re.Match[str]) -> str:
+        if name := match[1] or match[2]:
+            return own.get(name, match[0])
+        before, name, value = match[3], match[4], _REFERENCE.sub(filled, match[5])
+        own[name] = re.sub("['\"]", "", value) if len(value) <= _LONGEST_SHOWN else f"%{digest(value)}"
+        return f"{before}{name}={value}"
+
+    return _REFERENCE_OR_ASSIGNMENT.sub(filled, text)

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from gpuqueue.model.errors import InputError
+from gpuqueue.scheduling.likeness import likeness
 from tests.jobfiles.bench import CARDS, told
 
 
@@ -199,6 +200,20 @@ def test_the_expanded_command_shows_what_differs(bench):
     assert second.expanded.startswith("cd /; export HF_TOKEN=%")
     assert second.expanded.endswith("export K=1; job --net big $HOME")
     assert "hush" not in second.expanded
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'for bs in 2 14; do\nfor s in 1 2; do\nargs="--bs $bs --seed $s"\nout=r/$s\njob $args > $out\ndone\ndone\n',
+        "go() { job --bs $BS --seed $s; }\nfor BS in 2 14; do\nfor s in 1 2; do\n  go\ndone\ndone\n",
+        "go() { job --bs $BS --seed $s; }\nBS=2\ns=1\ngo\ns=2\ngo\nBS=14\ngo\ns=1\ngo\n",
+    ],
+)
+def test_jobs_are_alike_by_the_values_that_their_programs_get(bench, text):
+    found = [likeness(entry.expanded, "/", 1) for entry in bench.read(text).entries]
+    assert found[0] == found[1] != found[2] == found[3]
+    assert [dict(each.arguments)["--bs"] for each in found] == ["2", "2", "14", "14"]
 
 
 BASE = "cd /tmp\nexport K=1\nsource a.sh\nf() { job $y; }\nx=1\ny=2\nf $x\n"
