@@ -1,10 +1,12 @@
 """Runs the benchmarks on the stand-in for NVML, and prints each figure beside its goal."""
 
 import argparse
+import compileall
 import signal
 import tempfile
 from pathlib import Path
 
+import gpuqueue
 from tests.benchmarks import overhead, sweeps
 from tests.benchmarks.report import hardware, report
 
@@ -22,6 +24,7 @@ def main():
     names = parser.parse_args().names or list(BENCHMARKS)
     if unknown := [name for name in names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]!r}. The names are {', '.join(BENCHMARKS)}.")
+    compileall.compile_dir(Path(gpuqueue.__file__).parent, quiet=1)  # as installing it does
     print("The GPUs are a stand-in behind NVML: they have memory, and no contention for compute.")
     print(hardware())
     missed = 0
