@@ -132,7 +132,7 @@ def _submit(
     if args.json:
         print_json(added)
     elif args.dry_run:
-        _print_plan(added)
+        _print_plan(added, read.entries)
     else:
         _print_receipt(added, body["name"], follows=getattr(args, "follow", True))
     return added
@@ -153,7 +153,7 @@ def _skipped(added: Answer) -> str:
     return f" Skipped {plural(added['skipped'], 'job')} that already succeeded." if added["skipped"] else ""
 
 
-def _print_plan(added: Answer) -> None:
+def _print_plan(added: Answer, entries: list[Entry]) -> None:
     planned = added["planned"]
     table = {
         "LINE": [job["line"] or "-" for job in planned],
@@ -164,7 +164,8 @@ def _print_plan(added: Answer) -> None:
     stages = {stage: place for place, stage in enumerate(sorted({job["stage"] for job in planned}), 1)}
     if len(stages) > 1:
         table["STAGE"] = [stages[job["stage"]] for job in planned]
-    table["COMMAND"] = [job["command"] for job in planned]
+    values = {(entry.line, entry.command): f"  # {entry.values}" for entry in entries if entry.values}
+    table["COMMAND"] = [job["command"] + values.get((job["line"], job["command"]), "") for job in planned]
     if planned:
         print_table(list(table), list(zip(*table.values(), strict=True)), fit=False)
     order = " A stage starts when the one before it has ended." * (len(stages) > 1)

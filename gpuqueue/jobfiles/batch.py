@@ -67,9 +67,9 @@ class Batch:
         )
         pairs = zip(commands, plain.numbers, strict=True)
         if here.replay or here.file_steps:
-            contexts = cache(here.context)
+            seen = cache(lambda reads: (here.context(reads), here.values_of(reads)))
             added = [
-                Entry(command, number, *shared, here.expand(command), contexts(variables_read(command)))
+                Entry(command, number, *shared, here.expand(command), *seen(variables_read(command)))
                 for command, number in pairs
             ]
             text = "\n".join((entry.expanded or entry.command).replace("\n", " ") for entry in added)
@@ -163,6 +163,7 @@ class Batch:
             job.options,
             None if expanded == job.text else prefix + expanded,
             here.context(job.reads - bindings.keys(), job.calls),
+            here.values_of(job.reads - bindings.keys()),
         )
         self._extend([entry], len(command) + len(entry.expanded or ""))
         self._would_stop |= not background and (job.stops or "e" in here.values.flags)

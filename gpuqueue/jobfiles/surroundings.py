@@ -96,6 +96,10 @@ class Surroundings:
         shared = self._summarize()[0] + self.file_steps
         return digest(repr((shared, named, sorted(definitions.items())))) if named or definitions else shared
 
+    def values_of(self, reads: Names) -> str:
+        shown = ((name, self.values.show(name)) for name, _ in self._named(reads))
+        return " ".join(f"{name}={quote(value)}" for name, value in shown if not value.startswith("%"))
+
     def expand(self, command: str) -> str | None:
         """The command with the functions that it calls, and with the values that they all see."""
         bodies = self._reached(re.findall(r"[\w.:-]+", command)).values() if self._definitions else ()

@@ -32,6 +32,7 @@ class Entry:
     options: Options = field(default_factory=dict)  # these win over the batch's
     expanded: str | None = None  # the command with known variables filled in; never run
     context: str = ""  # equal for two jobs whose set-up comes to the same values
+    values: str = ""  # of the variables that it names, as `net=lstm`; for a dry run to show
 
 
 @dataclass(frozen=True)

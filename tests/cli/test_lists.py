@@ -65,3 +65,9 @@ def test_running_a_job_again_after_later_file_steps_gets_a_warning(queue):
     assert "later steps" not in add(queue, text, "--wait", status=1).stderr
     assert "later steps of the list (line 3)" in add(queue, text, "--skip-done", "--dry-run").stderr
     assert "later steps of the list (line 3)" in queue.run("retry", "@1").stderr
+
+
+def test_a_dry_run_tells_jobs_apart_by_their_values_but_shows_no_secret(queue):
+    text = "MY_TOKEN=hush\nnet=a\necho $net $MY_TOKEN\nnet='b c'\necho $net && true\n"
+    rows = add(queue, text, "--dry-run").stdout.splitlines()[1:3]
+    assert [row.partition("  # ")[2] for row in rows] == ["net=a", "net='b c'"]

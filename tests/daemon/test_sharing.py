@@ -1,5 +1,8 @@
 """Jobs share GPUs by memory, declared or learned, and none is lost to it."""
 
+import shutil
+import subprocess
+
 import pytest
 
 from gpuqueue.model.units import GIB
@@ -50,6 +53,19 @@ def test_frameworks_are_told_to_share_unless_the_user_said_otherwise(queue):
     queue.add(show, gpu_mem="auto")
     queue.add(show, per_gpu=2, env={"XLA_PYTHON_CLIENT_PREALLOCATE": "true"})
     assert [queue.log(job["id"]) for job in queue.drain()] == ["- -\n", "false true\n", "true true\n"]
+
+
+def test_mps_is_given_the_declared_limits_where_it_runs(queue, rig):
+    show = "echo ${CUDA_MPS_ACTIVE_THREAD_PERCENTAGE:--} ${CUDA_MPS_PINNED_DEVICE_MEM_LIMIT:--}"
+    queue.reaches(*queue.add(show, gpu_mem="8G", gpu_cores=30), state="succeeded")
+    (folder := rig.folder / "mps").mkdir()
+    (program := folder / "nvidia-cuda-mps-control").symlink_to(shutil.which("bash"))
+    with subprocess.Popen([program, "-c", "read"], stdin=subprocess.PIPE) as control:
+        (folder / "nvidia-cuda-mps-control.pid").write_text(f"{control.pid}\n")
+        until(lambda: "MPS runs" in queue.run("doctor").stdout)
+        queue.add(show, gpu_mem="8G", gpu_cores=30)
+        queue.add(show, gpu_mem="auto")
+        assert [queue.log(job["id"]) for job in queue.drain()] == ["- -\n", "30 0=8192M\n", "- -\n"]
 
 
 def test_an_unseen_command_runs_alone_and_its_like_then_share(queue, rig):
