@@ -37,6 +37,14 @@ def is_alive(pid):
         return False
 
 
+def command_line(process):
+    """Empty once it has exited, which it may do at any moment."""
+    try:
+        return " ".join(process.cmdline())
+    except psutil.NoSuchProcess:
+        return ""
+
+
 @dataclass
 class Reply:
     status: int
@@ -178,11 +186,7 @@ class Queue:
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
                 marked = process.environ().get("STARTED_BY_TEST") == self.env["STARTED_BY_TEST"]
-                if marked or (
-                    process.cmdline()[-1:]
-                    and process.cmdline()[-1].endswith("supervisor.py")
-                    and self._owns(process)
-                ):
+                if marked or (command_line(process).endswith("supervisor.py") and self._owns(process)):
                     found.append(process)
         return found
 

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
-from tests.harness import is_alive, until
+from tests.harness import command_line, is_alive, until
 
 
 def sql(queue, statement):
@@ -58,7 +58,7 @@ def test_an_attempt_that_was_committed_but_never_ran_starts_once(make_queue):
         return [
             p
             for p in psutil.Process(queue.pid).children()
-            if p.pid != busy and "supervisor" in p.cmdline()[-1]
+            if p.pid != busy and "supervisor" in command_line(p)
         ]
 
     [frozen] = until(spare, "the next supervisor")

@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from tests.harness import is_alive, until
+from tests.harness import command_line, is_alive, until
 
 # A process that has left the job's session and environment, and ignores SIGTERM.
 ESCAPE = """(env -i setsid bash -c 'trap "" TERM; echo $$ > escaped; exec sleep 300' >/dev/null 2>&1 &)"""
@@ -73,7 +73,7 @@ def test_secrets_are_in_no_answer_log_or_argument_list(queue):
     (queue.work / "list").write_text(f"export SETUP=hunter2\necho up > up; {queue.gate()}; true\n")
     queue.run("add", "list", "--gpu-mem", "auto", "--env", "GIVEN=hunter2", env={"INHERITED": "hunter2"})
     queue.read("up")
-    assert not [p for p in queue.processes() if "hunter2" in " ".join(p.cmdline() if is_alive(p.pid) else [])]
+    assert not [p for p in queue.processes() if "hunter2" in command_line(p)]
     for path in ("jobs", "jobs/1", "jobs/1/why", "attempts", "summary", "gpus"):
         assert b"hunter2" not in queue.request("GET", f"/v1/{path}").content
     for file in queue.home.rglob("*"):
