@@ -103,7 +103,7 @@ def why(job: Job, explanation: Explanation) -> answers.Why:
 
 
 def gpus(machine: Machine) -> answers.Gpus:
-    snapshot, reading = machine.snapshot(), machine.monitor.reading
+    snapshot = machine.snapshot()
     shown = [
         answers.Gpu(
             index=gpu.index,
@@ -124,5 +124,4 @@ def gpus(machine: Machine) -> answers.Gpus:
         for card in snapshot.cards
         for gpu in [card.gpu]
     ]
-    detail = reading.fault if reading else "the driver has not answered yet"
-    return answers.Gpus(gpus=shown, paused=snapshot.paused, detail=detail)
+    return answers.Gpus(gpus=shown, paused=snapshot.paused, detail=machine.monitor.fault)

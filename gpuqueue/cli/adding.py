@@ -16,11 +16,11 @@ from gpuqueue.client.connection import Connection
 from gpuqueue.jobfiles.reader import read_command, read_file
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
+from gpuqueue.model.gpu import VISIBLE_DEVICES
 from gpuqueue.model.options import OPTIONS
 from gpuqueue.model.submission import ULIMITS, Entry
 from gpuqueue.model.units import plural
 
-_DEVICE_VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 COMMAND_HINT = "a command after --, as in `gpuqueue add -- python train.py`."
 _RUN_OWN = ("gpu_pool", "interpreter", "max_workers", "keep_going")
 
@@ -53,13 +53,8 @@ def add(args: Namespace) -> int:
     added = _submit(daemon, args, options, source, args.form)
     if added["batch"] is None or not (args.wait or args.follow):
         return 0
-    from gpuqueue.cli.output import Follower
-    from gpuqueue.cli.waiting import wait_for
-
-    select = [f"@{added['batch']}"]
     prefix = "[job {job}] " if added["count"] > 1 else ""
-    follower = Follower(daemon, select, prefix, added["first"], added["count"]) if args.follow else None
-    return wait_for(daemon, select, follower=follower, report=not args.json)[0]
+    return _await_batch(daemon, added, prefix if args.follow else None, report=not args.json)
 
 
 def run_flags(parser: FlagParser) -> None:
@@ -80,9 +75,6 @@ def run_flags(parser: FlagParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from gpuqueue.cli.output import Follower
-    from gpuqueue.cli.waiting import wait_for
-
     args.interpreter = args.interpreter or ("python" if shutil.which("python") else "python3")
     options: dict[str, Any] = options_of(args)
     if not options.keys() & {"gpu_mem", "per_gpu"}:
@@ -92,11 +84,18 @@ def run(args: Namespace) -> int:
     added = _submit(daemon, args, options, args.cmd_pool, "list")
     if added["batch"] is None:
         return 0
-    select = [f"@{added['batch']}"]
     prefix = f"[ID: {{place}}/{added['count']} GPU: {{gpus}}] " if args.verbose else ""
-    return wait_for(
-        daemon, select, follower=Follower(daemon, select, prefix, added["first"], added["count"])
-    )[0]
+    return _await_batch(daemon, added, prefix)
+
+
+def _await_batch(daemon: Connection, added: Answer, prefix: str | None, *, report: bool = True) -> int:
+    """Shows the jobs' output behind `prefix`, unless that is None."""
+    from gpuqueue.cli.output import Follower
+    from gpuqueue.cli.waiting import wait_for
+
+    select = [f"@{added['batch']}"]
+    follower = None if prefix is None else Follower(daemon, select, prefix, added["first"], added["count"])
+    return wait_for(daemon, select, follower=follower, report=report)[0]
 
 
 def _submit(
@@ -126,7 +125,7 @@ def _submit(
     added: Answer = daemon.call("POST", "/v1/jobs", body=body, headers=headers)
     for text in [*read.notices, *added["notes"]]:
         notice(text)
-    own = next((name for name in _DEVICE_VARIABLES if env.get(name)), None)
+    own = next((name for name in VISIBLE_DEVICES if env.get(name)), None)
     if own and options.get("gpus") != 0 and "gpu_pool" not in options and "GPUQUEUE_JOB_ID" not in env:
         notice(f"your {own} does not bind these jobs. To keep them to those GPUs, use --gpu-pool {env[own]}.")
     if args.json:

@@ -70,8 +70,7 @@ class Gate:
         monitor = machine.monitor
         if wants_gpus and not monitor.cards:
             await monitor.refresh(patience=machine.config.driver_timeout + 1)
-        fault = monitor.reading.fault if monitor.reading else "the driver has not answered yet"
-        return cls(machine.snapshot(), (fault or "none is configured").rstrip("."))
+        return cls(machine.snapshot(), (monitor.fault or "none is configured").rstrip("."))
 
     def request(self, options: Options) -> Request:
         request = Request.from_options(options)

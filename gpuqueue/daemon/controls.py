@@ -98,20 +98,20 @@ async def edit(machine: Machine, selection: Selection, given: Options, unset: Se
         columns["identity"] = None  # it is no longer the job that --skip-done would match
     if changed & {"gpu_mem", "per_gpu"}:
         columns |= {"reruns": 0, "room": None}
-    of_batch = all(OPTIONS[name].scope is Scope.BATCH for name in changed)
+    of_batch = {name for name in changed if OPTIONS[name].scope is Scope.BATCH}
 
     def revised(old: Request) -> Request:
         return gate.request(overlay({k: v for k, v in old.to_options().items() if k not in unset}, options))
 
     async with machine.db.transaction() as db:
-        chosen = await _eligible(db, selection, "edit", list(State) if of_batch else _EDITABLE)
+        chosen = await _eligible(db, selection, "edit", list(State) if of_batch == changed else _EDITABLE)
         if changed & requested:
             await jobs.change_requests(db, chosen, revised)
         if columns:
             await jobs.update(db, chosen, **columns)
         if "env" in options:
             await jobs.add_environment(db, chosen, options["env"])
-        for tally in await tallies.by_batch(db, selection):
+        for tally in await tallies.by_batch(db, selection) if of_batch else ():
             if "max_workers" in options:
                 await batches.set_max_workers(db, tally.batch, options["max_workers"])
             if options.get("keep_going"):

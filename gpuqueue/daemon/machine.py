@@ -54,6 +54,10 @@ class Machine:
         """Every GPU ever seen, as last seen, by UUID."""
         return {gpu.uuid: gpu for gpu in [*self.past_gpus, *(card.gpu for card in self.monitor.cards)]}
 
+    @property
+    def paused(self) -> bool:
+        return EVERYTHING in self.pauses
+
     def announce(self) -> None:
         self.wake.set()
         self.changed.send()
@@ -65,7 +69,7 @@ class Machine:
             memory=_MEMORY,
             tenants=tuple(run.tenant for run in self.running.values()),
             now=time.time(),
-            paused=EVERYTHING in self.pauses,
+            paused=self.paused,
             max_learned_per_gpu=self.config.max_auto_per_gpu,
         )
 

@@ -49,6 +49,11 @@ class Monitor:
             return [_faulty(card, card.gpu.fault or "the driver is not answering") for card in cards]
         return cards
 
+    @property
+    def fault(self) -> str | None:
+        """Why the reading has no GPUs."""
+        return self.reading.fault if self.reading else "the driver has not answered yet"
+
     def vouches_for(self, uuids: Iterable[str]) -> bool:
         """The reading is recent, and was asked for after the last job left each of these."""
         fresh = time.monotonic() - self._answered_at < _FRESH

@@ -118,7 +118,7 @@ async def _notes(machine: Machine, selection: Selection, found: list[Tally], *, 
 
 async def _standstill(machine: Machine, selection: Selection, found: list[Tally]) -> list[str]:
     """A word on why nothing runs, where the cause is not the queue's other jobs."""
-    if machine.snapshot().paused:
+    if machine.paused:
         return ["The queue is paused; `gpuqueue resume` goes on."]
     if any(tally.counts[State.RUNNING] for tally in found):
         return []

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from gpuqueue.gpus.cards import FOLDER_VARIABLE
 from gpuqueue.gpus.simulated import locate
-from gpuqueue.model.gpu import Gpu, Vendor
+from gpuqueue.model.gpu import VISIBLE_DEVICES, Gpu, Vendor
 from gpuqueue.model.units import MIB
 
-_FILTERS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
-_REPLACED = (*_FILTERS, "CUDA_DEVICE_ORDER", "GPU_DEVICE_ORDINAL")
+_REPLACED = (*VISIBLE_DEVICES, "CUDA_DEVICE_ORDER", "GPU_DEVICE_ORDINAL")
 
 
 def job_environment(
@@ -37,12 +36,12 @@ def job_environment(
 
 def _device_variables(assigned: Sequence[Gpu]) -> dict[str, str]:
     if not assigned:
-        return dict.fromkeys(_FILTERS, "")
+        return dict.fromkeys(VISIBLE_DEVICES, "")
     selectors = [gpu.selector for gpu in assigned]
     if assigned[0].vendor in (Vendor.AMD, Vendor.HYGON):
         # ROCR filters first, and the other two count within what it leaves.
         within = ",".join(map(str, range(len(assigned))))
-        return dict.fromkeys(_FILTERS, within) | {"ROCR_VISIBLE_DEVICES": ",".join(selectors)}
+        return dict.fromkeys(VISIBLE_DEVICES, within) | {"ROCR_VISIBLE_DEVICES": ",".join(selectors)}
     variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     if assigned[0].vendor is Vendor.SIMULATED:
         variables[FOLDER_VARIABLE] = locate(assigned[0])[0]

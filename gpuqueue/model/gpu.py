@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from enum import Enum
 
+# The variables that show a process its GPUs, in the order in which they filter.
+VISIBLE_DEVICES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+
 
 class Vendor(str, Enum):
     NVIDIA = "nvidia"
