@@ -60,7 +60,7 @@ async def add_jobs(
     count = len(admitted.ids or planned)
     return answers.Added(
         batch=admitted.batch,
-        jobs=views.jobs(machine, found),
+        jobs=views.jobs(machine, caller, found),
         first=admitted.ids.start or None,
         count=count,
         skipped=len(body.commands) - count,

@@ -47,8 +47,8 @@ class Identity(BaseModel):
     batch: int
     name: str
     user: str
-    command: str
-    cwd: str
+    command: str | None = Field(description="null, like `cwd`, for another user's job")
+    cwd: str | None
     state: State
 
 

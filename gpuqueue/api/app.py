@@ -6,10 +6,11 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gpuqueue import __version__
-from gpuqueue.api import adding, changing, logs, looking, machine, problems
+from gpuqueue.api import adding, changing, events, logs, looking, machine, metrics, overview, page, problems
 from gpuqueue.api.answers import Problem
 from gpuqueue.api.parameters import owner
 from gpuqueue.daemon.machine import Machine
+from gpuqueue.daemon.watching import Watching
 
 
 class _App(FastAPI):
@@ -33,7 +34,7 @@ class _BlankIsAbsent:
         await self._app({**scope, "query_string": b"&".join(kept)}, receive, send)
 
 
-def create_app(served: Machine) -> FastAPI:
+def create_app(served: Machine, watching: Watching) -> FastAPI:
     failure: dict[str, Any] = {
         "content": {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     }
@@ -50,8 +51,9 @@ def create_app(served: Machine) -> FastAPI:
         },
     )
     app.state.machine, app.state.owner = served, owner()
+    app.state.watching = watching
     problems.install(app)
     app.add_middleware(_BlankIsAbsent)
-    for routes in (adding, looking, logs, changing, machine):
+    for routes in (adding, looking, logs, changing, machine, events, overview, metrics, page):
         app.include_router(routes.router)
     return app

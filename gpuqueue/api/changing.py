@@ -6,11 +6,12 @@ from fastapi import APIRouter
 
 from gpuqueue.api import answers, views
 from gpuqueue.api.bodies import Edit, Pruning
-from gpuqueue.api.parameters import Named, Selected, TheJob, TheMachine
+from gpuqueue.api.parameters import Named, Selected, TheCaller, TheJob, TheMachine
 from gpuqueue.daemon import controls, reports
 from gpuqueue.daemon.controls import Action
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.pruning import prune
+from gpuqueue.model.caller import Caller
 from gpuqueue.model.selection import Selection
 
 router = APIRouter(tags=["jobs"])
@@ -23,15 +24,15 @@ _DOES = {
 }
 
 
-async def _afresh(machine: Machine, job: int) -> answers.Job:
-    return views.jobs(machine, await reports.find_jobs(machine, Selection(ids=(job,))))[0]
+async def _afresh(machine: Machine, caller: Caller, job: int) -> answers.Job:
+    return views.jobs(machine, caller, await reports.find_jobs(machine, Selection(ids=(job,))))[0]
 
 
 def _add_routes(action: Action) -> None:
     @router.post(f"/v1/jobs/{{id}}/{action.value}", name=f"{action.value}_job", description=_DOES[action])
-    async def one(machine: TheMachine, job: TheJob) -> answers.Job:
+    async def one(machine: TheMachine, caller: TheCaller, job: TheJob) -> answers.Job:
         await controls.act(machine, action, Selection(ids=(job.id,)))
-        return await _afresh(machine, job.id)
+        return await _afresh(machine, caller, job.id)
 
     @router.post(f"/v1/selection/{action.value}", name=f"{action.value}_jobs", description=_DOES[action])
     async def many(machine: TheMachine, selection: Named) -> answers.Changed:
@@ -44,10 +45,10 @@ for _action in Action:
 
 
 @router.patch("/v1/jobs/{id}")
-async def edit_job(body: Edit, machine: TheMachine, job: TheJob) -> answers.Job:
+async def edit_job(body: Edit, machine: TheMachine, caller: TheCaller, job: TheJob) -> answers.Job:
     """Change the options of a job that is neither running nor succeeded."""
     await controls.edit(machine, Selection(ids=(job.id,)), body.parsed_options(), body.unset)
-    return await _afresh(machine, job.id)
+    return await _afresh(machine, caller, job.id)
 
 
 @router.patch("/v1/selection")

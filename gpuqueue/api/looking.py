@@ -9,6 +9,7 @@ from gpuqueue.api.parameters import Filtered, Number, Selected, TheCaller, TheJo
 from gpuqueue.daemon import reports
 from gpuqueue.daemon.explaining import explain
 from gpuqueue.model.limits import MAX_NUMBER
+from gpuqueue.model.selection import Order
 from gpuqueue.model.states import State
 from gpuqueue.model.units import format_moment
 
@@ -21,24 +22,27 @@ _Limit = Annotated[int, Query(ge=1, le=MAX_NUMBER, description=f"a page holds at
 @router.get("/v1/jobs")
 async def list_jobs(
     machine: TheMachine,
+    caller: TheCaller,
     selection: Filtered,
     limit: _Limit = 1000,
     cursor: Annotated[str | None, Query(pattern=r"^[0-9]{0,15}$", description="a page's `next`")] = None,
-    latest: Annotated[bool, Query(description="a single page, of the jobs that ended last")] = False,
+    order: Annotated[
+        Order, Query(description="by id; `latest` is a single page, of the jobs that ended last")
+    ] = Order.RISING,
 ) -> answers.JobPage:
     """List jobs, by rising id."""
     limit = min(limit, _LARGEST_PAGE)
     found = await reports.find_jobs(
-        machine, selection, after=int(cursor or 0), limit=limit + (not latest), latest=latest
+        machine, selection, after=int(cursor or 0), limit=limit + (order is not Order.LATEST), order=order
     )
     more = str(found[limit - 1].id) if len(found) > limit else None
-    return answers.JobPage(jobs=views.jobs(machine, found[:limit]), next=more)
+    return answers.JobPage(jobs=views.jobs(machine, caller, found[:limit]), next=more)
 
 
 @router.get("/v1/jobs/{id}")
-async def get_job(machine: TheMachine, job: TheJob) -> answers.Job:
+async def get_job(machine: TheMachine, caller: TheCaller, job: TheJob) -> answers.Job:
     """One job."""
-    return views.jobs(machine, [job])[0]
+    return views.jobs(machine, caller, [job])[0]
 
 
 @router.get("/v1/jobs/{id}/why")

@@ -10,10 +10,11 @@ from fastapi import Depends, Path, Query, Request
 
 from gpuqueue.daemon import reports
 from gpuqueue.daemon.machine import Machine
+from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import InputError
-from gpuqueue.model.job import Caller, Job
+from gpuqueue.model.job import Job
 from gpuqueue.model.limits import MAX_NUMBER
-from gpuqueue.model.selection import Selection, parse_selection
+from gpuqueue.model.selection import Search, Selection, parse_selection
 from gpuqueue.model.states import State
 
 
@@ -23,8 +24,8 @@ def owner() -> Caller:
     try:
         entry = pwd.getpwuid(uid)
     except KeyError:  # as under `docker run --user`
-        return Caller(uid, str(uid), "/")
-    return Caller(uid, entry.pw_name, entry.pw_dir)
+        return Caller(uid, str(uid), "/", admin=True)
+    return Caller(uid, entry.pw_name, entry.pw_dir, admin=True)
 
 
 async def _machine(request: Request) -> Machine:
@@ -65,16 +66,22 @@ async def _named(selection: Selected) -> Selection:
 
 async def _filtered(
     selection: Selected,
+    caller: TheCaller,
     state: Annotated[list[State] | None, Query()] = None,
     batch: Annotated[int | None, Query(ge=0, le=MAX_NUMBER)] = None,
     user: str | None = None,
+    search: Annotated[
+        str | None,
+        Query(max_length=200, description="part of a name, or of a command that the caller may see"),
+    ] = None,
     recent: Annotated[
         float | None,
         Query(ge=0, le=MAX_NUMBER, description="leave out jobs that ended more than this many seconds ago"),
     ] = None,
 ) -> Selection:
     since = None if recent is None else time.time() - recent
-    return replace(selection, states=tuple(state or ()), batch=batch, user=user, since=since)
+    sought = Search(search, None if caller.admin else caller.uid) if search else None
+    return replace(selection, states=tuple(state or ()), batch=batch, user=user, since=since, search=sought)
 
 
 TheJob = Annotated[Job, Depends(_job)]

@@ -15,6 +15,7 @@ from gpuqueue.daemon import home
 from gpuqueue.daemon.config import Config, load_config
 from gpuqueue.daemon.lifecycle import open_machine
 from gpuqueue.daemon.machine import Machine
+from gpuqueue.daemon.watching import Watching
 from gpuqueue.model.errors import QueueError, UnavailableError
 from gpuqueue.model.instance import Instance
 from gpuqueue.model.units import MIB
@@ -25,9 +26,11 @@ log = logging.getLogger("gpuqueue.daemon")
 class _Server(uvicorn.Server):
     def __init__(self, machine: Machine, tasks: list["asyncio.Task[None]"]) -> None:
         headers = [("Gpuqueue-Version", __version__), ("Gpuqueue-Gpus", machine.config.gpus)]
+        watching = Watching(machine)
+        tasks.append(asyncio.create_task(watching.run()))
         super().__init__(
             uvicorn.Config(
-                create_app(machine),
+                create_app(machine, watching),
                 lifespan="off",
                 ws="none",
                 log_config=None,

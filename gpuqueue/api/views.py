@@ -6,6 +6,7 @@ from typing import Any
 from gpuqueue.api import answers
 from gpuqueue.daemon.explaining import Explanation, last_obstacle
 from gpuqueue.daemon.machine import Machine
+from gpuqueue.model.caller import Caller
 from gpuqueue.model.gpu import Gpu, Vendor
 from gpuqueue.model.job import Attempt, Job
 from gpuqueue.model.states import Reason, State
@@ -42,12 +43,12 @@ def attempts(machine: Machine, found: Iterable[Attempt]) -> list[answers.Attempt
     ]
 
 
-def jobs(machine: Machine, found: Iterable[Job]) -> list[answers.Job]:
+def jobs(machine: Machine, caller: Caller, found: Iterable[Job]) -> list[answers.Job]:
     known = machine.known_gpus
-    return [_job(machine, job, known) for job in found]
+    return [_job(machine, job, known, whole=caller.oversees(job.uid)) for job in found]
 
 
-def _job(machine: Machine, job: Job, known: Mapping[str, Gpu]) -> answers.Job:
+def _job(machine: Machine, job: Job, known: Mapping[str, Gpu], *, whole: bool) -> answers.Job:
     attempt, fields = job.attempt, dict(vars(job.request))
     fields["gpu_pool"] = job.request.gpu_pool and _indices(job.request.gpu_pool, known)
     # A job that waits again, or was cancelled while it did, is not described by its last attempt.
@@ -59,13 +60,16 @@ def _job(machine: Machine, job: Job, known: Mapping[str, Gpu]) -> answers.Job:
     elif job.state is not State.RUNNING:
         fields |= {"reason": job.reason, "detail": job.detail}
     fields["finished_at"] = job.finished_at and format_moment(job.finished_at)
+    if not whole:
+        # A detail can quote the job's output or its folder, and an estimate its arguments.
+        fields |= {"estimate": None, "detail": fields["detail"] if job.state is State.QUEUED else None}
     return answers.Job(
         id=job.id,
         batch=job.batch,
         name=job.name,
         user=job.user,
-        command=job.command,
-        cwd=job.cwd,
+        command=job.command if whole else None,
+        cwd=job.cwd if whole else None,
         state=job.state,
         line=job.line,
         attempts=attempt.number if attempt else 0,

@@ -68,7 +68,10 @@ def _sample(daemon: Connection, query: dict[str, Any], counts: dict[str, int]) -
         for state, limit in rows.items()
         if limit
         for job in daemon.get(
-            "/v1/jobs", **(query | {"state": state}), limit=limit, latest=state in FINISHED
+            "/v1/jobs",
+            **(query | {"state": state}),
+            limit=limit,
+            order="latest" if state in FINISHED else None,
         )["jobs"]
     }
     return [jobs[number] for number in sorted(jobs)]

@@ -28,6 +28,7 @@ VERBS = {
     "edit": ("changing", "change the options of jobs that are not running"),
     "prune": ("changing", "remove finished jobs and their logs"),
     "gpus": ("gpus", "show the GPUs and who is on them"),
+    "top": ("top", "watch the GPUs and the queue, live"),
     "pause": ("gpus", "start nothing new, anywhere or on some GPUs"),
     "resume": ("gpus", "lift a pause"),
     "daemon": ("daemon", "run, start, stop or ask after the daemon"),

@@ -14,9 +14,9 @@ from typing import Any
 
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.model.batch import NewBatch, NewJob, Receipt, Terms
+from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import ConflictError, InputError, TooLargeError
 from gpuqueue.model.footprint import Likeness
-from gpuqueue.model.job import Caller
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES
 from gpuqueue.model.options import Options, overlay
 from gpuqueue.model.request import Request

@@ -8,8 +8,9 @@ from gpuqueue.daemon.explaining import last_obstacle
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.waiting import wait_for
 from gpuqueue.model.batch import Tally
-from gpuqueue.model.job import Attempt, Caller, Job
-from gpuqueue.model.selection import Selection, name_jobs
+from gpuqueue.model.caller import Caller
+from gpuqueue.model.job import Attempt, Job
+from gpuqueue.model.selection import Order, Selection, name_jobs
 from gpuqueue.model.states import UNFINISHED, Reason, State
 from gpuqueue.runners.local import REDIRECTED
 from gpuqueue.runners.logs import Log
@@ -39,9 +40,9 @@ async def current(machine: Machine, caller: Caller) -> Selection:
 
 
 async def find_jobs(
-    machine: Machine, selection: Selection, *, after: int = 0, limit: int = -1, latest: bool = False
+    machine: Machine, selection: Selection, *, after: int = 0, limit: int = -1, order: Order = Order.RISING
 ) -> list[Job]:
-    return await jobs.find(machine.db.reader, selection, after=after, limit=limit, latest=latest)
+    return await jobs.find(machine.db.reader, selection, after=after, limit=limit, order=order)
 
 
 async def find_attempts(
@@ -89,7 +90,7 @@ async def _finish(machine: Machine, tally: Tally) -> float | None:
 
 async def _successes(machine: Machine, batch: int) -> list[Job]:
     return await find_jobs(
-        machine, Selection(batch=batch, states=(State.SUCCEEDED,)), limit=_SAMPLE, latest=True
+        machine, Selection(batch=batch, states=(State.SUCCEEDED,)), limit=_SAMPLE, order=Order.LATEST
     )
 
 

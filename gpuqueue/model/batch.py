@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gpuqueue.model.job import Caller
+from gpuqueue.model.caller import Caller
 from gpuqueue.model.request import Request
 from gpuqueue.model.states import State
 from gpuqueue.model.submission import Entry, Setup

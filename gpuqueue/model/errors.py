@@ -27,6 +27,18 @@ class TooLargeError(InputError):
     http_status = 413
 
 
+class ForbiddenError(QueueError):
+    """The caller is known, and may not do this."""
+
+    http_status = 403
+
+
+class UnauthorizedError(ForbiddenError):
+    """The caller showed no valid token."""
+
+    http_status = 401
+
+
 class UnavailableError(QueueError):
     """The daemon cannot be reached or started, or cannot do this now."""
 

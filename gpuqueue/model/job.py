@@ -109,10 +109,3 @@ class Launch:
     env: dict[str, str]
     umask: int
     ulimits: dict[str, int]
-
-
-@dataclass(frozen=True)
-class Caller:
-    uid: int
-    name: str
-    home: str

@@ -3,11 +3,18 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum
 
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.states import State
 
 _MAX_RANGES = 200
+
+
+@dataclass(frozen=True)
+class Search:
+    text: str
+    commands_of: int | None  # the uid whose commands it may look into; None for everybody's
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,8 @@ class Selection:
     batch: int | None = None
     states: tuple[State, ...] = ()
     user: str | None = None
+    uid: int | None = None
+    search: Search | None = None
     since: float | None = None  # leaves out jobs that ended before then
 
     @property
@@ -29,6 +38,12 @@ class Selection:
             *(f"{low}-{high}" for low, high in self.ranges),
             *(f"@{batch}" for batch in self.batches),
         ]
+
+
+class Order(str, Enum):
+    RISING = "rising"
+    FALLING = "falling"
+    LATEST = "latest"  # a single page, of the jobs that ended last, by rising id
 
 
 def parse_selection(words: Iterable[str]) -> Selection:

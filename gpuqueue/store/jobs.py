@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from gpuqueue.model.job import Fate, Job
 from gpuqueue.model.request import Request
-from gpuqueue.model.selection import Selection
+from gpuqueue.model.selection import Order, Selection
 from gpuqueue.model.states import FINISHED, NEXT_STATES, Reason, State
 from gpuqueue.store.batches import lane_for
 from gpuqueue.store.database import Connection, column, rows, value
@@ -14,13 +14,15 @@ from gpuqueue.store.selections import IN_LIST, condition
 
 
 async def find(
-    db: Connection, selection: Selection, *, after: int = 0, limit: int = -1, latest: bool = False
+    db: Connection, selection: Selection, *, after: int = 0, limit: int = -1, order: Order = Order.RISING
 ) -> list[Job]:
-    """By rising id. With `latest`, the limit takes those that ended last."""
+    """`after` is the last id of the page before."""
+    key = {Order.RISING: "j.id", Order.FALLING: "j.id DESC", Order.LATEST: "j.finished_at DESC"}[order]
+    beyond, direction = ("<", "DESC") if order is Order.FALLING else (">", "")
     where, parameters = condition(selection)
-    page = f"""SELECT j.id FROM jobs j WHERE {where} {"AND j.id > ?" if after else ""}
-               ORDER BY {"j.finished_at DESC" if latest else "j.id"} LIMIT ?"""
-    sql = f"SELECT {JOB_COLUMNS} FROM jobs j {JOB_JOINS} WHERE j.id IN ({page}) ORDER BY j.id"
+    page = f"""SELECT j.id FROM jobs j WHERE {where} {f"AND j.id {beyond} ?" if after else ""}
+               ORDER BY {key} LIMIT ?"""
+    sql = f"SELECT {JOB_COLUMNS} FROM jobs j {JOB_JOINS} WHERE j.id IN ({page}) ORDER BY j.id {direction}"
     return [to_job(row) for row in await rows(db, sql, [*parameters, *[after] * bool(after), limit])]
 
 

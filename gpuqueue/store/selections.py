@@ -1,6 +1,7 @@
 """A selection of jobs, as SQL."""
 
 import json
+import re
 from dataclasses import replace
 
 from gpuqueue.model.errors import NotFoundError
@@ -29,6 +30,17 @@ def condition(selection: Selection) -> tuple[str, list[object]]:
     if selection.user is not None:
         terms.append("(SELECT user FROM batches WHERE id = j.batch) = ?")
         parameters.append(selection.user)
+    if selection.uid is not None:
+        terms.append("(SELECT uid FROM batches WHERE id = j.batch) = ?")
+        parameters.append(selection.uid)
+    if search := selection.search:
+        pattern = "%" + re.sub(r"[%_!]", r"!\g<0>", search.text.replace("\0", "\ufffd")) + "%"
+        terms.append(
+            """j.name LIKE ? ESCAPE '!'
+               OR (j.name IS NULL AND j.batch IN (SELECT id FROM batches WHERE name LIKE ? ESCAPE '!'))
+               OR (j.command LIKE ? ESCAPE '!' AND (? IS NULL OR j.batch IN (SELECT id FROM batches WHERE uid = ?)))"""
+        )
+        parameters += [pattern] * 3 + [search.commands_of] * 2
     if selection.since is not None and not (selection.states and {*selection.states} <= {*UNFINISHED}):
         terms.append(f"{_IS_UNFINISHED} OR j.finished_at >= ?")
         parameters.append(selection.since)

@@ -9,11 +9,10 @@ from contextlib import closing
 import pytest
 
 from gpuqueue.model.units import GIB
-from gpuqueue.store.migrate import shipped_migrations
 from tests.store.make_format import FORMATS, LEARNED
 
 
-@pytest.mark.parametrize("version", range(1, len(shipped_migrations()) + 1))
+@pytest.mark.parametrize("version", sorted(int(folder.name) for folder in FORMATS.iterdir()))
 def test_a_stored_queue_keeps_its_history_and_goes_on(make_queue, version):
     queue = make_queue(start=False)
     shutil.copytree(FORMATS / str(version), queue.home, dirs_exist_ok=True)

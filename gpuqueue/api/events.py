@@ -1,0 +1,5 @@
+"""The route that streams what happens to jobs."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["watching"])

@@ -1,0 +1,5 @@
+"""The route that Prometheus scrapes."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["watching"])

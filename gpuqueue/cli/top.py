@@ -1,0 +1,7 @@
+"""`top`."""
+
+from gpuqueue.model.flags import FlagParser
+
+
+def top_flags(parser: FlagParser) -> None:
+    pass

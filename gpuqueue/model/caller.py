@@ -1,0 +1,30 @@
+"""Who is asking, as the kernel or a token vouches for it, and what they may do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpuqueue.model.errors import ForbiddenError
+from gpuqueue.model.job import Job
+
+
+@dataclass(frozen=True)
+class Caller:
+    uid: int
+    name: str
+    home: str
+    admin: bool = False
+    token: int | None = None  # the id of the token that they showed
+    read_only: bool = False
+    limits: Mapping[str, int] = field(default_factory=dict)  # their hard ulimits; -1 is unlimited
+
+    def oversees(self, uid: int) -> bool:
+        """They may see that user's commands, folders and logs, and change that user's jobs."""
+        return self.admin or self.uid == uid
+
+    def require_oversight(self, job: Job, to: str) -> None:
+        if not self.oversees(job.uid):
+            raise ForbiddenError(f"job {job.id} is {job.user}'s. Only they or an administrator can {to}.")
+
+    def require_admin(self, to: str) -> None:
+        if not self.admin:
+            raise ForbiddenError(f"only an administrator can {to}. Ask one, or use sudo.")
