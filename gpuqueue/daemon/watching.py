@@ -1,13 +1,12 @@
 """The background work behind events and history."""
 
-import asyncio
-
+from gpuqueue.daemon.feed import Feed
 from gpuqueue.daemon.machine import Machine
 
 
 class Watching:
     def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+        self.feed = Feed(machine)
 
     async def run(self) -> None:
-        await asyncio.Event().wait()
+        await self.feed.run()
