@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from gpuqueue.model.instance import Instance
+from gpuqueue.model.instance import socket_address
 
 COMMAND = [str(Path(sys.executable).with_name("gpuqueue"))]
 FINISHED = ("succeeded", "failed", "cancelled")
@@ -98,7 +98,7 @@ class Queue:
         channel = socket.socket(socket.AF_UNIX)
         channel.settimeout(120)
         try:
-            with Instance(self.home, self.home).socket_address() as address:
+            with socket_address(self.home / "gpuqueue.sock") as address:
                 channel.connect(address)
         except OSError:
             channel.close()

@@ -1,16 +1,14 @@
 """The route that adds jobs."""
 
-import hashlib
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Header, Response
 
 from gpuqueue.api import answers, views
 from gpuqueue.api.bodies import NewJobs
-from gpuqueue.api.parameters import TheCaller, TheMachine
+from gpuqueue.api.parameters import TheCaller, TheMachine, TheReceipt
 from gpuqueue.daemon import reports
 from gpuqueue.daemon.admission import admit
-from gpuqueue.model.batch import Receipt
 from gpuqueue.model.selection import Selection
 
 router = APIRouter(tags=["jobs"])
@@ -27,20 +25,11 @@ async def add_jobs(
     body: NewJobs,
     machine: TheMachine,
     caller: TheCaller,
-    request: Request,
     response: Response,
-    idempotency_key: Annotated[
-        str | None,
-        Header(max_length=255, description="a repeat with the same key and body gets the same batch"),
-    ] = None,
+    receipt: TheReceipt,
     prefer: Annotated[str | None, Header(description="`return=minimal` leaves `jobs` empty")] = None,
 ) -> answers.Added:
     """Queue commands as one batch: all of them, or none."""
-    receipt = (
-        Receipt(idempotency_key, hashlib.sha256(await request.body()).hexdigest())
-        if idempotency_key
-        else None
-    )
     admitted = await admit(machine, caller, body.submission(), receipt, dry_run=body.dry_run)
     found = []
     if admitted.batch is None:

@@ -69,6 +69,8 @@ class Job(Run, Identity):
     mem: int | None
     retries: int
     time: float | None
+    preemptible: bool
+    idle: float | None = Field(description="only of a reservation: it ends once unused for this long")
     max_workers: int | None
     begin: Moment | None
     submitted_at: Moment
@@ -173,6 +175,10 @@ class Daemon(BaseModel):
     home: str
     gpus: str
     started_at: Moment
+
+
+class Reloaded(BaseModel):
+    notes: list[str]
 
 
 class Checks(BaseModel):

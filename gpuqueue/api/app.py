@@ -6,9 +6,24 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gpuqueue import __version__
-from gpuqueue.api import adding, changing, events, logs, looking, machine, metrics, overview, page, problems
+from gpuqueue.api import (
+    access,
+    adding,
+    changing,
+    events,
+    logs,
+    looking,
+    machine,
+    metrics,
+    overview,
+    page,
+    problems,
+    reservations,
+)
 from gpuqueue.api.answers import Problem
-from gpuqueue.api.parameters import owner
+from gpuqueue.api.guard import Guard
+from gpuqueue.api.ports import Ports
+from gpuqueue.api.visitors import Visitors
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.watching import Watching
 
@@ -34,7 +49,7 @@ class _BlankIsAbsent:
         await self._app({**scope, "query_string": b"&".join(kept)}, receive, send)
 
 
-def create_app(served: Machine, watching: Watching) -> FastAPI:
+def create_app(served: Machine, watching: Watching, visitors: Visitors, ports: Ports) -> FastAPI:
     failure: dict[str, Any] = {
         "content": {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     }
@@ -50,10 +65,27 @@ def create_app(served: Machine, watching: Watching) -> FastAPI:
             "5XX": failure | {"description": "The daemon cannot do it now"},
         },
     )
-    app.state.machine, app.state.owner = served, owner()
-    app.state.watching = watching
+    app.state.machine, app.state.watching, app.state.visitors, app.state.ports = (
+        served,
+        watching,
+        visitors,
+        ports,
+    )
     problems.install(app)
     app.add_middleware(_BlankIsAbsent)
-    for routes in (adding, looking, logs, changing, machine, events, overview, metrics, page):
+    app.add_middleware(Guard, machine=served, visitors=visitors)
+    for routes in (
+        adding,
+        looking,
+        logs,
+        changing,
+        reservations,
+        machine,
+        access,
+        events,
+        overview,
+        metrics,
+        page,
+    ):
         app.include_router(routes.router)
     return app

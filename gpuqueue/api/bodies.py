@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, create_mo
 from gpuqueue.jobfiles.reader import with_interpreter
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_NUMBER
-from gpuqueue.model.options import OPTIONS, Option, Scope, Value, parse_options, variables
+from gpuqueue.model.options import OPTIONS, RESERVABLE, Option, Scope, Value, parse_options, variables
 from gpuqueue.model.submission import ULIMITS, Entry, Setup, Submission
 
 Index = Annotated[int, Field(ge=0, le=MAX_NUMBER)]
@@ -34,10 +34,12 @@ if TYPE_CHECKING:
     JobOptions = Body
     BatchOptions = Body
     EditableOptions = Body
+    ReservationOptions = Body
 else:
     JobOptions = _options_model("JobOptions", lambda option: option.scope is Scope.JOB)
     BatchOptions = _options_model("BatchOptions", lambda option: True)
     EditableOptions = _options_model("EditableOptions", lambda option: option.editable)
+    ReservationOptions = _options_model("ReservationOptions", lambda option: option.name in RESERVABLE)
 
 
 class SetupStep(Body):

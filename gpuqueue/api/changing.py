@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from gpuqueue.api import answers, views
 from gpuqueue.api.bodies import Edit, Pruning
-from gpuqueue.api.parameters import Named, Selected, TheCaller, TheJob, TheMachine
+from gpuqueue.api.parameters import Changeable, Named, OwnJob, TheCaller, TheMachine
 from gpuqueue.daemon import controls, reports
 from gpuqueue.daemon.controls import Action
 from gpuqueue.daemon.machine import Machine
@@ -30,7 +30,7 @@ async def _afresh(machine: Machine, caller: Caller, job: int) -> answers.Job:
 
 def _add_routes(action: Action) -> None:
     @router.post(f"/v1/jobs/{{id}}/{action.value}", name=f"{action.value}_job", description=_DOES[action])
-    async def one(machine: TheMachine, caller: TheCaller, job: TheJob) -> answers.Job:
+    async def one(machine: TheMachine, caller: TheCaller, job: OwnJob) -> answers.Job:
         await controls.act(machine, action, Selection(ids=(job.id,)))
         return await _afresh(machine, caller, job.id)
 
@@ -45,7 +45,7 @@ for _action in Action:
 
 
 @router.patch("/v1/jobs/{id}")
-async def edit_job(body: Edit, machine: TheMachine, caller: TheCaller, job: TheJob) -> answers.Job:
+async def edit_job(body: Edit, machine: TheMachine, caller: TheCaller, job: OwnJob) -> answers.Job:
     """Change the options of a job that is neither running nor succeeded."""
     await controls.edit(machine, Selection(ids=(job.id,)), body.parsed_options(), body.unset)
     return await _afresh(machine, caller, job.id)
@@ -58,7 +58,7 @@ async def edit_jobs(body: Edit, machine: TheMachine, selection: Named) -> answer
 
 
 @router.post("/v1/selection/prune")
-async def prune_jobs(body: Pruning, machine: TheMachine, selection: Selected) -> answers.Changed:
+async def prune_jobs(body: Pruning, machine: TheMachine, selection: Changeable) -> answers.Changed:
     """Remove finished jobs and their logs."""
     return answers.Changed(
         changed=await prune(machine, selection, time.time() - body.older_than, dry_run=body.dry_run)

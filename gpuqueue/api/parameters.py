@@ -1,15 +1,15 @@
 """What routes are handed: the machine, the caller, and the jobs that a request names."""
 
-import os
-import pwd
+import hashlib
 import time
 from dataclasses import replace
 from typing import Annotated
 
-from fastapi import Depends, Path, Query, Request
+from fastapi import Depends, Header, Path, Query, Request
 
 from gpuqueue.daemon import reports
 from gpuqueue.daemon.machine import Machine
+from gpuqueue.model.batch import Receipt
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.job import Job
@@ -18,23 +18,13 @@ from gpuqueue.model.selection import Search, Selection, parse_selection
 from gpuqueue.model.states import State
 
 
-def owner() -> Caller:
-    """The daemon's own user, who alone can reach its socket."""
-    uid = os.getuid()
-    try:
-        entry = pwd.getpwuid(uid)
-    except KeyError:  # as under `docker run --user`
-        return Caller(uid, str(uid), "/", admin=True)
-    return Caller(uid, entry.pw_name, entry.pw_dir, admin=True)
-
-
 async def _machine(request: Request) -> Machine:
     machine: Machine = request.app.state.machine
     return machine
 
 
 async def _caller(request: Request) -> Caller:
-    caller: Caller = request.app.state.owner
+    caller: Caller = request.state.caller
     return caller
 
 
@@ -58,7 +48,33 @@ async def _selection(machine: TheMachine, caller: TheCaller, select: _Words = No
 Selected = Annotated[Selection, Depends(_selection)]
 
 
-async def _named(selection: Selected) -> Selection:
+async def _own_job(caller: TheCaller, job: Annotated[Job, Depends(_job)]) -> Job:
+    caller.require_oversight(job, "do that")
+    return job
+
+
+async def _changeable(machine: TheMachine, caller: TheCaller, selection: Selected) -> Selection:
+    return await reports.overseen(machine, caller, selection)
+
+
+Changeable = Annotated[Selection, Depends(_changeable)]
+
+
+async def _receipt(
+    request: Request,
+    idempotency_key: Annotated[
+        str | None,
+        Header(max_length=255, description="a repeat with the same key and body gets the same batch"),
+    ] = None,
+) -> Receipt | None:
+    return (
+        Receipt(idempotency_key, hashlib.sha256(await request.body()).hexdigest())
+        if idempotency_key
+        else None
+    )
+
+
+async def _named(selection: Changeable) -> Selection:
     if not selection.words:
         raise InputError("select: name the jobs, as in select=7, select=7-12 or select=@3.")
     return selection
@@ -85,5 +101,7 @@ async def _filtered(
 
 
 TheJob = Annotated[Job, Depends(_job)]
+OwnJob = Annotated[Job, Depends(_own_job)]
+TheReceipt = Annotated[Receipt | None, Depends(_receipt)]
 Named = Annotated[Selection, Depends(_named)]
 Filtered = Annotated[Selection, Depends(_filtered)]

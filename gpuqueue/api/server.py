@@ -4,17 +4,23 @@ import asyncio
 import logging
 import os
 import signal
+import socket
 import sys
+from contextlib import nullcontext
 from logging.handlers import RotatingFileHandler
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from gpuqueue import __version__
 from gpuqueue.api.app import create_app
-from gpuqueue.daemon import home
+from gpuqueue.api.ports import Ports
+from gpuqueue.api.visitors import Visitors
+from gpuqueue.daemon import home, tokens
 from gpuqueue.daemon.config import Config, load_config
-from gpuqueue.daemon.lifecycle import open_machine
+from gpuqueue.daemon.lifecycle import open_machine, reload
 from gpuqueue.daemon.machine import Machine
+from gpuqueue.daemon.systemd import Systemd
 from gpuqueue.daemon.watching import Watching
 from gpuqueue.model.errors import QueueError, UnavailableError
 from gpuqueue.model.instance import Instance
@@ -24,29 +30,72 @@ log = logging.getLogger("gpuqueue.daemon")
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, machine: Machine, tasks: list["asyncio.Task[None]"]) -> None:
-        headers = [("Gpuqueue-Version", __version__), ("Gpuqueue-Gpus", machine.config.gpus)]
+    def __init__(self, machine: Machine, tasks: list["asyncio.Task[None]"], systemd: Systemd) -> None:
+        self._machine, self._tasks, self._systemd = machine, tasks, systemd
+        self._visitors = visitors = Visitors()
+        self._hung_up = False
+
+        class Protocol(H11Protocol):
+            """Tells each request which connection it came on."""
+
+            def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+                super().connection_made(transport)
+                self.app_state = {"visitor": visitors.arrive(transport)}
+
+            def connection_lost(self, exc: Exception | None) -> None:
+                visitors.leave(self.app_state["visitor"])
+                super().connection_lost(exc)
+
+        self._ports = Ports(lambda: Protocol(self.config, self.server_state, {}))
         watching = Watching(machine)
         tasks.append(asyncio.create_task(watching.run()))
         super().__init__(
             uvicorn.Config(
-                create_app(machine, watching),
+                create_app(machine, watching, visitors, self._ports),
+                http=Protocol,
                 lifespan="off",
                 ws="none",
                 log_config=None,
                 access_log=False,
+                proxy_headers=False,
                 server_header=False,
-                headers=headers,
+                headers=[("Gpuqueue-Version", __version__), ("Gpuqueue-Gpus", machine.config.gpus)],
                 timeout_graceful_shutdown=2,
                 h11_max_incomplete_event_size=4 * MIB,  # a selection of many ids is a long URL
             )
         )
-        self._machine, self._tasks = machine, tasks
+
+    async def open_ports(self) -> None:
+        await self._ports.apply(self._machine.config)
+        if port := await tokens.web_port(self._machine):
+            await self._ports.for_web(port)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._systemd.tell("READY=1")
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._systemd.tell("STOPPING=1")
+        self._ports.close()
+        await super().shutdown(sockets)
+
+    def hang_up(self, *_: object) -> None:
+        self._hung_up = True
 
     async def on_tick(self, counter: int) -> bool:
-        machine = self._machine
+        machine, each_second = self._machine, counter % 10 == 0
+        if machine.responsive:
+            self._systemd.still_alive()
+        if each_second:
+            self._visitors.dismiss()
+        if self._hung_up:
+            self._hung_up = False
+            try:
+                await reload(machine, self._ports.apply)
+            except QueueError as error:
+                log.error("%s", error)
         # With the lock file gone, a second daemon could start on the same GPUs.
-        orphaned = counter % 10 == 0 and not machine.instance.lock.exists()
+        orphaned = each_second and not machine.instance.lock.exists()
         if await super().on_tick(counter) or orphaned or any(task.done() for task in self._tasks):
             machine.closing = True
             machine.changed.send()
@@ -54,17 +103,24 @@ class _Server(uvicorn.Server):
 
 
 def serve(instance: Instance, *, foreground: bool) -> None:
+    systemd = Systemd()
+    if instance.shared and not systemd.listener:
+        raise UnavailableError(
+            "this machine has one queue for everybody, which systemd runs: see `systemctl status gpuqueue`. "
+            "For a private one beside it, set GPUQUEUE_HOME."
+        )
     config = load_config(instance.config, os.environ)
     os.umask(0o077)
     try:
-        with home.claim(instance):
+        with home.claim(instance, activated=bool(systemd.listener)):
             handlers: list[logging.Handler] = [RotatingFileHandler(instance.log, "a", 5 * MIB, 3, "utf-8")]
             handlers += [logging.StreamHandler()] * foreground
             logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=handlers)
             logging.getLogger("gpuqueue").setLevel(logging.INFO)
+            logging.getLogger("uvicorn").setLevel(logging.ERROR)  # anybody can cause its warnings
             if warning := home.network_warning(instance.home):
                 print(f"gpuqueue: {warning}", file=sys.stderr)
-            asyncio.run(_serve(instance, config, foreground))
+            asyncio.run(_serve(instance, config, systemd, foreground))
     except OSError as error:
         where = error.filename or instance.home
         raise UnavailableError(
@@ -72,14 +128,15 @@ def serve(instance: Instance, *, foreground: bool) -> None:
         ) from None
 
 
-async def _serve(instance: Instance, config: Config, foreground: bool) -> None:
-    async with open_machine(instance, config) as (machine, tasks):
-        server = _Server(machine, tasks)
+async def _serve(instance: Instance, config: Config, systemd: Systemd, foreground: bool) -> None:
+    async with open_machine(instance, config, is_service=bool(systemd.listener)) as (machine, tasks):
+        server = _Server(machine, tasks, systemd)
         # uvicorn raises a signal again once it has stopped, which must not cut the rest of the shutdown short.
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-                signal.signal(number, server.handle_exit)
-        with home.listen(instance) as listener:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, server.handle_exit)
+        signal.signal(signal.SIGHUP, server.hang_up)
+        await server.open_ports()
+        with nullcontext(systemd.listener) if systemd.listener else home.listen(instance) as listener:
             log.info("gpuqueue %s (pid %d) listens on %s", __version__, os.getpid(), instance.socket)
             if not foreground:  # whoever started it reads standard error until this closes it
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())

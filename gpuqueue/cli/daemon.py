@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuqueue.cli import wording
 from gpuqueue.cli.common import add_json, connect
 from gpuqueue.cli.terminal import notice, paint, print_json, safe
-from gpuqueue.client.connection import NotRunningError
+from gpuqueue.client.routes import NotRunningError
 from gpuqueue.model.errors import QueueError, UnavailableError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.instance import Instance

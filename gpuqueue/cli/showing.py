@@ -10,7 +10,6 @@ from gpuqueue.cli.terminal import paint, print_json, safe
 from gpuqueue.cli.wording import Answer
 from gpuqueue.client.connection import Connection
 from gpuqueue.model.flags import FlagParser
-from gpuqueue.model.options import OPTIONS
 from gpuqueue.model.request import Request
 from gpuqueue.model.selection import format_ids
 from gpuqueue.model.units import format_duration, plural
@@ -64,13 +63,13 @@ def _options(job: Answer) -> Iterator[str]:
             continue
         if name in ("gpu_mem", "mem"):
             value = wording.size(value).replace(" ", "")
-        elif name == "time":
+        elif name in ("time", "idle"):
             value = format_duration(value)
         elif name == "begin":
             value = wording.local_time(value).replace(" ", "T")
         elif name == "gpu_pool":
             value = ",".join(map(str, value))
-        yield f"{OPTIONS[name].flag} {value}"
+        yield f"--{name.replace('_', '-')}" + ("" if value is True else f" {value}")
 
 
 def _story(attempt: Answer) -> Iterator[str]:

@@ -1,38 +1,72 @@
-"""HTTP to the daemon over its Unix socket, riding out a restart wherever a repeat is safe."""
+"""HTTP to the daemon, riding out a restart wherever a repeat is safe."""
 
+import copy
 import json
 import os
-import socket
-import struct
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse
+from ssl import SSLError
 from typing import Any
 from urllib.parse import urlencode
 
 from gpuqueue import __version__
-from gpuqueue.model.errors import InputError, NotFoundError, UnavailableError
+from gpuqueue.client.routes import TcpRoute, UnixRoute
+from gpuqueue.model.errors import (
+    ConflictError,
+    ForbiddenError,
+    InputError,
+    NotFoundError,
+    UnauthorizedError,
+    UnavailableError,
+)
 from gpuqueue.model.instance import Instance
 
-BROKEN = (ConnectionError, HTTPException)
+BROKEN = (ConnectionError, HTTPException, SSLError)
 _TIMEOUT = 300
 _TRIES = 8
-# Whoever stopped the daemon under us may be about to start it with another version or other settings.
-_COURTESY_SECONDS = 10.0
+_REFUSALS = {
+    kind.http_status: kind for kind in (UnauthorizedError, ForbiddenError, NotFoundError, ConflictError)
+}
 
 
-class NotRunningError(UnavailableError):
-    pass
+def encode(body: object) -> bytes:
+    # An undecodable byte of the environment is a lone surrogate, whose backslash form is JSON's too.
+    return json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace")
+
+
+class _Unopened(HTTPConnection):
+    auto_open = False
 
 
 class Connection:
-    def __init__(self, notify: Callable[[str], None], *, start: bool = True) -> None:
+    def __init__(
+        self,
+        notify: Callable[[str], None],
+        *,
+        start: bool = True,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        url = url or os.environ.get("GPUQUEUE_URL")
+        # Only then is it known who would get the caller's environment, and that it is on this machine.
+        self.local = not url
         self.instance = Instance.find(os.environ)
+        self._route = (
+            TcpRoute(url, token or os.environ.get("GPUQUEUE_TOKEN"))
+            if url
+            else UnixRoute(self.instance, notify)
+        )
         self._notify, self._start = notify, start
-        self._http = HTTPConnection("gpuqueue")
-        self._http.auto_open = False
+        self._http = _Unopened(self._route.host)
         self._greeted = False
+
+    def twin(self, *, start: bool | None = None) -> "Connection":
+        """Another to the same daemon, for a stream or a thread. With `start` false it neither starts nor awaits one."""
+        twin = copy.copy(self)
+        twin._http = _Unopened(self._route.host)
+        twin._start = self._start if start is None else start
+        return twin
 
     def get(self, path: str, **query: object) -> Any:
         return self.call("GET", path, query)
@@ -77,25 +111,25 @@ class Connection:
     ) -> Any:
         given = {name: value for name, value in query.items() if value is not None}
         url = f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
-        # An undecodable byte of the environment is a lone surrogate, whose backslash form is JSON's too.
-        text = json.dumps(body, separators=(",", ":"), ensure_ascii=False)
-        data = None if body is None else text.encode(errors="backslashreplace")
+        data = body if body is None or isinstance(body, bytes) else encode(body)
+        headers = {"Content-Type": "application/json", **self._route.headers, **headers}
         repeatable = method == "GET" or "Idempotency-Key" in headers
         if not repeatable:
             self.close()  # the daemon may have dropped an idle connection, and that could not be told from a crash
         for _ in range(_TRIES):
             if self._http.sock is None:
-                self._http.sock = self._connect()
+                self._http.sock = self._route.connect(again=self._greeted and self._start, start=self._start)
+                self._http.sock.settimeout(_TIMEOUT)
             try:
                 with suppress(BrokenPipeError):  # it may have answered without reading it all
-                    self._http.request(method, url, data, {"Content-Type": "application/json", **headers})
+                    self._http.request(method, url, data, headers)
                 response = self._http.getresponse()
                 self._greet(response)
                 if response.status >= 400:
                     raise _refusal(response)
                 return read(response)
             except TimeoutError:
-                raise UnavailableError(f"the daemon does not answer. See {self.instance.log}.") from None
+                raise UnavailableError(f"the daemon does not answer. See {self._route.log}.") from None
             except BROKEN:
                 self.close()
                 if not repeatable:
@@ -104,58 +138,11 @@ class Connection:
             "the daemon went away before it answered. `gpuqueue ls` shows what took effect."
         )
 
-    def _connect(self) -> socket.socket:
-        connected = self._dial()
-        if self._greeted and connected is None:
-            time.sleep(0.5)  # for a daemon that is stopping to remove its socket
-            deadline = time.monotonic() + _COURTESY_SECONDS * (not self.instance.socket.exists())
-            while (connected := self._dial()) is None and time.monotonic() < deadline:
-                time.sleep(0.05)
-        for _ in range(_TRIES if self._start and connected is None else 0):
-            from gpuqueue.client.starter import start_daemon
-
-            for warning in start_daemon(self.instance, dict(os.environ), self._is_up):
-                self._notify(warning)
-            if connected := self._dial():
-                break
-        if connected is None:
-            raise NotRunningError(
-                f"no daemon is running in {self.instance.home}. `gpuqueue daemon start` starts one."
-            )
-        return connected
-
-    def _is_up(self) -> bool:
-        if connected := self._dial():
-            connected.close()
-        return connected is not None
-
-    def _dial(self) -> socket.socket | None:
-        channel = socket.socket(socket.AF_UNIX)
-        try:
-            with self.instance.socket_address() as address:
-                channel.connect(address)
-        except OSError as error:
-            channel.close()
-            if isinstance(error, FileNotFoundError | ConnectionError):
-                return None
-            raise UnavailableError(
-                f"cannot reach {self.instance.socket}: {error.strerror}. Check GPUQUEUE_HOME, and whose folder it is."
-            ) from None
-        _, uid, _ = struct.unpack("iII", channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-        if uid != os.geteuid():
-            channel.close()
-            raise UnavailableError(
-                f"the daemon at {self.instance.socket} is another user's (uid {uid}), who would see your "
-                "environment. Set GPUQUEUE_HOME to a folder of your own."
-            )
-        channel.settimeout(_TIMEOUT)
-        return channel
-
     def _greet(self, response: HTTPResponse) -> None:
         if self._greeted or not self._start:
             return
         self._greeted = True
-        restart = "`gpuqueue daemon stop` puts that right; jobs run on."
+        restart = f"`{self._route.restart}` puts that right; jobs run on."
         version, gpus = response.getheader("Gpuqueue-Version"), response.getheader("Gpuqueue-Gpus", "")
         if version != __version__:
             self._notify(f"this is version {__version__}, but the daemon is still {version}. {restart}")
@@ -169,6 +156,4 @@ def _refusal(response: HTTPResponse) -> Exception:
         detail = json.loads(body)["detail"]
     except (ValueError, KeyError):
         detail = f"the daemon answered {response.status} {response.reason}."
-    if response.status == 404:
-        return NotFoundError(detail)
-    return InputError(detail) if response.status < 500 else UnavailableError(detail)
+    return _REFUSALS.get(response.status, InputError if response.status < 500 else UnavailableError)(detail)

@@ -1,12 +1,14 @@
 """The daemon's TOML config. Every key has a default, so the file is optional."""
 
 import difflib
+import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gpuqueue.daemon.quota_config import Quotas, parse_quotas
 from gpuqueue.gpus.source import parse_source
 from gpuqueue.model import options
 from gpuqueue.model.errors import InputError
@@ -32,6 +34,15 @@ class Config:
     stop_outgrown: bool = False
     retention: float | None = None
     log_cap: int | None = None
+    admin_group: str | None = None
+    half_life: float = 86400.0
+    preempt_grace: float = 60.0
+    idle: float = 3600.0
+    quota: Quotas = field(default_factory=Quotas)
+    listen: tuple[str, int] | None = None
+    hosts: tuple[str, ...] = ()
+    tls_cert: str | None = None
+    tls_key: str | None = None
     defaults: options.Options = field(default_factory=dict)  # for options that a job does not give
 
 
@@ -50,6 +61,23 @@ def _log_cap(value: object) -> int:
     return size
 
 
+def _address(value: object) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", str(value), re.ASCII)
+    if not match or not 0 < int(match[3]) < 65536:
+        raise InputError(f'{value!r} is not an address and a port. Write one such as "127.0.0.1:8642".')
+    return match[1] or match[2], int(match[3])
+
+
+def _names(value: object) -> tuple[str, ...]:
+    return tuple(map(options.text, value if isinstance(value, list) else [value]))
+
+
+def _file(value: object) -> str:
+    if not (path := options.text(value)).startswith("/"):
+        raise InputError(f"{value!r} is not an absolute path. Give one that starts with /.")
+    return path
+
+
 KEYS: dict[str, Callable[[object], object]] = {
     "gpus": parse_source,
     "headroom": _headroom,
@@ -61,6 +89,15 @@ KEYS: dict[str, Callable[[object], object]] = {
     "stop_outgrown": options.switch,
     "retention": _typed(parse_duration),
     "log_cap": _log_cap,
+    "admin_group": options.text,
+    "half_life": _typed(parse_duration),
+    "preempt_grace": _typed(parse_duration),
+    "idle": _typed(parse_duration),
+    "quota": parse_quotas,
+    "listen": _address,
+    "hosts": _names,
+    "tls_cert": _file,
+    "tls_key": _file,
     **{name: _typed(options.OPTIONS[name].parse) for name in _DEFAULTS},
 }
 
@@ -82,15 +119,10 @@ def load_config(path: Path, env: Mapping[str, str]) -> Config:
             near = difflib.get_close_matches(key.lower(), KEYS, n=1)
             hint = f"Did you mean {near[0]!r}?" if near else f"The keys are {', '.join(KEYS)}."
             raise InputError(f"{path}: unknown key {key!r}. {hint}")
-        values[key] = _parse(key, value, f"{path}: {key}")
+        values[key] = options.parse_field(f"{path}: {key}", value, KEYS[key])
+    if "tls_key" in values and "tls_cert" not in values:
+        raise InputError(f"{path}: tls_key is given without tls_cert. Give both, or neither.")
     if source := env.get("GPUQUEUE_GPUS"):
-        values["gpus"] = _parse("gpus", source, "GPUQUEUE_GPUS")
+        values["gpus"] = options.parse_field("GPUQUEUE_GPUS", source, parse_source)
     defaults = {name: values.pop(name) for name in _DEFAULTS if name in values}
     return Config(**values, defaults=defaults)
-
-
-def _parse(key: str, value: object, where: str) -> object:
-    try:
-        return KEYS[key](value)
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None

@@ -82,9 +82,11 @@ async def _eligible(
 
 async def edit(machine: Machine, selection: Selection, given: Options, unset: Sequence[str]) -> list[int]:
     options: dict[str, Any] = dict(given)
-    requested = vars(Request()).keys()
+    requested = vars(Request()).keys() & OPTIONS.keys()
     if wrong := {*unset} - requested:
-        raise InputError(f"unset: {min(wrong)!r} cannot be unset. Choose from {', '.join(requested)}.")
+        raise InputError(
+            f"unset: {min(wrong)!r} cannot be unset. Choose from {', '.join(sorted(requested))}."
+        )
     changed = options.keys() | unset
     if not changed:
         raise InputError("nothing to change. Give an option of `add`, such as --priority 5.")

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from gpuqueue.model.errors import UnavailableError
-from gpuqueue.model.instance import Instance
+from gpuqueue.model.instance import Instance, socket_address
 
 _NETWORK = (
     "nfs",
@@ -43,15 +43,15 @@ def network_warning(home: Path) -> str | None:
 
 
 @contextmanager
-def claim(instance: Instance) -> Iterator[None]:
-    """While this is held, no other daemon can use the folder."""
+def claim(instance: Instance, *, activated: bool) -> Iterator[None]:
+    """While this is held, no other daemon can use the folder. `activated` if systemd holds the socket."""
     instance.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     _claim_for_this_host(instance.home / "host")
     with instance.lock.open("a") as lock:
         # A daemon that has just been stopped or killed closes its socket before it lets go of this.
         deadline = time.monotonic() + _HANDOVER_SECONDS
         while not _try_lock(lock.fileno()):
-            if _listens(instance) or time.monotonic() > deadline:
+            if (not activated and _listens(instance)) or time.monotonic() > deadline:
                 raise _taken(instance)
             time.sleep(0.02)
         if not instance.database.exists() and any(instance.jobs.glob("*")):
@@ -72,7 +72,7 @@ def listen(instance: Instance) -> Iterator[socket.socket]:
             raise UnavailableError(f"{instance.socket} is in the way, and is not a socket. Move it.")
         instance.socket.unlink()
     with socket.socket(socket.AF_UNIX) as listener:
-        with instance.socket_address() as address:
+        with socket_address(instance.socket) as address:
             listener.bind(address)
         instance.socket.chmod(0o600)
         listener.listen(1024)
@@ -104,7 +104,7 @@ def _try_lock(file: int) -> bool:
 
 def _listens(instance: Instance) -> bool:
     """Only a refused connection shows that a socket is stale. Any other error is raised."""
-    with socket.socket(socket.AF_UNIX) as client, instance.socket_address() as address:
+    with socket.socket(socket.AF_UNIX) as client, socket_address(instance.socket) as address:
         client.setblocking(False)
         try:
             client.connect(address)

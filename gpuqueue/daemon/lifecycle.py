@@ -1,29 +1,37 @@
 """Putting the daemon's parts together, and taking them apart without touching the jobs."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import logging
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from gpuqueue.daemon.attendance import Attendance
-from gpuqueue.daemon.config import Config
+from gpuqueue.daemon.config import Config, load_config
 from gpuqueue.daemon.disk import Disk
 from gpuqueue.daemon.loop import Loop
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.monitor import Monitor
+from gpuqueue.daemon.people import People
 from gpuqueue.daemon.pruning import retain
 from gpuqueue.daemon.running import Running
 from gpuqueue.gpus.probe import Probe
+from gpuqueue.model.errors import InputError
 from gpuqueue.model.instance import Instance
 from gpuqueue.runners.local import LocalRunner
 from gpuqueue.store import gpus
 from gpuqueue.store.database import Database
 
+log = logging.getLogger(__name__)
+
 _FIRST_READING_PATIENCE = 3.0
+READ_AT_START = ("gpus", "driver_timeout")
 
 
 @asynccontextmanager
 async def open_machine(
-    instance: Instance, config: Config
+    instance: Instance, config: Config, *, is_service: bool
 ) -> AsyncIterator[tuple[Machine, list["asyncio.Task[None]"]]]:
     """The running machine and its tasks. None of them ends by itself, unless something is badly wrong."""
     async with Database.open(instance.database) as db:
@@ -39,12 +47,11 @@ async def open_machine(
             running=running,
             pauses=await gpus.pauses(db.reader),
             past_gpus=await gpus.seen(db.reader, ever=True),
+            people=People(config),
         )
         attendance = Attendance(machine)
         await attendance.adopt()
-        work = [machine.monitor.run(machine.wake.set), Loop(machine, attendance).run()]
-        if config.retention:
-            work.append(retain(machine, config.retention))
+        work = [machine.monitor.run(machine.wake.set), Loop(machine, attendance).run(), retain(machine)]
         tasks = [asyncio.create_task(each) for each in work]
         try:
             await machine.monitor.refresh(_FIRST_READING_PATIENCE)
@@ -56,3 +63,23 @@ async def open_machine(
             attendance.close()
             machine.runner.keep_spare(False)
             await probe.close()
+
+
+async def reload(machine: Machine, listen: Callable[[Config], Awaitable[None]]) -> list[str]:
+    """Takes up the config as it now is, whole or not at all. Returns what is worth saying of it."""
+    old = machine.config
+    try:
+        config = load_config(machine.instance.config, os.environ)
+        await listen(config)
+    except InputError as error:
+        raise InputError(f"{error} The old config stays in force.") from None
+    kept = {key: getattr(old, key) for key in READ_AT_START if getattr(old, key) != getattr(config, key)}
+    machine.config, machine.people = replace(config, **kept), People(config)
+    machine.monitor.headroom = config.headroom
+    machine.monitor.ask()
+    machine.announce()
+    log.info("the config was read again")
+    notes = [f"`{key}` changes only when the daemon restarts; jobs run on through that." for key in kept]
+    return notes + [
+        f"the config names {who}, which this machine does not know." for who in machine.people.strangers()
+    ]

@@ -36,6 +36,7 @@ class Loop:
         m = self._machine
         while True:
             m.wake.clear()
+            m.pass_began = time.monotonic()
             try:
                 await self._signal_stops()  # first, since it works even on a full disk
                 await self._record_ends()
@@ -47,7 +48,7 @@ class Loop:
                 self._stall(error)
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
-            m.stall = None
+            m.stall = m.pass_began = None
             await wait_for(m.wake, self._next_delay_ends and self._next_delay_ends - time.time())
 
     def _stall(self, error: Exception) -> None:

@@ -11,6 +11,7 @@ from gpuqueue.daemon.config import Config
 from gpuqueue.daemon.disk import Disk
 from gpuqueue.daemon.learning import Learning
 from gpuqueue.daemon.monitor import Monitor
+from gpuqueue.daemon.people import People
 from gpuqueue.daemon.running import Running
 from gpuqueue.daemon.waiting import Broadcast
 from gpuqueue.model.gpu import Gpu
@@ -24,6 +25,7 @@ from gpuqueue.scheduling.snapshot import Candidate, Snapshot
 from gpuqueue.store.database import Connection, Database
 from gpuqueue.store.gpus import EVERYTHING
 
+_LONGEST_PASS = 120.0
 _CORES = tuple(sorted(os.sched_getaffinity(0)))
 _MEMORY = psutil.virtual_memory().total
 
@@ -39,6 +41,7 @@ class Machine:
     running: dict[int, Running]  # by job; only the loop adds and removes
     pauses: frozenset[str]
     past_gpus: list[Gpu]
+    people: People
     learning: Learning = field(default_factory=Learning)
     wake: asyncio.Event = field(default_factory=asyncio.Event)  # of the loop
     changed: Broadcast = field(default_factory=Broadcast)  # some job has changed state
@@ -46,6 +49,7 @@ class Machine:
     lanes: dict[int, tuple[int, Obstacle | None]] = field(default_factory=dict)
     obstacles: dict[int, Obstacle] = field(default_factory=dict)  # by job
     stall: str | None = None  # why the loop can start nothing
+    pass_began: float | None = None  # the loop is at work, and has been since then
     closing: bool = False
     started_at: float = field(default_factory=time.time)
 
@@ -57,6 +61,10 @@ class Machine:
     @property
     def paused(self) -> bool:
         return EVERYTHING in self.pauses
+
+    @property
+    def responsive(self) -> bool:
+        return self.pass_began is None or time.monotonic() - self.pass_began < _LONGEST_PASS
 
     def announce(self) -> None:
         self.wake.set()

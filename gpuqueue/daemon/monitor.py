@@ -29,7 +29,7 @@ class Monitor:
     def __init__(
         self, probe: Probe, headroom: int, running: Mapping[int, Running], last_seen: Sequence[Gpu]
     ) -> None:
-        self._probe, self._headroom, self._running, self._last_seen = probe, headroom, running, last_seen
+        self._probe, self.headroom, self._running, self._last_seen = probe, headroom, running, last_seen
         self.reading: Reading | None = None
         self.jobs_wait = False
         self.pids_hidden: bool | None = None
@@ -139,7 +139,7 @@ class Monitor:
 
     def _account(self, gpu: Gpu) -> Card:
         uuid = gpu.uuid
-        before = replace(self._cards.get(uuid, Card(gpu)), gpu=gpu, headroom=self._headroom)
+        before = replace(self._cards.get(uuid, Card(gpu)), gpu=gpu, headroom=self.headroom)
         given = [run for run in self._running.values() if uuid in run.gpus]
         charges = {run.job.id: before.charge(run.share) for run in given if not run.ended}
         vacated = self._vacated.get(uuid)
@@ -150,7 +150,7 @@ class Monitor:
         self._baselines[uuid] = seen.baseline
         draining = settling and seen.surplus > before.background
         outsiders = seen.outsiders - seen.surplus * draining
-        card = Card(gpu, outsiders, seen.foreign, self._headroom, draining=draining)
+        card = Card(gpu, outsiders, seen.foreign, self.headroom, draining=draining)
         for run in self._running.values():
             if not run.ended:
                 run.observe(card, seen)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 
 from gpuqueue.daemon.machine import Machine
@@ -31,17 +32,14 @@ async def prune(machine: Machine, selection: Selection, before: float, *, dry_ru
         removed += some
 
 
-async def retain(machine: Machine, retention: float) -> None:
+async def retain(machine: Machine) -> None:
     while True:
-        before = time.time() - retention
-        oldest = await jobs.first_end(machine.db.reader)
-        try:
-            if (
-                oldest is not None
-                and oldest < before
-                and (removed := await prune(machine, Selection(), before))
-            ):
-                log.info("retention removed %d jobs", len(removed))
-        except StorageError as error:
-            log.error("retention: %s", error)
-        await asyncio.sleep(min(max(retention / 10, 1), 3600))
+        if retention := machine.config.retention:
+            before = time.time() - retention
+            oldest = await jobs.first_end(machine.db.reader)
+            try:
+                if oldest and oldest < before and (removed := await prune(machine, Selection(), before)):
+                    log.info("retention removed %d jobs", len(removed))
+            except StorageError as error:
+                log.error("retention: %s", error)
+        await asyncio.sleep(min(max((retention or math.inf) / 10, 1), 60))

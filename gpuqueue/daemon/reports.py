@@ -34,6 +34,17 @@ async def resolve(machine: Machine, caller: Caller, selection: Selection) -> Sel
     return await selections.resolve(machine.db.reader, selection, caller.uid)
 
 
+async def overseen(machine: Machine, caller: Caller, selection: Selection) -> Selection:
+    """The part that the caller may change. A range may span others' jobs, but naming one is refused."""
+    if caller.admin:
+        return selection
+    db, own = machine.db.reader, replace(selection, uid=caller.uid)
+    named = replace(selection, ranges=()) if await jobs.find(db, own, limit=1) else selection
+    if named.words and (job := await jobs.first_of_others(db, named, caller.uid)):
+        caller.require_oversight(job, "change it")
+    return own
+
+
 async def current(machine: Machine, caller: Caller) -> Selection:
     batches = await selections.current_batches(machine.db.reader, caller.uid)
     return Selection(batches=tuple(batches)) if batches else Selection(user=caller.name)

@@ -7,7 +7,7 @@ from gpuqueue.gpus.simulated import locate
 from gpuqueue.model.gpu import VISIBLE_DEVICES, Gpu, Vendor
 from gpuqueue.model.units import MIB
 
-_REPLACED = (*VISIBLE_DEVICES, "CUDA_DEVICE_ORDER", "GPU_DEVICE_ORDINAL")
+REPLACED = (*VISIBLE_DEVICES, "CUDA_DEVICE_ORDER", "GPU_DEVICE_ORDINAL")
 
 
 def job_environment(
@@ -20,7 +20,7 @@ def job_environment(
     mps: bool = False,
 ) -> dict[str, str]:
     """A copy of `env` for a job on `assigned`. `memory_limit` is in bytes per GPU."""
-    result = {name: value for name, value in env.items() if name not in _REPLACED}
+    result = {name: value for name, value in env.items() if name not in REPLACED}
     result |= _device_variables(assigned)
     if assigned and shared:
         result.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

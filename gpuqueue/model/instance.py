@@ -6,20 +6,24 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-SOCKET_NAME = "gpuqueue.sock"
+ACCOUNT = "gpuqueue"  # which the machine's daemon runs as
 
 
 @dataclass(frozen=True)
 class Instance:
     home: Path
     config: Path
+    shared: bool = False  # it is the machine's, and not one user's
 
     @classmethod
     def find(cls, env: Mapping[str, str]) -> "Instance":
         if private := env.get("GPUQUEUE_HOME"):
             home = Path(os.path.abspath(os.path.expanduser(private)))
             return cls(home, home / "config.toml")
+        return MACHINE if os.path.lexists(MACHINE.config) else cls.own(env)
 
+    @classmethod
+    def own(cls, env: Mapping[str, str]) -> "Instance":
         def base(variable: str, default: str) -> Path:
             value = env.get(variable, "")
             return (Path(value) if os.path.isabs(value) else Path.home() / default) / "gpuqueue"
@@ -46,16 +50,25 @@ class Instance:
 
     @property
     def socket(self) -> Path:
-        return self.home / SOCKET_NAME
+        return (Path("/run/gpuqueue") if self.shared else self.home) / "gpuqueue.sock"
 
-    @contextmanager
-    def socket_address(self) -> Iterator[str]:
-        """A name for the socket that fits in an address's 107 bytes, however long the folder's path is."""
-        if len(os.fsencode(self.socket)) <= 107:
-            yield str(self.socket)
-            return
-        folder = os.open(self.home, os.O_PATH | os.O_DIRECTORY)
-        try:
-            yield f"/proc/self/fd/{folder}/{SOCKET_NAME}"
-        finally:
-            os.close(folder)
+    @property
+    def launcher(self) -> Path:
+        """Where the service's other socket is, if it has been installed."""
+        return self.socket.with_name("launcher.sock")
+
+
+MACHINE = Instance(Path("/var/lib/gpuqueue"), Path("/etc/gpuqueue/config.toml"), shared=True)
+
+
+@contextmanager
+def socket_address(socket: Path) -> Iterator[str]:
+    """A name for the socket that fits in an address's 107 bytes, however long its folder's path is."""
+    if len(os.fsencode(socket)) <= 107:
+        yield str(socket)
+        return
+    folder = os.open(socket.parent, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{socket.name}"
+    finally:
+        os.close(folder)

@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from types import UnionType
+from typing import TypeVar
 
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.units import MIB, is_number, parse_duration, parse_moment, parse_size
 
 AUTO = "auto"
+T = TypeVar("T")
 
 # An option's value after parsing. It is JSON, and parsing it again changes nothing.
 Value = bool | int | float | str | list[str] | dict[str, str] | None
@@ -130,13 +132,14 @@ OPTIONS = {option.name: option for option in (
     Option("placement", "HOW", one_of("spread", "binpack"), str,
            "spread: idle GPUs first (default); binpack: fill one GPU before the next"),
     Option("cpus", "N", whole_number(1, 65536), int, "host cores; the job is pinned to them"),
-    Option("mem", "SIZE", memory, int | str, "host memory to set aside"),
+    Option("mem", "SIZE", memory, int | str, "host memory; a limit where the service runs"),
     Option("name", "NAME", text, str, "what to call it (default: the file's name)"),
-    Option("priority", "N", whole_number(-(10**9), 10**9), int, "higher goes first (default: 0)"),
+    Option("priority", "N", whole_number(-(10**9), 10**9), int, "higher goes first among your jobs (default: 0)"),
     Option("retries", "N", whole_number(0, 1000), int, "run a failed job again, up to N times"),
     Option("time", "TIME", parse_duration, float | str, "end a job that runs longer than this: 2h"),
     Option("begin", "WHEN", parse_moment, float | str, "start no earlier: now, 2h, 22:00 or 2030-01-31T22:00"),
     Option("hold", None, switch, bool, "queue as held, until released", editable=False),
+    Option("preemptible", None, switch, bool, "may use idle GPUs beyond your quota, and gives way for others"),
     Option("env", "K=V", variables, dict[str, str], "set a variable on top of your environment; repeatable"),
     Option("cwd", "DIR", text, str, "the folder to run in (default: the current one)"),
     Option("max_workers", "N", whole_number(1, 10**6), int, "at most N of this batch at once", Scope.BATCH),
@@ -147,16 +150,34 @@ OPTIONS = {option.name: option for option in (
 )}
 # fmt: on
 
+# Those that a reservation takes too.
+RESERVABLE = (
+    "gpus",
+    "gpu_mem",
+    "per_gpu",
+    "gpu_cores",
+    "max_used_ratio",
+    "gpu_pool",
+    "gpu_type",
+    "name",
+    "priority",
+    "time",
+)
+
+
+def parse_field(name: str, value: object, parse: Callable[[object], T]) -> T | None:
+    try:
+        return None if value is None else parse(value)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
 
 def parse_options(given: Mapping[str, object], *, as_flags: bool = False) -> dict[str, Value]:
     """The options among `given` that have a value, parsed. An error names the flag or the field."""
     parsed: dict[str, Value] = {}
     for name, value in given.items():
         if value is not None and (option := OPTIONS.get(name)):
-            try:
-                parsed[name] = option.parse(value)
-            except InputError as error:
-                raise InputError(f"{option.flag if as_flags else name}: {error}") from None
+            parsed[name] = parse_field(option.flag if as_flags else name, value, option.parse)
     if "gpu_mem" in parsed and "per_gpu" in parsed:
         raise InputError("--gpu-mem and --per-gpu both set a job's share of a GPU. Give one of them.")
     return parsed

@@ -20,6 +20,11 @@ class Share:
     def whole(self) -> bool:
         return self.size is None and self.fraction is None and self.slots is None
 
+    def part_of(self, total: int | None) -> float:
+        if self.size:
+            return min(1.0, self.size / (total or self.size))
+        return self.fraction or 1 / (self.slots or 1)
+
 
 @dataclass(frozen=True)
 class Request:
@@ -37,6 +42,8 @@ class Request:
     mem: int | None = None
     retries: int = 0
     time: float | None = None
+    preemptible: bool = False
+    idle: float | None = None  # only a reservation has this, so it is no option of `add`
 
     @classmethod
     def from_options(cls, options: Options) -> "Request":
@@ -47,6 +54,10 @@ class Request:
 
     def to_options(self) -> dict[str, Value]:
         return {k: list(v) if isinstance(v, tuple) else v for k, v in vars(self).items() if v is not None}
+
+    @property
+    def is_reservation(self) -> bool:
+        return self.idle is not None
 
     @property
     def learns(self) -> bool:

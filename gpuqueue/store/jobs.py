@@ -31,6 +31,13 @@ async def get(db: Connection, job: int) -> Job:
     return to_job(row)
 
 
+async def first_of_others(db: Connection, selection: Selection, uid: int) -> Job | None:
+    where, parameters = condition(selection)
+    sql = f"SELECT j.id FROM jobs j CROSS JOIN lanes l ON l.id = j.lane WHERE {where} AND l.uid != ? LIMIT 1"
+    found = await value(db, sql, [*parameters, uid])
+    return await get(db, found) if found else None
+
+
 async def ids(db: Connection, selection: Selection) -> list[int]:
     where, parameters = condition(selection)
     return sorted(await column(db, f"SELECT j.id FROM jobs j WHERE {where}", parameters))

@@ -1,0 +1,85 @@
+"""GPUs held for somebody's own process. A reservation is a job that does nothing until its holder ends."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+
+from gpuqueue.daemon.admission import admit
+from gpuqueue.daemon.machine import Machine
+from gpuqueue.daemon.waiting import wait_for
+from gpuqueue.gpus.environment import REPLACED, job_environment
+from gpuqueue.model.batch import Receipt
+from gpuqueue.model.caller import Caller
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.job import Job
+from gpuqueue.model.options import Value
+from gpuqueue.model.states import State
+from gpuqueue.model.submission import Entry, Setup, Submission
+from gpuqueue.model.units import format_duration
+from gpuqueue.store import jobs
+
+_DEFAULT_TIME = 2 * 3600.0
+# After the name in /proc/PID/stat come the state and, 20th, the start time, which tells a reused pid apart.
+_WATCH = """reserved_for_pid() {{
+    while read -r stat < /proc/$1/stat && fields=(${{stat##*) }}) &&
+        [[ ${{fields[0]}} != Z && ${{fields[19]}} == {started} ]]
+    do sleep 0.25; done 2> /dev/null
+}}"""
+
+
+def _start_time(pid: int, caller: Caller) -> int:
+    try:
+        if os.stat(f"/proc/{pid}").st_uid == caller.uid:
+            return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19])
+    except (OSError, IndexError):
+        pass
+    raise InputError(
+        f"pid: the daemon sees no process {pid} of yours. Reserve from its machine, and from outside any container."
+    )
+
+
+async def reserve(
+    machine: Machine,
+    caller: Caller,
+    pid: int,
+    options: dict[str, Value],
+    idle: float | None,
+    receipt: Receipt | None,
+) -> int:
+    """Returns the job."""
+    longest = machine.config.idle
+    if idle and idle > longest and not caller.admin:
+        raise InputError(f"idle: this machine allows {format_duration(longest)}. Ask for no more.")
+    if options.get("gpus") == 0:
+        raise InputError("gpus: a reservation holds at least one GPU. Leave it out, or ask for more.")
+    limits = [quota.time for quota in machine.people[caller.uid].quotas if quota.time]
+    defaults: dict[str, Value] = {"name": "reserve", "time": min([_DEFAULT_TIME, *limits])}
+    if "per_gpu" not in options:
+        defaults["gpu_mem"] = "100%"  # and not the config's `auto`, which has nothing to learn from here
+    submission = Submission(
+        [Entry(f"reserved_for_pid {pid}", setup=0)],
+        [Setup(_WATCH.format(started=_start_time(pid, caller)))],
+        defaults | options | {"cwd": "/", "idle": idle or longest},
+    )
+    return (await admit(machine, caller, submission, receipt, dry_run=False)).ids.start
+
+
+async def await_turn(machine: Machine, job: Job, patience: float) -> Job:
+    deadline, change = time.monotonic() + patience, asyncio.Event()
+    change.set()
+    while job.state in (State.QUEUED, State.HELD) and not machine.closing:
+        if not await wait_for(change, max(0, deadline - time.monotonic())):
+            break
+        change = machine.changed.next
+        job = await jobs.get(machine.db.reader, job.id)
+    return job
+
+
+def holder_environment(machine: Machine, job: Job) -> dict[str, str | None] | None:
+    """The variables that show its holder the GPUs, with None for those to unset. None unless it runs."""
+    if job.state is not State.RUNNING or not job.attempt:
+        return None
+    live = {card.gpu.uuid: card.gpu for card in machine.monitor.cards}
+    gpus = [live[uuid] for uuid in job.attempt.grant.gpus if uuid in live]
+    return dict.fromkeys(REPLACED) | job_environment({}, gpus, shared=job.request.shares)

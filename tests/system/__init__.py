@@ -1,0 +1,1 @@
+"""The service under a real systemd, in a virtual machine. `make test-system` runs these."""
