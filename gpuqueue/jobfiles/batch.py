@@ -42,7 +42,7 @@ class Batch:
         self.python = Python(here, str(options["interpreter"]) if "interpreter" in options else None)
         self.directives_used: set[int] = set()
         self._source, self._here, self._options = source, here, options
-        self._scripts = devices.Scripts()
+        self._scripts = devices.Scripts(sealed=here.values.sealed)
         self._stage = 0
         self._size = 0
         self._would_stop = False  # bash would stop if some job so far failed

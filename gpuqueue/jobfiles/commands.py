@@ -23,6 +23,7 @@ from gpuqueue.jobfiles.syntax import (
     program,
     variables_read,
 )
+from gpuqueue.model.errors import InputError
 
 _AND = re.compile(r"(?:[ \t]|\\\n)*&&\s*(\w+|\S)")
 
@@ -52,6 +53,11 @@ class Python:
         if self.interpreter:
             return with_interpreter(self.interpreter, "")
         values = self._values
+        if values.sealed:
+            raise InputError(
+                f"only the file itself shows what runs {name[:100]!r}, and the daemon opens no file of yours. "
+                "Write `python` before it, or give the list to `gpuqueue add`."
+            )
         key = name, values.folder, values.activated
         if key not in self._known:
             path = (

@@ -49,12 +49,13 @@ def chooses(text: str) -> bool:
 class Scripts:
     """Looks into the first few scripts that a list's commands name."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, sealed: bool) -> None:
+        self._sealed = sealed
         self._verdicts: dict[str, bool] = {}
 
     def choose(self, command: str, folder: str) -> bool:
         found = re.search(r"(?<![^ ])[\w./-]+\.(?:py|sh)(?![^ ;\n])", command[:1000])
-        if not found:
+        if not found or self._sealed:
             return False
         path = os.path.join(folder, found[0])
         if path not in self._verdicts and len(self._verdicts) < _MAX_SCRIPTS:

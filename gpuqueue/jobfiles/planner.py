@@ -25,6 +25,7 @@ from gpuqueue.jobfiles.syntax import (
     in_turn,
     variables_read,
 )
+from gpuqueue.jobfiles.values import needs_add
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 
@@ -267,9 +268,11 @@ class Planner:
         if not (folder and before and statement.commands and statement.commands[0].name == "cd"):
             return
         target = self._here.values.simple_value("".join(statement.commands[0].arguments))
-        if target and os.path.isdir(os.path.join(before, target)) > os.path.isdir(
-            os.path.join(folder, target)
-        ):
+        if not target or os.path.isabs(target):
+            return
+        if self._here.values.sealed:
+            raise needs_add(self._source.where(statement.line))
+        if os.path.isdir(os.path.join(before, target)) > os.path.isdir(os.path.join(folder, target)):
             self._here.go(before, statement.line)
 
     def _carry_over(self, statements: Sequence[Statement]) -> None:

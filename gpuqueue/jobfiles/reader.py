@@ -21,7 +21,7 @@ from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
 from gpuqueue.model.submission import Entry, Setup
 
-__all__ = ["JobFile", "read_command", "read_file", "with_interpreter"]
+__all__ = ["JobFile", "read_command", "read_file", "read_sealed", "with_interpreter"]
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,24 @@ def read_file(path: str, options: Options, env: Mapping[str, str], form: str | N
         )
         return JobFile([entry], [setup], told, name)
     del data
+    values = Values(os.path.abspath(path) if is_file else "bash", str(options["cwd"]), env)
+    return _read_list(label, text, name, values, options)
+
+
+def read_sealed(text: str, options: Options, env: Mapping[str, str]) -> JobFile:
+    """Someone else's list. What would have to be evaluated, or looked up in their files, is refused."""
+    label = "list"
+    text = decode(text.encode(errors="surrogatepass"), label)
+    if text.startswith("#!"):
+        raise InputError(
+            f"{label}:1: `#!` marks a script. Remove that line, or give the file to `gpuqueue add`."
+        )
+    return _read_list(label, text, label, Values("bash", str(options["cwd"]), env, sealed=True), options)
+
+
+def _read_list(label: str, text: str, name: str, values: Values, options: Options) -> JobFile:
     source, items = _parse_list(label, text)
-    with closing(Values(os.path.abspath(path) if is_file else "bash", str(options["cwd"]), env)) as values:
+    with closing(values):
         here = Surroundings(source, values)
         batch = Batch(source, here, options)
         Planner(source, here, batch).plan(items)

@@ -207,7 +207,7 @@ class Surroundings:
                 return False
         if folder is None:
             return False
-        if strict or os.path.isdir(folder) or values.folders_pending or values.files_pending:
+        if strict or values.sealed or os.path.isdir(folder) or values.folders_pending or values.files_pending:
             if command.name == "pushd":
                 self._folders.append(values.folder)
             self.go(folder, line)
@@ -222,7 +222,7 @@ class Surroundings:
         otherwise = replay.failure(self._source.where(line)) if strict else ":"
         for name in names:
             path = os.path.join(self.values.folder, name)
-            self.values.folders_pending |= not os.path.isdir(path)
+            self.values.folders_pending |= self.values.sealed or not os.path.isdir(path)
             self.replay.add(
                 Step(f"[ -d {quote(path)} ] || mkdir -p {quote(path)} || {otherwise}", makes_folders=True)
             )
@@ -333,6 +333,7 @@ class Surroundings:
     def _read_sourced(self, command: Command, line: int) -> str | None:
         if (
             command.name not in words.SOURCING
+            or self.values.sealed
             or command.substituted - words.TOOLS
             or self.values.folder is None
         ):

@@ -9,6 +9,7 @@ from gpuqueue.jobfiles.parser import too_many_jobs
 from gpuqueue.jobfiles.source import digest, naming_the_file, quote
 from gpuqueue.jobfiles.syntax import ARGUMENTS, LAST_PID, NAME, Names, literal, variables_read
 from gpuqueue.jobfiles.vocabulary import DEVICE_VARIABLES, FILTERS, SELF_CONTAINED, TOOLCHAIN, TOOLS
+from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 
 if TYPE_CHECKING:
@@ -46,11 +47,10 @@ class Variable(NamedTuple):
 
 
 class Values:
-    def __init__(self, path: str, folder: str, env: Mapping[str, str]) -> None:
+    def __init__(self, path: str, folder: str, env: Mapping[str, str], *, sealed: bool = False) -> None:
         self.env = env
-        # Bash keeps the caller's spelling of the folder, which decides where `cd ..` leads from a symlink.
-        spelled, real = env.get("PWD", ""), os.path.realpath(folder)
-        self.start = spelled if os.path.isabs(spelled) and os.path.realpath(spelled) == real else real
+        self.sealed = sealed  # the list is someone else's: nothing may be evaluated, and no file looked at
+        self.start = folder if sealed else _as_spelled(folder, env)
         self.folder: str | None = self.start
         self.variables: dict[str, Variable] = {}  # those that the list has set
         self.flags: set[str] = set()  # of `set`
@@ -125,7 +125,7 @@ class Values:
         reads_files = tests_files or _reads_files(text, programs, globs)
         if self.folder is None:
             return not reads_files and "pwd" not in programs
-        return not reads_files or (not self.files_pending and os.path.isdir(self.folder))
+        return not reads_files or (not self.files_pending and (self.sealed or os.path.isdir(self.folder)))
 
     def fill(self, text: str) -> str:
         """The text with the list's own variables filled in. It is for comparing, not for running."""
@@ -197,6 +197,8 @@ class Values:
         return succeeded, found
 
     def _ask(self, text: str, report: str, where: str) -> list[str]:
+        if self.sealed:
+            raise needs_add(where)
         if self._bash is None:
             from gpuqueue.jobfiles.bash import Calculator  # slow to load, and a plain list needs none
 
@@ -219,6 +221,19 @@ class Values:
             f"gpuqueue_status=$?; set +afu; builtin {report}",
         ]
         return self._bash.ask("\n".join(lines), where)
+
+
+def needs_add(where: str) -> InputError:
+    return InputError(
+        f"{where}: reading this takes your shell or your files, which the daemon never uses. "
+        "Write its values out, or save the list and give it to `gpuqueue add`."
+    )
+
+
+def _as_spelled(folder: str, env: Mapping[str, str]) -> str:
+    """Bash keeps the caller's spelling of the folder, which decides where `cd ..` leads from a symlink."""
+    spelled, real = env.get("PWD", ""), os.path.realpath(folder)
+    return spelled if os.path.isabs(spelled) and os.path.realpath(spelled) == real else real
 
 
 def _reads_files(text: str, programs: Names, globs: bool) -> bool:
