@@ -2,27 +2,23 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, HTTPException, Query
-from fastapi.concurrency import iterate_in_threadpool
 from fastapi.responses import StreamingResponse
 
-from gpuqueue.api.parameters import TheJob, TheMachine
+from gpuqueue.api.parameters import TheCaller, TheJob, TheMachine
+from gpuqueue.api.watching import TheWatching
 from gpuqueue.daemon import reports
-from gpuqueue.daemon.machine import Machine
+from gpuqueue.daemon.tails import has_ended, offset_at
 from gpuqueue.model.errors import NotFoundError
-from gpuqueue.model.job import Job
 from gpuqueue.model.limits import MAX_NUMBER
-from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import FINISHED
 from gpuqueue.model.units import plural
 
 router = APIRouter(tags=["jobs"])
 
 _BYTES = "application/octet-stream"
-_POLL_SECONDS = 0.05
 _ANSWER: dict[str, Any] = {
     "content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}},
     "headers": {
@@ -34,21 +30,20 @@ _ANSWER: dict[str, Any] = {
             "schema": {"type": "integer"},
             "description": "the `offset` of what follows, unless `follow`",
         },
+        "Gpuqueue-Start": {
+            "schema": {"type": "integer"},
+            "description": "the `offset` of the first byte sent, under `resumable`",
+        },
         "Gpuqueue-Ended": {"schema": {"type": "boolean"}, "description": "nothing will follow"},
     },
 }
 
 
-def _has_ended(job: Job, attempt: int) -> bool:
-    newest = job.attempt
-    return job.state in FINISHED or bool(
-        newest and (newest.number > attempt or (newest.number == attempt and newest.outcome))
-    )
-
-
 @router.get("/v1/jobs/{id}/log", response_class=StreamingResponse, responses={200: _ANSWER, 206: _ANSWER})
 async def get_log(
     machine: TheMachine,
+    watching: TheWatching,
+    caller: TheCaller,
     job: TheJob,
     attempt: Annotated[
         int | None,
@@ -59,12 +54,20 @@ async def get_log(
     follow: Annotated[bool, Query(description="keep sending until the attempt ends")] = False,
     offset: Annotated[int, Query(ge=0, le=MAX_NUMBER, description="skip this many bytes of output")] = 0,
     lines: Annotated[int | None, Query(ge=0, le=MAX_NUMBER, description="start at the last N lines")] = None,
+    resumable: Annotated[
+        bool,
+        Query(
+            description="with `follow`: stop at a cut instead of marking it, so that `Gpuqueue-Start` plus the "
+            "bytes received is always the `offset` to go on from"
+        ),
+    ] = False,
     redirected: Annotated[
         bool, Query(description="instead, the ends of the files to which a failed attempt wrote")
     ] = False,
     range: Annotated[str | None, Header()] = None,
 ) -> StreamingResponse:
     """Standard output and error, together."""
+    caller.require_oversight(job, "read its log")
     made = job.attempt.number if job.attempt else 0
     coming = made + 1 if job.state not in FINISHED and (not job.attempt or job.attempt.outcome) else made
     if attempt and attempt > coming:
@@ -78,14 +81,18 @@ async def get_log(
         "Accept-Ranges": "bytes",
         "Gpuqueue-Attempt": str(attempt),
         "Gpuqueue-Offset": str(log.end),
-        "Gpuqueue-Ended": str(_has_ended(job, attempt)).lower(),
+        "Gpuqueue-Ended": str(has_ended(job, attempt)).lower(),
     }
     span = re.fullmatch(r"bytes=(?:([0-9]{1,18})-([0-9]{0,18})|-([0-9]{1,18}))", range or "")
     if span:
         start = int(span[1]) if span[1] else max(0, end - int(span[3]))
         end = min(end, int(span[2]) + 1) if span[2] else end
     if follow and not redirected:
-        return StreamingResponse(_follow(machine, job, attempt, offset, start), 200, headers, _BYTES)
+        if resumable:
+            offset, start = offset_at(log, start), 0
+            headers["Gpuqueue-Start"] = str(offset)
+        chunks = watching.tails.follow(job.id, attempt, offset, start, unbroken=resumable)
+        return StreamingResponse(chunks, 200, headers, _BYTES)
     if span and start >= end:
         raise HTTPException(
             416, f"Range: the log has {log.size} bytes.", {"Content-Range": f"bytes */{log.size}"}
@@ -93,23 +100,3 @@ async def get_log(
     if span:
         headers["Content-Range"] = f"bytes {start}-{end - 1}/{log.size}"
     return StreamingResponse(log.read(start, end), 206 if span else 200, headers, _BYTES)
-
-
-async def _follow(machine: Machine, job: Job, attempt: int, offset: int, start: int) -> AsyncIterator[bytes]:
-    change = asyncio.Event()
-    change.set()
-    ended = False
-    while not ended and not machine.closing:
-        if change.is_set():
-            change = machine.changed.next
-            ended = all(
-                _has_ended(each, attempt)
-                for each in await reports.find_jobs(machine, Selection(ids=(job.id,)))
-            )
-        log = reports.open_log(machine, job.id, attempt, offset)
-        if log.size:
-            async for chunk in iterate_in_threadpool(log.read(start)):
-                yield chunk
-        elif not ended:
-            await machine.changed.wait(_POLL_SECONDS)
-        offset, start = log.end, max(0, start - log.size)

@@ -1,5 +1,125 @@
-"""The routes behind the views of the whole machine: history, timeline and forecast."""
+"""The routes that show the whole machine: its past, its count of jobs, and what should start when."""
 
-from fastapi import APIRouter
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, Field
+
+from gpuqueue.api import lists
+from gpuqueue.api.answers import Moment
+from gpuqueue.api.parameters import TheJob, TheMachine
+from gpuqueue.api.watching import TheWatching
+from gpuqueue.daemon import history
+from gpuqueue.model.states import State
+from gpuqueue.model.units import format_moment
 
 router = APIRouter(tags=["watching"])
+router.include_router(lists.router)
+
+_MOST_SPANS = 2000
+_Seconds = Annotated[float, Query(gt=0, le=history.LONGEST, description="how far back to go")]
+
+
+class Overview(BaseModel):
+    counts: dict[str, dict[State, int]] = Field(description="of jobs, by user")
+    expected_starts: dict[int, Moment] = Field(description="by job, for the next ones where it can be told")
+    stall: str | None = Field(description="why nothing can start")
+
+
+class GpuSample(BaseModel):
+    at: Moment
+    memory_used: int
+    memory_outsiders: int
+    memory_jobs: dict[int, int] = Field(description="by job, where the driver tells")
+    utilization: float | None
+
+
+class GpuHistory(BaseModel):
+    now: Moment
+    step: float = Field(description="a sample stands for this many seconds; unknown ones are left out")
+    samples: dict[str, list[GpuSample]] = Field(description="by UUID")
+
+
+class Span(BaseModel):
+    job: int
+    batch: int
+    name: str
+    user: str
+    assigned_uuids: list[str]
+    started_at: Moment
+    finished_at: Moment | None
+    failed: bool
+
+
+class Timeline(BaseModel):
+    spans: list[Span] = Field(description="one for each attempt, in the order in which they started")
+    complete: bool = Field(description=f"false if only the last {_MOST_SPANS:,} to end are here")
+
+
+class MemorySample(BaseModel):
+    at: Moment
+    memory: int = Field(description="on its fullest GPU; the most seen before the next sample")
+
+
+class MemoryCurve(BaseModel):
+    samples: list[MemorySample]
+
+
+@router.get("/v1/overview")
+async def get_overview(machine: TheMachine, watching: TheWatching) -> Overview:
+    """Count all jobs, and say when the next ones should start."""
+    starts = await watching.expectations.starts()
+    return Overview(
+        counts=await watching.census.by_user(),
+        expected_starts={job: format_moment(at) for job, at in starts.items()},
+        stall=machine.stall,
+    )
+
+
+@router.get("/v1/gpus/history")
+async def get_gpu_history(watching: TheWatching, seconds: _Seconds = 900) -> GpuHistory:
+    """Each GPU's memory and utilisation, as far back as the daemon's start."""
+    now = time.time()
+    samples = {
+        uuid: [
+            GpuSample(
+                at=format_moment(each.at),
+                memory_used=each.used,
+                memory_outsiders=each.outsiders,
+                memory_jobs=dict(each.jobs),
+                utilization=each.utilization,
+            )
+            for each in trace.last(seconds, now)
+        ]
+        for uuid, trace in watching.history.traces.items()
+    }
+    return GpuHistory(now=format_moment(now), step=history.step_for(seconds), samples=samples)
+
+
+@router.get("/v1/gpus/timeline")
+async def get_timeline(watching: TheWatching, seconds: _Seconds = 900) -> Timeline:
+    """Which job held which GPUs."""
+    found = await watching.spans(time.time() - seconds, _MOST_SPANS)
+    spans = [
+        Span(
+            job=each.job,
+            batch=each.batch,
+            name=each.name,
+            user=each.user,
+            assigned_uuids=each.gpus,
+            started_at=format_moment(each.started_at),
+            finished_at=format_moment(each.finished_at) if each.finished_at else None,
+            failed=each.failed,
+        )
+        for each in found
+    ]
+    return Timeline(spans=spans, complete=sum(bool(each.finished_at) for each in found) < _MOST_SPANS)
+
+
+@router.get("/v1/jobs/{id}/memory")
+async def get_memory_curve(watching: TheWatching, job: TheJob) -> MemoryCurve:
+    """The GPU memory of its newest attempt over time. Empty if that was not measured, or is no longer kept."""
+    curve = watching.history.curves.get(job.id)
+    points = curve.points if curve and job.attempt and curve.attempt == job.attempt.number else []
+    return MemoryCurve(samples=[MemorySample(at=format_moment(at), memory=memory) for at, memory in points])

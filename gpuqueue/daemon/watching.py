@@ -1,12 +1,27 @@
-"""The background work behind events and history."""
+"""Everything that serves those who watch the machine, and the background work behind it."""
 
+import asyncio
+
+from gpuqueue.daemon.expecting import Expectations
 from gpuqueue.daemon.feed import Feed
+from gpuqueue.daemon.history import History
 from gpuqueue.daemon.machine import Machine
+from gpuqueue.daemon.tails import Tails
+from gpuqueue.store import spans
+from gpuqueue.store.census import Census
 
 
 class Watching:
     def __init__(self, machine: Machine) -> None:
+        self._machine = machine
         self.feed = Feed(machine)
+        self.tails = Tails(machine)
+        self.history = History(machine)
+        self.census = Census(machine.db.reader)
+        self.expectations = Expectations(machine)
 
     async def run(self) -> None:
-        await self.feed.run()
+        await asyncio.gather(self.feed.run(), self.tails.run(), self.history.run())
+
+    async def spans(self, since: float, limit: int) -> list[spans.Span]:
+        return await spans.since(self._machine.db.reader, since, limit)

@@ -1,12 +1,39 @@
-"""When a batch should finish, and whether it could have finished sooner."""
+"""When jobs should start, when a batch should finish, and whether it could have finished sooner."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 
 from gpuqueue.model.job import Job
 from gpuqueue.model.units import GIB, format_size
+from gpuqueue.scheduling.plan import plan
+from gpuqueue.scheduling.snapshot import Candidate, Snapshot
 
 _LITTLE = 0.45
+_MOST_STARTS = 100
+
+
+def start_times(
+    snapshot: Snapshot, queue: Sequence[Candidate], lasts: Mapping[int, float | None], horizon: Set[int]
+) -> dict[int, float]:
+    """Plays the scheduler forward, for as long as some job's end is known. Any other is taken to run on.
+
+    `lasts` has each queued job's likely seconds. Behind a job of `horizon` stand others that `queue` leaves
+    out, so nothing can be told after its start.
+    """
+    starts: dict[int, float] = {}
+    snapshot = replace(snapshot, cards=tuple(replace(card, draining=False) for card in snapshot.cards))
+    while True:
+        for tenant in plan(snapshot, queue).starts:
+            starts[tenant.job], seconds = snapshot.now, lasts[tenant.job]
+            snapshot = snapshot.adding(replace(tenant, ends_at=seconds and snapshot.now + seconds))
+        queue = [job for job in queue if job.job not in starts]
+        ends = [tenant.ends_at for tenant in snapshot.tenants if tenant.ends_at]
+        if not (queue and ends) or len(starts) >= _MOST_STARTS or horizon & starts.keys():
+            return starts
+        now = max(snapshot.now, min(ends))
+        staying = tuple(tenant for tenant in snapshot.tenants if not tenant.ends_at or tenant.ends_at > now)
+        snapshot = replace(snapshot, now=now, tenants=staying)
 
 
 def finish_time(now: float, started: Sequence[float], queued: int, seconds: float) -> float:

@@ -1,8 +1,7 @@
-"""Reading what the schema's triggers record: the events, and the count of jobs by user and state."""
+"""Reading the events that the schema's triggers record."""
 
 from typing import NamedTuple
 
-from gpuqueue.model.states import State
 from gpuqueue.store.database import Connection, rows, value
 
 
@@ -15,7 +14,7 @@ class Event(NamedTuple):
     at: float
     change: str
     batch: int
-    name: str
+    name: str | None  # None once the job has been pruned
     user: str
     state: str | None
     previous: str | None
@@ -25,15 +24,20 @@ class Event(NamedTuple):
 
 
 # A batch's ids are consecutive, so they end where the next batch's begin.
-_LAST = """CASE change WHEN 'added' THEN coalesce(
+_BETWEEN = """
+    SELECT e.id, e.job,
+           CASE e.change WHEN 'added' THEN coalesce(
                (SELECT job - 1 FROM events n WHERE n.change = 'added' AND n.id > e.id ORDER BY n.id LIMIT 1),
-               (SELECT seq FROM sqlite_sequence WHERE name = 'jobs'))
-           ELSE job END"""
+               (SELECT seq FROM sqlite_sequence WHERE name = 'jobs')) ELSE e.job END,
+           e.at, e.change, e.batch,
+           CASE e.change WHEN 'added' THEN (SELECT name FROM batches WHERE id = e.batch) ELSE (
+               SELECT coalesce(j.name, b.name) FROM jobs j JOIN batches b ON b.id = j.batch WHERE j.id = e.job) END,
+           e.user, e.state, e.previous, e.reason, e.attempt, e.exit_code
+    FROM events e WHERE e.id > ? AND e.id <= ? ORDER BY e.id"""
 
 
 async def between(db: Connection, after: int, through: int) -> list[Event]:
-    sql = f"SELECT id, job, {_LAST}, {', '.join(Event._fields[3:])} FROM events e WHERE id > ? AND id <= ?"
-    return [Event(*row) for row in await rows(db, f"{sql} ORDER BY id", [after, through])]
+    return [Event(*row) for row in await rows(db, _BETWEEN, [after, through])]
 
 
 async def oldest(db: Connection) -> int:
@@ -42,11 +46,3 @@ async def oldest(db: Connection) -> int:
 
 async def newest(db: Connection) -> int:
     return int(await value(db, "SELECT max(id) FROM events"))
-
-
-async def census(db: Connection) -> dict[str, dict[State, int]]:
-    """By user."""
-    counts: dict[str, dict[State, int]] = {}
-    for user, state, jobs in await rows(db, "SELECT user, state, jobs FROM census ORDER BY user"):
-        counts.setdefault(user, dict.fromkeys(State, 0))[State(state)] = jobs
-    return counts

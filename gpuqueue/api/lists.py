@@ -1,0 +1,98 @@
+"""The route that adds jobs from the text of a list, as the page's form sends it."""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+from contextlib import suppress
+from subprocess import DEVNULL, PIPE
+from typing import Annotated, Any
+from weakref import WeakValueDictionary
+
+from fastapi import APIRouter, Header, Request, Response
+from pydantic import Field, ValidationError
+
+from gpuqueue.api import answers
+from gpuqueue.api.adding import add_jobs
+from gpuqueue.api.bodies import BatchOptions, NewJobs
+from gpuqueue.api.parameters import TheCaller, TheMachine
+from gpuqueue.model.caller import Caller
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.options import Options
+
+router = APIRouter()
+
+_LONGEST_TEXT = 16 << 20
+_PATIENCE_SECONDS = 30
+_UNREADABLE = "text: the daemon cannot read this list. Save it, and give it to `gpuqueue add`."
+_turns: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()  # one reader at a time for each uid
+
+
+class NewList(BatchOptions):
+    text: str = Field(max_length=_LONGEST_TEXT, description="a list, as `gpuqueue add` reads from a file")
+    dry_run: bool = Field(False, description="check and answer with `planned`, but store nothing")
+
+
+@router.post(
+    "/v1/lists",
+    status_code=201,
+    responses={
+        200: {"model": answers.Added, "description": "Nothing was stored: a dry run, or all were skipped"}
+    },
+)
+async def add_list(
+    body: NewList,
+    machine: TheMachine,
+    caller: TheCaller,
+    request: Request,
+    response: Response,
+    idempotency_key: Annotated[
+        str | None, Header(max_length=255, description="as for `POST /v1/jobs`")
+    ] = None,
+) -> answers.Added:
+    """Queue a list as one batch; `jobs` is left empty. What takes a shell or a file to read is refused."""
+    options = {"cwd": caller.home} | body.parsed_options()
+    async with _turns.setdefault(caller.uid, asyncio.Lock()):
+        output = await _read(body.text, options, caller)
+    given = body.model_dump(exclude={"text"}, exclude_none=True)
+    jobs, notices = await asyncio.to_thread(_as_jobs, output, given)
+    added = await add_jobs(jobs, machine, caller, request, response, idempotency_key, "return=minimal")
+    added.notes[:0] = notices
+    return added
+
+
+async def _read(text: str, options: Options, caller: Caller) -> bytes:
+    own = options.get("env")
+    env = {"HOME": caller.home, "USER": caller.name, "LOGNAME": caller.name}
+    asked = {"text": text, "options": options, "env": env | (own if isinstance(own, dict) else {})}
+    reader = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "gpuqueue.jobfiles.pasted"),
+        stdin=PIPE,
+        stdout=PIPE,
+        stderr=DEVNULL,
+        cwd="/",
+        start_new_session=True,
+    )
+    try:
+        output, _ = await asyncio.wait_for(reader.communicate(json.dumps(asked).encode()), _PATIENCE_SECONDS)
+    except asyncio.TimeoutError:
+        raise InputError(_UNREADABLE) from None
+    finally:
+        if reader.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(reader.pid, signal.SIGKILL)
+    if reader.returncode:
+        raise InputError(_UNREADABLE)
+    return output
+
+
+def _as_jobs(output: bytes, given: dict[str, Any]) -> tuple[NewJobs, list[str]]:
+    read = json.loads(output)
+    if "refusal" in read:
+        raise InputError(read["refusal"])
+    notices = read.pop("notices")
+    try:
+        return NewJobs.model_validate({"name": "list", "source": "list"} | given | read), notices
+    except ValidationError:
+        raise InputError(_UNREADABLE) from None
