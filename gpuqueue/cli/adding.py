@@ -2,23 +2,23 @@
 
 import math
 import os
-import resource
 import shutil
 import sys
 from argparse import Namespace
 from typing import Any
 
-from gpuqueue.cli import wording
 from gpuqueue.cli.common import add_json, connect, folder, options_of
 from gpuqueue.cli.terminal import notice, print_json, print_table, safe
-from gpuqueue.cli.wording import Answer
+from gpuqueue.client import wording
 from gpuqueue.client.connection import Connection
+from gpuqueue.client.submitting import new_jobs, new_key, post
+from gpuqueue.client.wording import Answer
 from gpuqueue.jobfiles.reader import read_command, read_file
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.gpu import VISIBLE_DEVICES
 from gpuqueue.model.options import OPTIONS
-from gpuqueue.model.submission import ULIMITS, Entry
+from gpuqueue.model.submission import Entry
 from gpuqueue.model.units import plural
 
 COMMAND_HINT = "a command after --, as in `gpuqueue add -- python train.py`."
@@ -95,7 +95,7 @@ def _await_batch(daemon: Connection, added: Answer, prefix: str | None, *, repor
 
     select = [f"@{added['batch']}"]
     follower = None if prefix is None else Follower(daemon, select, prefix, added["first"], added["count"])
-    return wait_for(daemon, select, follower=follower, report=report)[0]
+    return wait_for(daemon, daemon.get("/v1/summary", select=select), follower=follower, report=report)[0]
 
 
 def _submit(
@@ -108,25 +108,14 @@ def _submit(
     read = (
         read_command(args.command, options, env) if source is None else read_file(source, options, env, form)
     )
-    os.umask(umask := os.umask(0))
-    body = {"name": read.name} | options
-    body |= {
-        "commands": [_command(entry) for entry in read.entries],
-        "setups": [{"text": step.text, "parent": step.parent} for step in read.setups],
-        "inherited_env": {name: value for name, value in os.environ.items() if name},
-        "umask": umask,
-        "ulimits": {
-            name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0] for name in ULIMITS
-        },
-        "source": "stdin" if source == "-" else source,
-        "dry_run": args.dry_run,
-    }
-    headers = {"Idempotency-Key": os.urandom(16).hex()} | ({} if args.json else {"Prefer": "return=minimal"})
-    added: Answer = daemon.call("POST", "/v1/jobs", body=body, headers=headers)
+    body = new_jobs(daemon, read, options, os.environ)
+    body |= {"source": "stdin" if source == "-" else source, "dry_run": args.dry_run}
+    added = post(daemon, body, new_key(), with_jobs=args.json)
     for text in [*read.notices, *added["notes"]]:
         notice(text)
     own = next((name for name in VISIBLE_DEVICES if env.get(name)), None)
-    if own and options.get("gpus") != 0 and "gpu_pool" not in options and "GPUQUEUE_JOB_ID" not in env:
+    chosen = options.get("gpus") == 0 or "gpu_pool" in options
+    if own and daemon.local and not chosen and "GPUQUEUE_JOB_ID" not in env:
         notice(f"your {own} does not bind these jobs. To keep them to those GPUs, use --gpu-pool {env[own]}.")
     if args.json:
         print_json(added)
@@ -135,17 +124,6 @@ def _submit(
     else:
         _print_receipt(added, body["name"], follows=getattr(args, "follow", True))
     return added
-
-
-def _command(entry: Entry) -> dict[str, object]:
-    """Without the fields that are at their defaults, which for a plain list is nearly all."""
-    command: dict[str, object] = {"command": entry.command, "line": entry.line}
-    if entry.setup is not None:
-        command["setup"] = entry.setup
-    for name in ("stage", "needs_success", "options", "expanded", "context"):
-        if value := getattr(entry, name):
-            command[name] = value
-    return command
 
 
 def _skipped(added: Answer) -> str:

@@ -1,23 +1,23 @@
 """`logs`, and following the output of a whole batch."""
 
-import re
+import os
 import sys
+import threading
 from argparse import Namespace
-from collections.abc import Callable
-from dataclasses import dataclass
-from http.client import HTTPResponse
+from collections.abc import Iterable
+from contextlib import closing
 
 from gpuqueue.cli.common import connect, flag, one_job
 from gpuqueue.cli.terminal import notice
-from gpuqueue.client.connection import BROKEN, Connection
-from gpuqueue.model.errors import NotFoundError
+from gpuqueue.client.connection import Connection
+from gpuqueue.client.logs import Log, output, whole_lines
+from gpuqueue.client.wording import Answer
+from gpuqueue.model.errors import QueueError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.limits import MAX_NUMBER
 from gpuqueue.model.options import whole_number
-from gpuqueue.model.units import plural
 
-_CHUNK = 1 << 20
-_LONGEST_LINE = 1 << 16
+_writing = threading.Lock()
 
 
 def logs_flags(parser: FlagParser) -> None:
@@ -31,97 +31,15 @@ def logs(args: Namespace) -> None:
     job, daemon = one_job(args.id), connect()
     attempt = flag("--attempt", args.attempt, whole_number(1, MAX_NUMBER))
     lines = flag("-n", args.lines, whole_number(0, MAX_NUMBER))
-    found = daemon.get(f"/v1/jobs/{job}")
-    made, awaited = found["attempts"], args.follow and found["state"] in ("queued", "held")
-    if attempt and attempt > made + awaited:
-        raise NotFoundError(f"job {job} has had {plural(made, 'attempt')}, so there is no attempt {attempt}.")
-    if not attempt and (awaited or not made):
-        so = "its output follows once it starts" if awaited else "has not run"
-        notice(f"job {job} is {found['state']}, and {so}.")
-    log = _Log(daemon, job, attempt or max(1, made + awaited))
-    log.copy(_write, lines=lines)
-    while args.follow:
-        while not log.ended:
-            log.stream(_write)
-            log.copy(_write)
-        found = daemon.get(f"/v1/jobs/{job}")
-        if attempt or (found["state"] not in ("queued", "held") and found["attempts"] <= log.attempt):
-            return
-        log = _Log(daemon, job, log.attempt + 1)
-        notice(f"job {job} runs again; attempt {log.attempt} follows.")
+    for chunk in output(daemon, job, notice, attempt=attempt, lines=lines, follow=args.follow):
+        _write(chunk)
 
 
 def _write(data: bytes) -> None:
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()
-
-
-@dataclass
-class _Log:
-    """A place in one attempt's output, which survives a restart of the daemon."""
-
-    daemon: Connection
-    job: int
-    attempt: int
-    offset: int = 0
-    ended: bool = False
-
-    def copy(self, write: Callable[[bytes], None], lines: int | None = None) -> None:
-        """All that there is so far."""
-        done = 0
-        while response := self._open(lines=lines):
-            skip = done
-            while chunk := self._read(response.read1):
-                write(chunk[skip:])
-                done, skip = done + max(0, len(chunk) - skip), max(0, skip - len(chunk))
-            if chunk is not None:
-                self.offset = int(response.headers["Gpuqueue-Offset"])
-                self.ended = response.headers["Gpuqueue-Ended"] == "true"
-                return
-
-    def stream(self, write: Callable[[bytes], None]) -> None:
-        """Until the attempt ends, or the daemon goes away."""
-        response = self._open(follow=True)
-        while response and (chunk := self._read(response.read1)):
-            write(chunk)
-            cut = re.fullmatch(rb"\n\[gpuqueue: ([\d,]+) bytes of output were cut here\]\n", chunk)
-            self.offset += int(cut[1].replace(b",", b"")) if cut else len(chunk)
-
-    def _open(self, **query: object) -> HTTPResponse | None:
-        try:
-            return self.daemon.open(
-                f"/v1/jobs/{self.job}/log", attempt=self.attempt, offset=self.offset, **query
-            )
-        except NotFoundError:  # cancelled before it ran, or pruned
-            self.ended = True
-            return None
-
-    def _read(self, read: Callable[[int], bytes]) -> bytes | None:
-        try:
-            return read(_CHUNK)
-        except (*BROKEN, TimeoutError):
-            self.daemon.close()
-            return None
-
-
-class _Lines:
-    """Passes on whole lines only, so that jobs running side by side do not write into each other's."""
-
-    def __init__(self, prefix: str) -> None:
-        self._prefix, self._rest = prefix.encode(), b""
-
-    def write(self, data: bytes) -> None:
-        lines = (self._rest + data).splitlines(keepends=True)
-        # A final \r may be the first half of \r\n.
-        self._rest = lines.pop() if lines and not lines[-1].endswith(b"\n") else b""
-        _write(b"".join(self._prefix + line for line in lines))
-        if len(self._rest) > _LONGEST_LINE:
-            self.close()
-
-    def close(self) -> None:
-        if self._rest:
-            _write(self._prefix + self._rest + b"\n")
-            self._rest = b""
+    """Not through `sys.stdout`: Python aborts if it exits while another thread holds that one's lock."""
+    with _writing:
+        while data:
+            data = data[os.write(sys.stdout.fileno(), data) :]
 
 
 class Follower:
@@ -131,17 +49,57 @@ class Follower:
         self._daemon, self._select, self._prefix, self._first = daemon, select, prefix, first
         self._raw = count == 1 and not prefix
         self._newest = 0
-        self._open: dict[tuple[int, int], tuple[_Log, _Lines]] = {}
+        self._streams: dict[tuple[int, int], threading.Thread] = {}
+        self._failure: Exception | None = None
 
     def catch_up(self) -> None:
-        while found := self._daemon.get("/v1/attempts", select=self._select, after=self._newest)["attempts"]:
-            for each in found:
-                job, gpus = each["job"], ",".join(map(str, each["assigned"])) or "-"
-                lines = _Lines(self._prefix.format(job=job, place=job - self._first + 1, gpus=gpus))
-                self._open[job, each["number"]] = (_Log(self._daemon, job, each["number"]), lines)
-                self._newest = each["id"]
-        for key, (log, lines) in list(self._open.items()):
-            log.copy(_write if self._raw else lines.write)
-            if log.ended:
-                lines.close()
-                del self._open[key]
+        """Takes up the attempts that have started since the last call."""
+        while found := self._attempts(self._select, self._newest):
+            self._drain_ended()
+            for attempt in found:
+                if attempt["finished_at"]:
+                    self._print(attempt, Log(self._daemon, attempt["job"], attempt["number"]).read())
+                else:
+                    stream = threading.Thread(target=self._stream, args=[attempt], daemon=True)
+                    self._streams[attempt["job"], attempt["number"]] = stream
+                    stream.start()
+                self._newest = attempt["id"]
+
+    def finish(self) -> None:
+        self.catch_up()
+        self._drain_ended()
+        self.check()
+
+    def check(self) -> None:
+        """Raises what a stream met, such as a closed pipe."""
+        if self._failure:
+            raise self._failure
+
+    def _attempts(self, select: list[str], after: int = 0) -> list[Answer]:
+        return list(self._daemon.get("/v1/attempts", select=select, after=after)["attempts"])
+
+    def _drain_ended(self) -> None:
+        """So that jobs which ran one after another are printed one after another."""
+        self._streams = {key: stream for key, stream in self._streams.items() if stream.is_alive()}
+        for attempt in self._attempts([str(job) for job, _ in self._streams]) if self._streams else ():
+            if attempt["finished_at"] and (stream := self._streams.get((attempt["job"], attempt["number"]))):
+                stream.join()
+
+    def _stream(self, attempt: Answer) -> None:
+        try:
+            with closing(self._daemon.twin()) as daemon:
+                self._print(attempt, Log(daemon, attempt["job"], attempt["number"]).follow())
+        except (OSError, QueueError) as error:
+            self._failure = error
+
+    def _print(self, attempt: Answer, chunks: Iterable[bytes]) -> None:
+        """Whole lines only, so that jobs running side by side do not write into each other's."""
+        if self._raw:
+            for chunk in chunks:
+                _write(chunk)
+            return
+        job, gpus = attempt["job"], ",".join(map(str, attempt["assigned"])) or "-"
+        prefix = self._prefix.format(job=job, place=job - self._first + 1, gpus=gpus).encode()
+        for lines in whole_lines(chunks):
+            unended = lines and not lines[-1].endswith((b"\n", b"\r"))
+            _write(b"".join(prefix + line for line in lines) + (b"\n" if unended else b""))

@@ -1,17 +1,25 @@
-"""Text for a terminal: made harmless, coloured where that is wanted, and laid out to fit."""
+"""Printing to a terminal, in colour where that is wanted."""
 
 import json
 import os
-import re
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import TextIO
-from unicodedata import combining, east_asian_width
 
-# Control characters, and those that reorder the text around them.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
+from gpuqueue.client.text import as_displayed, columns, is_terminal, lay_out, safe, shorten
+
+__all__ = [
+    "as_displayed",
+    "columns",
+    "is_terminal",
+    "notice",
+    "paint",
+    "print_json",
+    "print_table",
+    "safe",
+    "shorten",
+    "style_cell",
+]
+
 _COLOURS = {
     **dict.fromkeys(["succeeded", "ok"], 32),
     **dict.fromkeys(["failed", "unavailable", "problem"], 31),
@@ -19,22 +27,6 @@ _COLOURS = {
     "running": 36,
     "cancelled": 2,
 }
-_LONGEST_CELL = 2000
-_LEAST_FLEXIBLE = 24
-
-
-def safe(text: str) -> str:
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def as_displayed(output: bytes) -> list[str]:
-    """A job's lines as a terminal would leave them: without colours, and a progress bar at its last state."""
-    text = _ESCAPE_SEQUENCE.sub("", output.decode(errors="replace")).rstrip()
-    return (
-        [safe(line.rstrip("\r").rpartition("\r")[2].expandtabs()) for line in text.split("\n")]
-        if text
-        else []
-    )
 
 
 def notice(message: str) -> None:
@@ -45,10 +37,6 @@ def print_json(body: object) -> None:
     print(json.dumps(body, indent=2 if sys.stdout.isatty() else None))
 
 
-def is_terminal(stream: TextIO) -> bool:
-    return stream.isatty() and os.environ.get("TERM") != "dumb"
-
-
 def paint(text: str, code: int | None = None) -> str:
     """In that colour, or else in the colour of the state that its first word names."""
     code = code or _COLOURS.get(text.partition(" ")[0])
@@ -56,55 +44,12 @@ def paint(text: str, code: int | None = None) -> str:
     return f"\x1b[{code}m{text}\x1b[0m" if wanted else text
 
 
-def columns(stream: TextIO) -> int | None:
-    """None in a pipe, where nothing needs to fit."""
-    with suppress(KeyError, ValueError):
-        return max(int(os.environ["COLUMNS"]), 10)
-    return (os.get_terminal_size(stream.fileno()).columns or 80) if stream.isatty() else None
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1 for char in text)
-
-
-def _first(text: str, width: int) -> str:
-    text = text[:width]
-    while _width(text) > width:
-        text = text[:-1]
-    return text
-
-
-def shorten(text: str, width: int | None) -> str:
-    """Cuts near the start, since the lines of a sweep differ at their ends."""
-    width = min(width or _LONGEST_CELL, _LONGEST_CELL)
-    if len(text) <= 2 * width and _width(text) <= width:
-        return text
-    head = _first(text, width // 3)
-    return f"{head}…{_first(text[: -width - 1 : -1], width - _width(head) - 1)[::-1]}"
+def style_cell(column: str | None, text: str) -> str:
+    return paint(text, 1) if column is None else paint(text) if column == "STATE" else text
 
 
 def print_table(
     header: Sequence[str], rows: Sequence[Sequence[object]], *, spare: Sequence[str] = (), fit: bool = True
 ) -> None:
-    """The last column takes what width is left. The `spare` ones are dropped, in that order, to leave it some."""
-    cells = [list(header), *([safe(shorten(str(cell), None)) for cell in row] for row in rows)]
-    widths = {name: max(_width(row[n]) for row in cells) for n, name in enumerate(header)}
-    if fit and (limit := columns(sys.stdout)):
-        last = widths.pop(header[-1])
-        for name in spare:
-            if limit - sum(width + 2 for width in widths.values()) < min(last, _LEAST_FLEXIBLE):
-                widths.pop(name, None)
-        widths[header[-1]] = last
-        while sum(widths.values()) + 2 * len(widths) - 2 > limit and max(widths.values()) > 1:
-            roomy = widths[header[-1]] > _LEAST_FLEXIBLE // 2
-            widths[header[-1] if roomy else max(widths, key=widths.__getitem__)] -= 1
-    for row in cells:
-        parts = []
-        for name, cell in zip(header, row, strict=True):
-            if name in widths:
-                text = shorten(cell, widths[name])
-                styled = paint(text, 1) if row is cells[0] else paint(text) if name == "STATE" else text
-                parts.append(styled + " " * (widths[name] - _width(text)))
-        print("  ".join(parts).rstrip())
+    for line in lay_out(header, rows, columns(sys.stdout) if fit else None, spare, style_cell):
+        print(line)

@@ -1,69 +1,29 @@
-"""How the commands put the daemon's answers into words."""
+"""The wording that the commands share with the Python API."""
 
-import time
-from collections.abc import Mapping
-from datetime import datetime
-from typing import Any
+from gpuqueue.client.wording import (
+    Answer,
+    assigned,
+    counts,
+    elapsed,
+    ending,
+    estimate,
+    expected_end,
+    local_time,
+    seconds_of,
+    size,
+    state,
+)
 
-from gpuqueue.model.selection import name_jobs
-from gpuqueue.model.units import format_duration, format_size
-
-# An object from the daemon, shaped as in api/answers.py.
-Answer = Mapping[str, Any]
-
-_STATES = ("running", "queued", "held", "succeeded", "failed", "cancelled")
-
-
-def seconds_of(moment: str) -> float:
-    return datetime.fromisoformat(moment.replace("Z", "+00:00")).timestamp()
-
-
-def local_time(moment: str) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds_of(moment)))
-
-
-def elapsed(run: Answer) -> str:
-    if not run["started_at"]:
-        return ""
-    end = seconds_of(run["finished_at"]) if run["finished_at"] else time.time()
-    return format_duration(end - seconds_of(run["started_at"]))
-
-
-def size(value: int | str | None) -> str:
-    return format_size(value) if isinstance(value, int) else str(value or "")
-
-
-def assigned(run: Answer) -> str:
-    return ",".join(map(str, run["assigned"])) + (" (simulated)" if run["simulated"] else "")
-
-
-def ending(run: Answer) -> str:
-    return f"exit {run['exit_code']}" if run["reason"] == "exit" else str(run["reason"] or "")
-
-
-def state(job: Answer) -> str:
-    """With its reason, where that adds something."""
-    if job["state"] == "running" and job["reason"]:
-        return "running (stopping)"
-    plain = job["state"] in ("succeeded", "cancelled") or job["reason"] in (None, "hold", "resources")
-    return str(job["state"] if plain else f"{job['state']} ({ending(job)})")
-
-
-def counts(by_state: Mapping[str, int]) -> str:
-    return ", ".join(f"{by_state[name]:,} {name}" for name in _STATES if by_state[name])
-
-
-def expected_end(moment: str) -> str:
-    at = seconds_of(moment)
-    clock = time.strftime("%H:%M" if at - time.time() < 20 * 3600 else "%a %d %b %H:%M", time.localtime(at))
-    return f"should finish in {format_duration(max(1, round(at - time.time())))}, at {clock}"
-
-
-def estimate(guess: Answer) -> str:
-    text = f"{size(guess['size'])}, from a peak of {size(guess['peak'])} in {name_jobs(guess['jobs'])}"
-    if guess["provisional"]:
-        text += " (level, but still running)"
-    if guess["ignored"]:
-        names = (f"word {name[1:]}" if name.startswith("#") else name for name in guess["ignored"])
-        text += f"; earlier runs showed that memory does not depend on {', '.join(names)}"
-    return text
+__all__ = [
+    "Answer",
+    "assigned",
+    "counts",
+    "elapsed",
+    "ending",
+    "estimate",
+    "expected_end",
+    "local_time",
+    "seconds_of",
+    "size",
+    "state",
+]

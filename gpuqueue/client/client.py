@@ -1,0 +1,143 @@
+"""`connect` and `Client`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gpuqueue.client.answers import Page
+from gpuqueue.client.commands import Command, read_many, read_one
+from gpuqueue.client.connection import Connection
+from gpuqueue.client.gpus import Gpu, GpuList
+from gpuqueue.client.jobs import Batch, EmptyBatch, Job, JobList, StateName
+from gpuqueue.client.keywords import JobOptions, ResourceOptions, parse_keywords, plain, with_folder
+from gpuqueue.client.notices import notice
+from gpuqueue.client.pool import Pool
+from gpuqueue.client.reserving import reserve
+from gpuqueue.client.submitting import new_jobs, new_key, own_environment, post
+from gpuqueue.client.wording import Answer
+from gpuqueue.jobfiles.notices import SIDE_BY_SIDE
+from gpuqueue.jobfiles.reader import JobFile, read_file
+from gpuqueue.model.errors import ConflictError
+from gpuqueue.model.options import RESERVABLE, Options
+from gpuqueue.model.units import plural
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def connect(url: str | None = None, token: str | None = None) -> Client:
+    """Find the daemon as the `gpuqueue` command does, starting it if that would; or reach the one at `url`.
+
+    Raises `UnavailableError` if it cannot be reached, and `ForbiddenError` if it refuses the token.
+    """
+    pool = Pool(Connection(notice, url=url, token=token))
+    pool.get("/v1/jobs", limit=1)
+    return Client(pool, url or os.environ.get("GPUQUEUE_URL") or str(pool.model.instance.socket))
+
+
+class Client:
+    """The queue, as `connect` returns it. Threads may share it, and it outlasts a restart of the daemon.
+
+    The `options` of its methods are those of `gpuqueue add`, such as `gpu_mem="8G"` for `--gpu-mem 8G`.
+    """
+
+    def __init__(self, pool: Pool, address: str) -> None:
+        """Private: use `connect`."""
+        self._pool, self._address = pool, address
+
+    def submit(self, command: Command, **options: Unpack[JobOptions]) -> Job:
+        """Queue a line of shell, or a list of arguments. `python` in it means this very interpreter."""
+        added, _ = self._add(partial(read_one, command), options)
+        if added["batch"] is None:
+            raise ConflictError(
+                "skip_done: this has succeeded before, so no job was added. Leave skip_done out to run it again."
+            )
+        return Job(self._pool, added["first"], Page(self._pool, [added["first"]]))
+
+    def submit_many(self, commands: Iterable[Command], **options: Unpack[JobOptions]) -> Batch:
+        """Queue a job for each command, as one batch: all of them, or none."""
+        if isinstance(commands, str | os.PathLike):
+            raise TypeError("submit_many() takes a list. Use submit() for one command, or submit_file().")
+        return self._batch(*self._add(partial(read_many, list(commands)), options))
+
+    def submit_file(self, path: str | os.PathLike[str], **options: Unpack[JobOptions]) -> Batch:
+        """Queue a list or a script as one batch, as `gpuqueue add FILE` does."""
+        source = os.path.expanduser(path)
+        return self._batch(*self._add(partial(read_file, source), options, source))
+
+    def job(self, id: int) -> Job:
+        """Raises `NotFoundError` if there is none with that id."""
+        found = self._pool.get(f"/v1/jobs/{int(id)}")
+        return Job(self._pool, found["id"], Page(self._pool, [found["id"]], [found]))
+
+    def batch(self, id_or_name: int | str) -> Batch:
+        """A name means your newest batch of that name. Raises `NotFoundError` if there is none."""
+        [found] = self._pool.get("/v1/summary", select=f"@{str(id_or_name).removeprefix('@')}")["batches"]
+        return Batch(self._pool, found["id"], found["name"])
+
+    def jobs(
+        self, *, state: StateName | Iterable[StateName] | None = None, user: str | None = None
+    ) -> list[Job]:
+        """Everybody's jobs, or those in these states or of this user, by rising id."""
+        states = state if state is None or isinstance(state, str) else list(state)
+        return JobList() if states == [] else JobList.find(self._pool, state=states, user=user)
+
+    def gpus(self) -> list[Gpu]:
+        """The machine's GPUs, and the jobs on them."""
+        return GpuList.of(self._pool.get("/v1/gpus")["gpus"])
+
+    def reserve(
+        self, *, idle: float | str | timedelta | None = None, **options: Unpack[ResourceOptions]
+    ) -> AbstractContextManager[list[Gpu]]:
+        """Wait in the queue for GPUs, and give them to this very process for the length of a `with` block.
+
+        The device variables are set within the block, so CUDA must not have been initialised before it. The GPUs
+        are let go when the block or the process ends, after `time`, or once they have been unused for `idle`.
+        """
+        asked = parse_keywords(options, RESERVABLE)
+        return reserve(self._pool, asked if idle is None else asked | {"idle": plain(idle)})
+
+    def close(self) -> None:
+        """Close its idle connections, as dropping it would. The jobs go on."""
+        self._pool.close()
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Client of {self._address}>"
+
+    def _add(
+        self,
+        read: Callable[[Options, dict[str, str]], JobFile],
+        keywords: JobOptions,
+        source: str | None = None,
+    ) -> tuple[Answer, str]:
+        options, env = with_folder(parse_keywords(keywords)), own_environment()
+        jobs = read(options, env | options.get("env", {}))
+        with self._pool.borrow() as daemon:
+            body = new_jobs(daemon, jobs, options, env) | {"source": source}
+            try:
+                added = post(daemon, body, new_key())
+            except KeyboardInterrupt:
+                notice(f"these jobs were added all together or not at all. See q.batch({body['name']!r}).")
+                raise
+        for text in [*jobs.notices, *added["notes"]]:
+            if text != SIDE_BY_SIDE:
+                notice(text)
+        return added, str(body["name"])
+
+    def _batch(self, added: Answer, name: str) -> Batch:
+        if added["skipped"]:
+            notice(f"skipped {plural(added['skipped'], 'job')} that already succeeded.")
+        if added["batch"] is None:
+            return EmptyBatch(self._pool, 0, name)
+        return Batch(self._pool, added["batch"], name, range(added["first"], added["first"] + added["count"]))

@@ -1,0 +1,155 @@
+"""The thread that keeps an Executor's futures in step with their jobs."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from itertools import chain, islice
+
+from gpuqueue.client.calls import Call
+from gpuqueue.client.connection import Connection
+from gpuqueue.client.events import Events
+from gpuqueue.client.spool import Spool
+from gpuqueue.client.submitting import new_key
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.states import FINISHED, State
+
+_STARTED = [State.RUNNING.value, *(state.value for state in FINISHED)]
+_IDS_A_REQUEST = 2000
+
+
+class Collector:
+    """It runs only while calls are out. With a `limit`, their jobs come held, and it lets that many go at a time."""
+
+    def __init__(self, daemon: Connection, spool: Spool, limit: int | None) -> None:
+        self.idle = threading.Event()
+        self.idle.set()
+        self._daemon, self._spool, self._limit = daemon, spool, limit
+        self._lock = threading.Lock()
+        self._events: Events | None = None
+        self._calls: dict[int, Call] = {}
+        self._left: Counter[str] = Counter()  # calls that are out, by file
+        self._held: dict[int, None] = {}
+        self._new: list[int] = []  # batches whose first events may have come before they were known here
+        self._cancelled: list[Call] = []
+
+    def add(self, calls: Sequence[Call]) -> None:
+        """Those of one batch."""
+        for call in calls:
+            call.future.add_done_callback(lambda _, call=call: self._on_done(call))  # type: ignore[misc]
+        with self._lock:
+            self._calls.update((call.job, call) for call in calls)
+            self._left[calls[0].file] = len(calls)
+            self._held.update((call.job, None) for call in calls if self._limit)
+            self._new.append(calls[0].batch)
+            self.idle.clear()
+            if not self._events:
+                events = Events(self._daemon.twin())
+                threading.Thread(
+                    target=self._run, args=[events], name="gpuqueue-executor", daemon=True
+                ).start()
+                self._events = events
+            self._events.nudge()
+
+    def cancel_pending(self) -> None:
+        for call in reversed(self._out()):  # or the queue would start the next while this one is cancelled
+            call.future.cancel()
+
+    def send_cancels(self) -> None:
+        """Now, since the process may exit before the thread gets to it."""
+        if jobs := [call.job for call in self._out() if call.future.cancelled()]:
+            with closing(self._daemon.twin()) as daemon:
+                _act(daemon, "cancel", jobs)
+
+    def _out(self) -> list[Call]:
+        with self._lock:
+            return list(self._calls.values())
+
+    def _on_done(self, call: Call) -> None:
+        with self._lock:
+            if call.future.cancelled() and self._events:
+                self._cancelled.append(call)
+                self._events.nudge()
+
+    def _run(self, events: Events) -> None:
+        with closing(events), closing(self._daemon.twin()) as daemon:
+            try:
+                while not events.take(None):  # whatever is looked up before the stream begins could go stale
+                    pass
+                while self._attend(daemon):
+                    for event in events.take(None):
+                        if event.is_gap:
+                            self._look_afresh(daemon)
+                        elif event.data["state"] in _STARTED:
+                            for job in event.jobs:
+                                self._update(daemon, job, event.data["state"])
+            except BaseException as error:  # unpickling can raise anything, and no future may be left to hang
+                self._give_up(error)
+
+    def _attend(self, daemon: Connection) -> bool:
+        """Does what other threads have asked for. False once no call is out."""
+        with self._lock:
+            new, cancelled, self._new, self._cancelled = self._new, self._cancelled, [], []
+        _act(daemon, "cancel", [call.job for call in cancelled])
+        for call in cancelled:
+            call.claim()
+            self._forget(call)
+        for batch in new:
+            for job in chain.from_iterable(daemon.pages(batch=batch, state=_STARTED)):
+                self._update(daemon, job["id"], job["state"])
+        with self._lock:
+            if not self._calls:
+                self._events = None
+                self.idle.set()
+                return False
+            room = (self._limit or 0) - (len(self._calls) - len(self._held))
+            for job in (released := list(islice(self._held, max(0, room)))):
+                del self._held[job]
+        _act(daemon, "release", released)
+        return True
+
+    def _look_afresh(self, daemon: Connection) -> None:
+        out = self._out()
+        batches = (daemon.pages(batch=batch, limit=5000) for batch in {call.batch for call in out})
+        states = {job["id"]: job["state"] for pages in batches for page in pages for job in page}
+        for call in out:
+            self._update(daemon, call.job, states.get(call.job, "pruned"))
+
+    def _update(self, daemon: Connection, job: int, state: str) -> None:
+        call = self._calls.get(job)
+        if not call or state in ("queued", "held") or not call.claim() or state == "running":
+            return
+        value, error = call.conclude(daemon)
+        self._forget(call)  # first, so that whoever gets the last result finds no file left
+        if error is None:
+            call.future.set_result(value)
+        else:
+            call.future.set_exception(error)
+
+    def _forget(self, call: Call) -> None:
+        with self._lock:
+            if self._calls.pop(call.job, None):
+                self._held.pop(call.job, None)
+                self._left[call.file] -= 1
+                if not self._left[call.file]:
+                    del self._left[call.file]
+                    self._spool.remove(call.file)
+
+    def _give_up(self, error: BaseException) -> None:
+        """The files stay, for the jobs may still run."""
+        with self._lock:
+            calls, self._calls, self._held, self._events = self._calls, {}, {}, None
+        for call in calls.values():
+            if call.claim():
+                call.future.set_exception(error)
+        with self._lock:
+            if not self._events:
+                self.idle.set()
+
+
+def _act(daemon: Connection, verb: str, jobs: Iterable[int]) -> None:
+    jobs = iter(jobs)
+    while part := ",".join(map(str, islice(jobs, _IDS_A_REQUEST))):
+        with suppress(InputError):  # somebody else has ended them
+            # Doing either twice does no harm, and the key tells the connection so.
+            daemon.call("POST", f"/v1/selection/{verb}", {"select": part}, headers=new_key())

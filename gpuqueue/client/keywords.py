@@ -1,0 +1,78 @@
+"""The options of `add` as keyword arguments."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime, timedelta
+from difflib import get_close_matches
+from typing import Any, Literal, TypedDict
+
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.options import OPTIONS, parse_options
+
+
+class ResourceOptions(TypedDict, total=False):
+    """What a job and a reservation both take. A number is bytes or seconds, and None is the default."""
+
+    gpus: int | None
+    gpu_mem: int | str | None
+    per_gpu: int | None
+    gpu_cores: int | None
+    max_used_ratio: float | None
+    gpu_pool: Sequence[int | str] | int | str | None
+    gpu_type: str | None
+    name: str | None
+    priority: int | None
+    time: float | str | timedelta | None
+
+
+class CallOptions(ResourceOptions, total=False):
+    """What an Executor takes."""
+
+    placement: Literal["spread", "binpack"] | None
+    cpus: int | None
+    mem: int | str | None
+    begin: float | str | timedelta | datetime | None
+    retries: int | None
+    hold: bool | None
+    env: Mapping[str, object] | None
+    cwd: str | os.PathLike[str] | None
+    max_workers: int | None
+    preemptible: bool | None
+    notify: str | None
+
+
+class JobOptions(CallOptions, total=False):
+    """For type checkers; `OPTIONS` is what parses them, and a test keeps the two alike."""
+
+    keep_going: bool | None
+    interpreter: str | os.PathLike[str] | None
+    skip_done: bool | None
+
+
+def parse_keywords(given: Mapping[str, object], known: Collection[str] = OPTIONS) -> dict[str, Any]:
+    for name in given:
+        if name not in known:
+            near = get_close_matches(name, known, n=1)
+            hint = f"Did you mean {near[0]!r}?" if near else f"Choose from {', '.join(known)}."
+            raise TypeError(f"{name!r} is not an option here. {hint}")
+    return parse_options({name: plain(value) for name, value in given.items()})
+
+
+def plain(value: object) -> object:
+    """Python's richer types, as the options' parsers take them."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f}s"
+    if isinstance(value, Mapping):
+        return {str(name): str(content) for name, content in value.items() if content is not None}
+    return list(value) if isinstance(value, range | set) else value
+
+
+def with_folder(options: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return {**options, "cwd": os.path.abspath(os.path.expanduser(options.get("cwd", ".")))}
+    except FileNotFoundError:
+        raise InputError(
+            "the current folder no longer exists. Change to one that does, or give cwd."
+        ) from None

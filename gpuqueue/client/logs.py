@@ -1,0 +1,126 @@
+"""Reading a job's output from a place that survives a restart of the daemon."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from http.client import HTTPResponse
+
+from gpuqueue.client.connection import BROKEN, Connection
+from gpuqueue.client.text import as_displayed
+from gpuqueue.client.wording import Answer
+from gpuqueue.model.errors import ForbiddenError, InputError, NotFoundError
+from gpuqueue.model.units import plural
+
+_CHUNK = 1 << 20
+_LONGEST_LINE = 1 << 16
+_LAST_LINES = 5
+
+
+def output(
+    daemon: Connection,
+    job: int,
+    notify: Callable[[str], None],
+    *,
+    attempt: int | None = None,
+    lines: int | None = None,
+    follow: bool = False,
+) -> Iterator[bytes]:
+    """Of that attempt, or else the newest. Following goes on into later attempts, unless one was named."""
+    found = daemon.get(f"/v1/jobs/{job}")
+    made, awaited = found["attempts"], follow and found["state"] in ("queued", "held")
+    if attempt and attempt > made + awaited:
+        raise NotFoundError(f"job {job} has had {plural(made, 'attempt')}, so there is no attempt {attempt}.")
+    if not attempt and (awaited or not made):
+        so = "its output follows once it starts" if awaited else "has not run"
+        notify(f"job {job} is {found['state']}, and {so}.")
+    log = Log(daemon, job, attempt or max(1, made + awaited))
+    yield from log.read(lines)
+    while follow:
+        yield from log.follow()
+        found = daemon.get(f"/v1/jobs/{job}")
+        if attempt or (found["state"] not in ("queued", "held") and found["attempts"] <= log.attempt):
+            return
+        log = Log(daemon, job, log.attempt + 1)
+        notify(f"job {job} runs again; attempt {log.attempt} follows.")
+
+
+def whole_lines(chunks: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """The lines that each chunk completes, with their ends. A progress bar's \\r ends one too."""
+    rest = b""
+    for chunk in chunks:
+        lines = (rest + chunk).splitlines(keepends=True)
+        # A final \r may be the first half of \r\n.
+        unfinished = lines and not lines[-1].endswith(b"\n") and len(lines[-1]) <= _LONGEST_LINE
+        rest = lines.pop() if unfinished else b""
+        yield lines
+    if rest:
+        yield [rest]
+
+
+def last_lines(daemon: Connection, job: Answer) -> list[str]:
+    """What a failed job said last, in its log or in a file of its own, fit to show."""
+    if not job["started_at"] or job["reason"] == "launch":
+        return []
+    ends = (last_bytes(daemon, job["id"], redirected=redirected) for redirected in (False, True))
+    return [line for end in ends for line in as_displayed(end)][-_LAST_LINES:]
+
+
+def last_bytes(daemon: Connection, job: int, count: int = 8192, *, redirected: bool = False) -> bytes:
+    try:
+        with daemon.open(f"/v1/jobs/{job}/log", {"Range": f"bytes=-{count}"}, redirected=redirected) as end:
+            return end.read()
+    except (InputError, ForbiddenError):  # an empty log has no last bytes, and another user's is not shown
+        return b""
+    except BROKEN:
+        daemon.close()
+        return b""
+
+
+@dataclass
+class Log:
+    """A place in one attempt's output."""
+
+    daemon: Connection
+    job: int
+    attempt: int
+    offset: int = 0
+    ended: bool = False
+
+    def read(self, lines: int | None = None) -> Iterator[bytes]:
+        """All that there is so far."""
+        done = 0
+        while response := self._open(lines=lines):
+            skip = done
+            while chunk := self._read(response):
+                yield chunk[skip:]
+                done, skip = done + max(0, len(chunk) - skip), max(0, skip - len(chunk))
+            if chunk is not None:
+                self.offset = int(response.headers["Gpuqueue-Offset"])
+                self.ended = response.headers["Gpuqueue-Ended"] == "true"
+                return
+
+    def follow(self) -> Iterator[bytes]:
+        """Until the attempt ends."""
+        while not self.ended:
+            response = self._open(follow=True)
+            while response and (chunk := self._read(response)):
+                yield chunk
+                cut = re.fullmatch(rb"\n\[gpuqueue: ([\d,]+) bytes of output were cut here\]\n", chunk)
+                self.offset += int(cut[1].replace(b",", b"")) if cut else len(chunk)
+            yield from self.read()  # a stream also ends when the daemon stops, and only this tells which
+
+    def _open(self, **query: object) -> HTTPResponse | None:
+        try:
+            return self.daemon.open(
+                f"/v1/jobs/{self.job}/log", attempt=self.attempt, offset=self.offset, **query
+            )
+        except NotFoundError:  # cancelled before it ran, or pruned
+            self.ended = True
+            return None
+
+    def _read(self, response: HTTPResponse) -> bytes | None:
+        try:
+            return response.read1(_CHUNK)
+        except (*BROKEN, TimeoutError):
+            self.daemon.close()
+            return None

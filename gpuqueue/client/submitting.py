@@ -1,0 +1,68 @@
+"""Posting a batch, with what its jobs inherit from the caller."""
+
+import os
+import re
+import resource
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from gpuqueue.client.connection import Connection
+from gpuqueue.client.wording import Answer
+from gpuqueue.jobfiles.reader import JobFile
+from gpuqueue.model.options import Options
+from gpuqueue.model.submission import ULIMITS, Entry
+
+_LIMITS = {name: getattr(resource, f"RLIMIT_{name.upper()}") for name in ULIMITS}
+
+
+def new_key() -> dict[str, str]:
+    """The header under which a request may be repeated, and still takes effect once."""
+    return {"Idempotency-Key": os.urandom(16).hex()}
+
+
+def own_environment() -> dict[str, str]:
+    """This process's, in which `python` is this interpreter even if its environment was never activated."""
+    env, first = dict(os.environ), os.path.dirname(sys.executable)
+    path = env.get("PATH") or os.defpath
+    env["PATH"] = path if path.partition(":")[0] == first else f"{first}:{path}"
+    return env
+
+
+def new_jobs(daemon: Connection, read: JobFile, options: Options, env: Mapping[str, str]) -> dict[str, Any]:
+    """The body of `POST /v1/jobs`. The caller's environment and limits never leave this machine."""
+    body: dict[str, Any] = {"name": read.name, **options}
+    body["commands"] = [_command(entry) for entry in read.entries]
+    if read.setups:
+        body["setups"] = [{"text": step.text, "parent": step.parent} for step in read.setups]
+    if daemon.local:
+        body["inherited_env"] = {name: value for name, value in env.items() if name}
+        body["umask"] = _umask()
+        body["ulimits"] = {name: resource.getrlimit(limit)[0] for name, limit in _LIMITS.items()}
+    return body
+
+
+def post(daemon: Connection, body: object, key: Mapping[str, str], *, with_jobs: bool = False) -> Answer:
+    headers = {**key} if with_jobs else {**key, "Prefer": "return=minimal"}
+    added: Answer = daemon.call("POST", "/v1/jobs", body=body, headers=headers)
+    return added
+
+
+def _umask() -> int:
+    """`os.umask` reads it by setting it, and another thread could create a file meanwhile."""
+    with open("/proc/self/status", "rb", buffering=0) as status:
+        if found := re.search(rb"\nUmask:\s*(\d+)", status.read(256)):
+            return int(found[1], 8)
+    os.umask(umask := os.umask(0o077))  # a sandbox's kernel may not tell
+    return umask
+
+
+def _command(entry: Entry) -> dict[str, object]:
+    """Without the fields that are at their defaults, which for a plain list is nearly all."""
+    command: dict[str, object] = {"command": entry.command}
+    if entry.setup is not None:
+        command["setup"] = entry.setup
+    for name in ("line", "stage", "needs_success", "options", "expanded", "context"):
+        if value := getattr(entry, name):
+            command[name] = value
+    return command

@@ -1,0 +1,90 @@
+"""The daemon's answers, put into words."""
+
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from gpuqueue.client.text import shorten
+from gpuqueue.model.selection import name_jobs
+from gpuqueue.model.units import format_duration, format_size
+
+# An object from the daemon, shaped as in api/answers.py.
+Answer = Mapping[str, Any]
+
+_STATES = ("running", "queued", "held", "succeeded", "failed", "cancelled")
+
+
+def seconds_of(moment: str) -> float:
+    return datetime.fromisoformat(moment.replace("Z", "+00:00")).timestamp()
+
+
+def local_time(moment: str) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds_of(moment)))
+
+
+def elapsed(run: Answer) -> str:
+    if not run["started_at"]:
+        return ""
+    end = seconds_of(run["finished_at"]) if run["finished_at"] else time.time()
+    return format_duration(end - seconds_of(run["started_at"]))
+
+
+def size(value: int | str | None) -> str:
+    return format_size(value) if isinstance(value, int) else str(value or "")
+
+
+def assigned(run: Answer) -> str:
+    return ",".join(map(str, run["assigned"])) + (" (simulated)" if run["simulated"] else "")
+
+
+def ending(run: Answer) -> str:
+    return f"exit {run['exit_code']}" if run["reason"] == "exit" else str(run["reason"] or "")
+
+
+def state(job: Answer) -> str:
+    """With its reason, where that adds something."""
+    if job["state"] == "running" and job["reason"]:
+        return "running (stopping)"
+    plain = job["state"] in ("succeeded", "cancelled") or job["reason"] in (None, "hold", "resources")
+    return str(job["state"] if plain else f"{job['state']} ({ending(job)})")
+
+
+def counts(by_state: Mapping[str, int]) -> str:
+    return ", ".join(f"{by_state[name]:,} {name}" for name in _STATES if by_state[name])
+
+
+def expected_end(moment: str) -> str:
+    at = seconds_of(moment)
+    clock = time.strftime("%H:%M" if at - time.time() < 20 * 3600 else "%a %d %b %H:%M", time.localtime(at))
+    return f"should finish in {format_duration(max(1, round(at - time.time())))}, at {clock}"
+
+
+def estimate(guess: Answer) -> str:
+    text = f"{size(guess['size'])}, from a peak of {size(guess['peak'])} in {name_jobs(guess['jobs'])}"
+    if guess["provisional"]:
+        text += " (level, but still running)"
+    if guess["ignored"]:
+        names = (f"word {name[1:]}" if name.startswith("#") else name for name in guess["ignored"])
+        text += f"; earlier runs showed that memory does not depend on {', '.join(names)}"
+    return text
+
+
+def gpu_name(gpu: Answer) -> str:
+    return str(gpu["name"] + " (simulated)" * (gpu["simulated"] and "simulated" not in gpu["name"].lower()))
+
+
+def gpu_memory(gpu: Answer) -> str:
+    return f"{size(gpu['memory_used']) or '?'} / {size(gpu['memory_total']) or '?'}"
+
+
+def failure(job: Answer) -> str:
+    how = ending(job) + (f": {job['detail']}" if job["detail"] else "")
+    if job["reason"] in ("oom", "outgrown") and job["peak_gpu_mem"]:
+        how += f", with a peak of {size(job['peak_gpu_mem'])}"
+    return how
+
+
+def batch_line(batch: Answer) -> str:
+    end = f"; {expected_end(batch['expected_end'])}" if batch["expected_end"] else ""
+    return f"@{batch['id']} {shorten(batch['name'], 40)}: {counts(batch['counts'])}{end}"
