@@ -7,16 +7,16 @@ import signal
 import sys
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
-from typing import Annotated, Any
+from typing import Any
 from weakref import WeakValueDictionary
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Response
 from pydantic import Field, ValidationError
 
 from gpuqueue.api import answers
 from gpuqueue.api.adding import add_jobs
 from gpuqueue.api.bodies import BatchOptions, NewJobs
-from gpuqueue.api.parameters import TheCaller, TheMachine
+from gpuqueue.api.parameters import TheCaller, TheMachine, TheReceipt
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
@@ -45,11 +45,8 @@ async def add_list(
     body: NewList,
     machine: TheMachine,
     caller: TheCaller,
-    request: Request,
     response: Response,
-    idempotency_key: Annotated[
-        str | None, Header(max_length=255, description="as for `POST /v1/jobs`")
-    ] = None,
+    receipt: TheReceipt,
 ) -> answers.Added:
     """Queue a list as one batch; `jobs` is left empty. What takes a shell or a file to read is refused."""
     options = {"cwd": caller.home} | body.parsed_options()
@@ -57,7 +54,7 @@ async def add_list(
         output = await _read(body.text, options, caller)
     given = body.model_dump(exclude={"text"}, exclude_none=True)
     jobs, notices = await asyncio.to_thread(_as_jobs, output, given)
-    added = await add_jobs(jobs, machine, caller, request, response, idempotency_key, "return=minimal")
+    added = await add_jobs(jobs, machine, caller, response, receipt, "return=minimal")
     added.notes[:0] = notices
     return added
 

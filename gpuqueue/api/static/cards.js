@@ -1,0 +1,126 @@
+// Each GPU: its memory by job and outsider, and its utilisation, now and over time.
+
+import { get, refresher } from "./api.js";
+import { chart } from "./chart.js";
+import { $, h, render } from "./dom.js";
+import { clock, gib, hue, seconds, sentence, size } from "./format.js";
+import { now, state } from "./state.js";
+import { nameOf } from "./timeline.js";
+
+let samples = {}; // by UUID; each has `at` and `until`, in seconds
+let step = 2;
+let pointed = null; // the card and the share of its chart's width that the pointer is on
+
+export const loadHistory = refresher(async () => {
+  const history = await get("v1/gpus/history", { seconds: state.reach });
+  state.skew = seconds(history.now) - Date.now() / 1000;
+  step = history.step;
+  samples = {};
+  for (const [uuid, list] of Object.entries(history.samples)) {
+    samples[uuid] = list.map((each) => ({ ...each, at: seconds(each.at), until: seconds(each.at) + step }));
+  }
+  extendHistory();
+  drawCards();
+});
+
+function sampleOf(gpu) {
+  const memory_jobs = {};
+  for (const { job, memory } of gpu.processes ?? []) {
+    if (job != null && memory != null) memory_jobs[job] = (memory_jobs[job] ?? 0) + memory;
+  }
+  const { memory_used, memory_outsiders, utilization } = gpu;
+  return { memory_used, memory_outsiders, memory_jobs, utilization };
+}
+
+/** Carries the history on from the stream's snapshots, so that it need not be asked for again. */
+export function extendHistory() {
+  const at = Math.floor(now() / step) * step;
+  for (const gpu of state.machine.gpus.filter((each) => each.memory_used != null)) {
+    const kept = (samples[gpu.uuid] ?? []).filter((each) => each.until > at - state.reach);
+    const last = kept.at(-1);
+    if (last && last.at < at && at - last.until <= 2 * step) last.until = at;
+    if (!last || last.at < at) kept.push({ ...sampleOf(gpu), at, until: at + step });
+    samples[gpu.uuid] = kept;
+  }
+}
+
+/** From the bottom up. The last is the queue's too, where the driver does not say whose it is. */
+function partsOf({ memory_used, memory_outsiders, memory_jobs }) {
+  const parts = [["outsider", memory_outsiders], ...Object.entries(memory_jobs).map(([job, bytes]) => [hue(job), bytes])];
+  return [...parts, ["unowned", parts.reduce((rest, [, bytes]) => rest - bytes, memory_used)]];
+}
+
+function legend(gpu, sample, jobs) {
+  const users = new Set((gpu.processes ?? []).filter((each) => each.job == null && each.user).map((each) => each.user));
+  const entry = (name, label, bytes) => [h("i", { class: name }), label, bytes != null && h("b", {}, size(bytes))];
+  const entries = jobs.map((job) => {
+    const link = h("a", { href: `#job=${job}` }, `${job} ${nameOf(+job)}`);
+    return h("li", { "data-key": job }, entry(hue(job), link, sample.memory_jobs[job]));
+  });
+  if (sample.memory_outsiders) {
+    const who = users.size && !sample.at ? ` (${[...users].join(", ")})` : "";
+    entries.push(h("li", {}, entry("outsider", h("span", {}, `outside the queue${who}`), sample.memory_outsiders)));
+  }
+  if (!entries.length && sample.memory_used != null) entries.push(h("li", { class: "quiet" }, "No job"));
+  return h("ul", { class: "legend" }, entries);
+}
+
+function card(gpu) {
+  const [from, to] = [now() - state.reach, now()];
+  const history = samples[gpu.uuid] ?? [];
+  const moment = pointed?.uuid === gpu.uuid && from + pointed.share * state.reach;
+  const past = moment && history.find((each) => each.at <= moment && moment < each.until);
+  const shown = past || sampleOf(gpu);
+  const columns = history.map((each) => ({
+    at: each.at,
+    until: Math.min(each.until, to),
+    parts: partsOf(each),
+    percent: each.utilization,
+  }));
+  const label = `Memory and utilisation of GPU ${gpu.index} over time`;
+  return h(
+    "article",
+    { class: "panel card", "data-key": gpu.uuid, "aria-label": `GPU ${gpu.index}` },
+    h(
+      "header",
+      {},
+      h("h3", {}, `GPU ${gpu.index}`),
+      h("span", { class: "quiet", title: gpu.uuid }, gpu.name),
+      gpu.simulated && h("span", { class: "badge" }, "simulated"),
+      gpu.state !== "ok" && h("span", { class: `badge ${gpu.state}` }, gpu.state),
+    ),
+    gpu.detail && !past
+      ? h("p", { class: "figures fault" }, sentence(gpu.detail))
+      : h(
+          "p",
+          { class: "figures" },
+          h("span", {}, h("b", {}, gib(shown.memory_used)), ` of ${size(gpu.memory_total)}`),
+          past && h("time", {}, clock(moment, step < 60)),
+          shown.utilization != null && h("span", { class: "busy" }, h("b", {}, `${Math.round(shown.utilization)}%`), " busy"),
+        ),
+    h(
+      "div",
+      { class: "plot", "data-uuid": gpu.uuid },
+      chart({ columns, from, to, top: gpu.memory_total ?? 1, label }),
+      past && h("i", { class: "cursor", style: `left:${100 * pointed.share}%` }),
+    ),
+    legend(gpu, shown, past ? Object.keys(past.memory_jobs) : gpu.jobs),
+  );
+}
+
+export function drawCards() {
+  const { gpus, detail } = state.machine;
+  const none = h("p", { class: "panel empty" }, `No GPUs${detail ? `: ${detail}` : "."}`);
+  render($("#cards"), gpus.length ? gpus.map(card) : none);
+}
+
+function point(event) {
+  const plot = event.type === "pointermove" && event.target.closest(".plot");
+  if (!plot && !pointed) return;
+  const box = plot && plot.getBoundingClientRect();
+  pointed = plot ? { uuid: plot.dataset.uuid, share: (event.clientX - box.left) / box.width } : null;
+  drawCards();
+}
+
+$("#cards").addEventListener("pointermove", point);
+$("#cards").addEventListener("pointerleave", point);
