@@ -2,7 +2,7 @@
 
 ALTER TABLE batches ADD COLUMN hard_ulimits TEXT NOT NULL DEFAULT '{}';  -- JSON
 -- An administrator gave its priority, which therefore counts between users too.
-ALTER TABLE jobs ADD COLUMN overrides INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE jobs ADD COLUMN overrides INTEGER NOT NULL DEFAULT 1;
 -- Since when it could have run; NULL where that is since it was added.
 ALTER TABLE jobs ADD COLUMN ready_at REAL;
 

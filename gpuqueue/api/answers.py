@@ -121,7 +121,8 @@ class Why(BaseModel):
     state: State
     reason: Reason | None
     detail: str
-    ahead: int | None = Field(description="queued jobs that come before it")
+    ahead: int | None = Field(description="its owner's queued jobs that come before it")
+    users_ahead: list[str] = Field(description="other users whose turn comes first, as things stand")
     gpus: list[GpuVerdict]
     estimate: Estimate | None
     learning: bool = Field(description="it is an `auto` job with no estimate, so it gets a whole GPU")
@@ -142,6 +143,13 @@ class Summary(BaseModel):
     notes: list[str] = Field(description="pauses, holds, reruns and advice, as sentences")
 
 
+class Process(BaseModel):
+    pid: int
+    user: str | None = Field(description="null where the daemon cannot see the process")
+    memory: int | None
+    job: int | None = Field(description="null for one outside the queue")
+
+
 class Gpu(BaseModel):
     index: int
     uuid: str
@@ -157,6 +165,8 @@ class Gpu(BaseModel):
     memory_available: int | None = Field(description="what one more job could be charged")
     utilization: int | None
     jobs: list[int]
+    users: list[str] = Field(description="the owners of those jobs")
+    processes: list[Process] | None = Field(description="null where the driver does not list them")
 
 
 class Gpus(BaseModel):

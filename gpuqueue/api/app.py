@@ -19,6 +19,7 @@ from gpuqueue.api import (
     page,
     problems,
     reservations,
+    usage,
 )
 from gpuqueue.api.answers import Problem
 from gpuqueue.api.guard import Guard
@@ -81,6 +82,7 @@ def create_app(served: Machine, watching: Watching, visitors: Visitors, ports: P
         changing,
         reservations,
         machine,
+        usage,
         access,
         events,
         overview,

@@ -47,14 +47,16 @@ for _action in Action:
 @router.patch("/v1/jobs/{id}")
 async def edit_job(body: Edit, machine: TheMachine, caller: TheCaller, job: OwnJob) -> answers.Job:
     """Change the options of a job that is neither running nor succeeded."""
-    await controls.edit(machine, Selection(ids=(job.id,)), body.parsed_options(), body.unset)
+    await controls.edit(machine, caller, Selection(ids=(job.id,)), body.parsed_options(), body.unset)
     return await _afresh(machine, caller, job.id)
 
 
 @router.patch("/v1/selection")
-async def edit_jobs(body: Edit, machine: TheMachine, selection: Named) -> answers.Changed:
+async def edit_jobs(body: Edit, machine: TheMachine, caller: TheCaller, selection: Named) -> answers.Changed:
     """Change the options of the jobs that are neither running nor succeeded."""
-    return answers.Changed(changed=await controls.edit(machine, selection, body.parsed_options(), body.unset))
+    return answers.Changed(
+        changed=await controls.edit(machine, caller, selection, body.parsed_options(), body.unset)
+    )
 
 
 @router.post("/v1/selection/prune")

@@ -46,17 +46,19 @@ async def get_job(machine: TheMachine, caller: TheCaller, job: TheJob) -> answer
 
 
 @router.get("/v1/jobs/{id}/why")
-async def explain_job(machine: TheMachine, job: TheJob) -> answers.Why:
+async def explain_job(machine: TheMachine, caller: TheCaller, job: TheJob) -> answers.Why:
     """Why it is not running, GPU by GPU."""
-    return views.why(job, await explain(machine, job))
+    return views.why(job, await explain(machine, caller, job))
 
 
 @router.get("/v1/attempts")
 async def list_attempts(
-    machine: TheMachine, selection: Selected, after: Number = 0, limit: _Limit = 1000
+    machine: TheMachine, caller: TheCaller, selection: Selected, after: Number = 0, limit: _Limit = 1000
 ) -> answers.AttemptPage:
     """The attempts whose id is above `after`, in the order in which they started."""
-    found = await reports.find_attempts(machine, selection, after=after, limit=min(limit, _LARGEST_PAGE))
+    found = await reports.find_attempts(
+        machine, caller, selection, after=after, limit=min(limit, _LARGEST_PAGE)
+    )
     return answers.AttemptPage(attempts=views.attempts(machine, found))
 
 
@@ -73,7 +75,7 @@ async def summarize_jobs(
     """Count jobs by batch and state, and say when each batch should end."""
     if current:
         selection = await reports.current(machine, caller)
-    summary = await reports.summarize(machine, selection, wait)
+    summary = await reports.summarize(machine, caller, selection, wait)
     batches = [
         answers.BatchSummary(
             id=tally.batch,

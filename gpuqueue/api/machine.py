@@ -62,7 +62,7 @@ async def get_daemon(machine: TheMachine) -> answers.Daemon:
 async def check_daemon(machine: TheMachine) -> answers.Checks:
     """What `gpuqueue doctor` shows."""
     await machine.monitor.refresh(patience=3.0)
-    return answers.Checks(checks=list(check_up(machine)))
+    return answers.Checks(checks=await check_up(machine))
 
 
 @router.post("/v1/daemon/reload")

@@ -7,7 +7,7 @@ from gpuqueue.api import answers
 from gpuqueue.daemon.explaining import Explanation, last_obstacle
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.model.caller import Caller
-from gpuqueue.model.gpu import Gpu, Vendor
+from gpuqueue.model.gpu import Gpu, GpuProcess, Vendor
 from gpuqueue.model.job import Attempt, Job
 from gpuqueue.model.states import Reason, State
 from gpuqueue.model.units import format_moment
@@ -45,10 +45,10 @@ def attempts(machine: Machine, found: Iterable[Attempt]) -> list[answers.Attempt
 
 def jobs(machine: Machine, caller: Caller, found: Iterable[Job]) -> list[answers.Job]:
     known = machine.known_gpus
-    return [_job(machine, job, known, whole=caller.oversees(job.uid)) for job in found]
+    return [_job(machine, job.seen_by(caller), known) for job in found]
 
 
-def _job(machine: Machine, job: Job, known: Mapping[str, Gpu], *, whole: bool) -> answers.Job:
+def _job(machine: Machine, job: Job, known: Mapping[str, Gpu]) -> answers.Job:
     attempt, fields = job.attempt, dict(vars(job.request))
     fields["gpu_pool"] = job.request.gpu_pool and _indices(job.request.gpu_pool, known)
     # A job that waits again, or was cancelled while it did, is not described by its last attempt.
@@ -60,16 +60,13 @@ def _job(machine: Machine, job: Job, known: Mapping[str, Gpu], *, whole: bool) -
     elif job.state is not State.RUNNING:
         fields |= {"reason": job.reason, "detail": job.detail}
     fields["finished_at"] = job.finished_at and format_moment(job.finished_at)
-    if not whole:
-        # A detail can quote the job's output or its folder, and an estimate its arguments.
-        fields |= {"estimate": None, "detail": fields["detail"] if job.state is State.QUEUED else None}
     return answers.Job(
         id=job.id,
         batch=job.batch,
         name=job.name,
         user=job.user,
-        command=job.command if whole else None,
-        cwd=job.cwd if whole else None,
+        command=job.command or None,
+        cwd=job.cwd or None,
         state=job.state,
         line=job.line,
         attempts=attempt.number if attempt else 0,
@@ -98,11 +95,22 @@ def why(job: Job, explanation: Explanation) -> answers.Why:
         reason=explanation.reason,
         detail=explanation.detail,
         ahead=explanation.ahead,
+        users_ahead=explanation.users_ahead,
         gpus=verdicts,
         estimate=explanation.estimate,
         learning=job.request.learns
         and not explanation.estimate
         and job.state in (State.QUEUED, State.RUNNING),
+    )
+
+
+def _process(machine: Machine, gpu: Gpu, process: GpuProcess) -> answers.Process:
+    mark = machine.monitor.marks.get(process.pid)
+    return answers.Process(
+        pid=process.pid,
+        user=machine.people[mark.uid].name if mark else None,
+        memory=process.memory,
+        job=machine.monitor.job_of(gpu.uuid, process.pid),
     )
 
 
@@ -124,6 +132,8 @@ def gpus(machine: Machine) -> answers.Gpus:
             memory_available=None if gpu.fault else max(0, snapshot.available(card)),
             utilization=gpu.utilization,
             jobs=sorted(tenant.job for tenant in snapshot.on(card)),
+            users=sorted({machine.running[tenant.job].job.user for tenant in snapshot.on(card)}),
+            processes=None if gpu.processes is None else [_process(machine, gpu, p) for p in gpu.processes],
         )
         for card in snapshot.cards
         for gpu in [card.gpu]

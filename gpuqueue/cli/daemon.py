@@ -17,8 +17,8 @@ _STOP_SECONDS = 30
 
 
 def daemon_flags(parser: FlagParser) -> None:
-    about = "`run` stays in the foreground; `stop` leaves jobs running"
-    parser.add_argument("action", choices=["run", "start", "stop", "status"], help=about)
+    about = "`run` stays in the foreground; `stop` leaves jobs running; `reload` reads the config again"
+    parser.add_argument("action", choices=["run", "start", "stop", "reload", "status"], help=about)
     add_json(parser)
 
 
@@ -30,12 +30,15 @@ def daemon(args: Namespace) -> None:
         return
     if args.action == "stop":
         try:
-            status = connect(start=False).call("POST", "/v1/daemon/stop")
+            status = stop_daemon()
         except NotRunningError:
             notice("the daemon was not running.")
             return
-        _await_exit(status["pid"])
         text = "Stopped; running jobs run on. The next command starts it again, and so does an open `wait`, in 10 s."
+    elif args.action == "reload":
+        status, text = connect().call("POST", "/v1/daemon/reload"), "The config has been read again."
+        for note in status["notes"]:
+            notice(note)
     else:
         status = connect(start=args.action == "start").get("/v1/daemon")
         since = wording.local_time(status["started_at"])
@@ -46,6 +49,14 @@ def daemon(args: Namespace) -> None:
         print_json(status)
     else:
         print(safe(text))
+
+
+def stop_daemon() -> wording.Answer:
+    connection = connect(start=False)
+    status: wording.Answer = connection.call("POST", "/v1/daemon/stop")
+    if connection.local:
+        _await_exit(status["pid"])
+    return status
 
 
 def _await_exit(pid: int) -> None:

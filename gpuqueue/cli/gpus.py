@@ -28,13 +28,30 @@ def gpus(args: Namespace) -> None:
             f"{wording.size(gpu['memory_used']) or '?'} / {wording.size(gpu['memory_total']) or '?'}",
             wording.size(gpu["memory_outsiders"] or None),
             "" if gpu["utilization"] is None else f"{gpu['utilization']}%",
+            ", ".join(gpu["users"]),
             format_ids(gpu["jobs"]),
         )
         for gpu in answer["gpus"]
     ]
     print_table(
-        ["GPU", "NAME", "STATE", "MEMORY", "OUTSIDERS", "BUSY", "JOBS"], rows, spare=["BUSY", "OUTSIDERS"]
+        ["GPU", "NAME", "STATE", "MEMORY", "OUTSIDERS", "BUSY", "USERS", "JOBS"],
+        rows,
+        spare=["BUSY", "OUTSIDERS"],
     )
+    processes = [
+        (
+            gpu["index"],
+            each["pid"],
+            each["user"] or "?",
+            wording.size(each["memory"]),
+            each["job"] or "outside the queue",
+        )
+        for gpu in answer["gpus"]
+        for each in gpu["processes"] or ()
+    ]
+    if processes:
+        print()
+        print_table(["GPU", "PID", "USER", "MEMORY", "JOB"], processes)
     for gpu in answer["gpus"]:
         if gpu["detail"]:
             print(safe(f"GPU {gpu['index']}: {gpu['detail']}"))

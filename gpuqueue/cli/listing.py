@@ -78,21 +78,25 @@ def _sample(daemon: Connection, query: dict[str, Any], counts: dict[str, int]) -
 
 
 def _print_jobs(jobs: list[Answer]) -> None:
+    shared = len({job["user"] for job in jobs}) > 1 or not jobs[0]["command"]
     rows = [
         (
             job["id"],
             f"@{job['batch']} {shorten(job['name'], 16)}",
+            *[job["user"]] * shared,
             wording.state(job),
             ",".join(map(str, job["assigned"])) + "".join(f" +{index}!" for index in job["strayed"]),
             wording.size(job["peak_gpu_mem"]) + "!" * job["outgrew"],
             wording.elapsed(job),
-            job["command"],
+            job["command"] or "",
         )
         for job in jobs
     ]
     gpu = "SIM GPU" if any(job["simulated"] for job in jobs) else "GPU"
     print_table(
-        ["ID", "BATCH", "STATE", gpu, "PEAK", "TIME", "COMMAND"], rows, spare=["BATCH", "PEAK", "TIME", gpu]
+        ["ID", "BATCH", *["USER"] * shared, "STATE", gpu, "PEAK", "TIME", "COMMAND"],
+        rows,
+        spare=["BATCH", "PEAK", "TIME", gpu],
     )
     if any(job["outgrew"] or job["strayed"] for job in jobs):
         print("! went beyond what it was given; see `show`")

@@ -44,7 +44,7 @@ def _facts(daemon: Connection, job: Answer) -> Iterator[tuple[str, str]]:
     yield "user", job["user"]
     yield "options", " ".join(_options(job))
     yield "added", wording.local_time(job["submitted_at"])
-    if job["gpu_mem"] == "auto":
+    if job["gpu_mem"] == "auto" and job["command"]:
         guess = (
             daemon.get(f"/v1/jobs/{job['id']}/why")["estimate"]
             if job["state"] == "queued"
@@ -103,9 +103,13 @@ def why(args: Namespace) -> None:
     print(f"Job {answer['id']} is {paint(answer['state'])}: {safe(answer['detail'])}")
     for gpu in answer["gpus"]:
         print(safe(f"  GPU {gpu['index']} ({gpu['name']}): {gpu['detail']}"))
+    if answer["users_ahead"]:
+        print(safe(f"Other users' turns come first, by recent use: {', '.join(answer['users_ahead'])}."))
+    if answer["reason"] == "quota":
+        print(f"`gpuqueue edit {answer['id']} --preemptible` lets it use idle GPUs beyond the quota.")
     if answer["ahead"]:
         print(
-            f"It comes after {plural(answer['ahead'], 'queued job')}; "
+            f"It comes after {plural(answer['ahead'], 'queued job')} of the same user; "
             f"`gpuqueue edit {answer['id']} --priority N` moves it up."
         )
     if answer["reason"] == "outsider" and not any("cancel it" in gpu["detail"] for gpu in answer["gpus"]):

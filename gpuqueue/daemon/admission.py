@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import os
 import re
 import shlex
 import time
@@ -12,20 +11,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gpuqueue.daemon.gate import Gate
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.model.batch import NewBatch, NewJob, Receipt, Terms
 from gpuqueue.model.caller import Caller
-from gpuqueue.model.errors import ConflictError, InputError, TooLargeError
+from gpuqueue.model.errors import ConflictError, ForbiddenError, InputError, TooLargeError
 from gpuqueue.model.footprint import Likeness
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES
 from gpuqueue.model.options import Options, overlay
-from gpuqueue.model.request import Request
 from gpuqueue.model.selection import format_ids
 from gpuqueue.model.submission import Entry, Submission
 from gpuqueue.model.units import format_size
-from gpuqueue.scheduling.filters import impossible
 from gpuqueue.scheduling.likeness import likeness
-from gpuqueue.scheduling.snapshot import Card, Snapshot
 from gpuqueue.store import batches
 from gpuqueue.store.database import Connection
 
@@ -40,61 +37,13 @@ class Admitted:
     notes: Sequence[str] = ()
 
 
-def find_gpus(names: Sequence[str], cards: Sequence[Card]) -> list[str]:
-    """The UUIDs of the GPUs with these indices or UUIDs."""
-    known = {name: card.gpu.uuid for card in cards for name in (str(card.gpu.index), card.gpu.uuid.lower())}
-    for name in names:
-        if name.lower() not in known:
-            have = ", ".join(str(card.gpu.index) for card in cards) or "none"
-            raise InputError(f"there is no GPU {name}; this machine has {have}. `gpuqueue gpus` lists them.")
-    return sorted({known[name.lower()] for name in names})
-
-
-def check_folder(path: str) -> str:
-    if not os.path.isabs(path):
-        raise InputError(f"cwd: {path} is not an absolute path. Give one that starts with /.")
-    if not os.path.isdir(path):
-        raise InputError(f"{path} is not a folder that exists. Create it, or choose another with --cwd.")
-    return path
-
-
-@dataclass(frozen=True)
-class Gate:
-    """Decides whether this machine can ever meet a request."""
-
-    snapshot: Snapshot
-    why_no_gpu: str
-
-    @classmethod
-    async def of(cls, machine: Machine, *, wants_gpus: bool) -> "Gate":
-        monitor = machine.monitor
-        if wants_gpus and not monitor.cards:
-            await monitor.refresh(patience=machine.config.driver_timeout + 1)
-        return cls(machine.snapshot(), (monitor.fault or "none is configured").rstrip("."))
-
-    def request(self, options: Options) -> Request:
-        request = Request.from_options(options)
-        if not request.gpus:
-            request = Request(
-                0, cpus=request.cpus, mem=request.mem, retries=request.retries, time=request.time
-            )
-        elif not self.snapshot.cards:
-            raise InputError(
-                f"no GPU was found: {self.why_no_gpu}. Use --gpus 0 for CPU jobs, or run `gpuqueue daemon stop` "
-                "and set GPUQUEUE_GPUS=sim:4x24G to try simulated ones."
-            )
-        elif request.gpu_pool:
-            request = replace(request, gpu_pool=tuple(find_gpus(request.gpu_pool, self.snapshot.cards)))
-        if problem := impossible(request, self.snapshot):
-            raise InputError(problem)
-        return request
-
-
 async def admit(
     machine: Machine, caller: Caller, submission: Submission, receipt: Receipt | None, *, dry_run: bool
 ) -> Admitted:
     if earlier := await _earlier(machine.db.reader, caller, receipt):
         return earlier
+    if refusal := machine.runner.refusal(caller.uid):
+        raise ForbiddenError(f"{refusal}. Add jobs as an ordinary user, without sudo.")
     wants_gpus = any(
         entry.options.get("gpus", submission.options.get("gpus", 1)) for entry in submission.entries
     )
@@ -114,6 +63,8 @@ async def admit(
                 steps.append(job.entry.line or 0)
         batch = replace(batch, jobs=kept)
         notes = [out_of_turn(steps)] if steps else []
+    # First without the lock, so that a flood is refused before any of it is written.
+    await gate.check_backlog(machine.db.reader, caller.uid, [job.terms.request for job in batch.jobs])
     if dry_run or not batch.jobs:
         return Admitted(None, range(0), batch.jobs, notes)
     machine.disk.require_room()
@@ -121,6 +72,7 @@ async def admit(
         if earlier := await _earlier(db, caller, receipt):
             return earlier
         number = await batches.add(db, batch, receipt, time.time())
+        await gate.check_backlog(db, caller.uid)
         ids = await batches.ids_of(db, number)
     machine.announce()
     return Admitted(number, ids, notes=notes)
@@ -156,7 +108,7 @@ def _prepare(submission: Submission, caller: Caller, gate: Gate, defaults: Optio
         if _NOT_TEXT.search(setup.text) or (setup.parent is not None and setup.parent >= step):
             raise InputError(f"setups[{step}]: it must be text without NUL, and come after its parent.")
     options: dict[str, Any] = overlay(defaults, submission.options)
-    cwd, env = check_folder(options.get("cwd", caller.home)), options.get("env", {})
+    cwd, env = gate.folder(options.get("cwd", caller.home)), options.get("env", {})
     known: dict[str, tuple[Terms, str, str]] = {}
     turns: Counter[Likeness] = Counter()
     jobs = []
@@ -165,7 +117,7 @@ def _prepare(submission: Submission, caller: Caller, gate: Gate, defaults: Optio
             _check(entry, len(submission.setups))
             key = json.dumps(entry.options, sort_keys=True) if entry.options else ""
             if key not in known:
-                terms = _terms(options, entry.options, gate)
+                terms = _terms(options, entry.options, gate, caller.uid)
                 assignments = _assignments(env | dict(terms.env or {}))
                 known[key] = (terms, assignments, f"{caller.uid}\0{terms.cwd or cwd}\0{assignments}\0")
         except InputError as error:
@@ -214,15 +166,15 @@ def _check(entry: Entry, setups: int) -> None:
         raise InputError(f"there is no set-up step {entry.setup}. Name one of `setups`.")
 
 
-def _terms(batch: Options, own: Mapping[str, Any], gate: Gate) -> Terms:
+def _terms(batch: Options, own: Mapping[str, Any], gate: Gate, uid: int) -> Terms:
     options: dict[str, Any] = overlay(batch, own)
     return Terms(
-        request=gate.request(options),
+        request=gate.request(options, uid),
         priority=options.get("priority", 0),
         held=options.get("hold", False),
         not_before=options.get("begin") or None,
         name=own.get("name"),
-        cwd=check_folder(own["cwd"]) if "cwd" in own else None,
+        cwd=gate.folder(own["cwd"]) if "cwd" in own else None,
         env=own.get("env") or None,
     )
 

@@ -31,8 +31,9 @@ class Attendance:
     def start(self, run: Running, launch: Launch) -> None:
         where = ", ".join(run.gpus) or "no GPU"
         log.info("job %d: attempt %d starts on %s", run.job.id, run.attempt.number, where)
+        runner = self._machine.runner
         try:
-            self._machine.runner.start(run.attempt, run.job, launch)
+            runner.start(runner.folder(run.job.id, run.attempt.number), launch)
         except OSError as error:  # its watcher will find that it never ran
             log.error("job %d cannot be started: %s", run.job.id, error)
         self._watch(run)
@@ -57,7 +58,9 @@ class Attendance:
         m = self._machine
         while not run.ended:
             try:
-                run.watched = await m.runner.ended(run.attempt) or not run.adopted
+                run.watched = (
+                    await m.runner.ended(run.attempt, run.job.uid, m.config.grace) or not run.adopted
+                )
                 run.outcome, run.ended = m.runner.outcome(run.attempt), True
             except OSError as error:  # such as too many open files, which is no reason to give the job up
                 log.error("job %d cannot be watched: %s", run.job.id, error)

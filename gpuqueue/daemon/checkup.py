@@ -12,7 +12,9 @@ from gpuqueue.daemon.machine import Machine
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.units import plural
 from gpuqueue.runners.local import find_bash
-from gpuqueue.runners.tree import can_tag
+from gpuqueue.runners.tree import can_tag, mark_of
+
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,34 @@ class Check:
     detail: str
 
 
-def check_up(machine: Machine) -> Iterator[Check]:
+async def check_up(machine: Machine) -> list[Check]:
+    return [*_host(machine), await _containment(machine), *_gpus(machine)]
+
+
+async def _containment(machine: Machine) -> Check:
+    try:
+        controllers = await machine.runner.controllers()
+    except OSError as error:
+        detail = f"the launcher at {machine.runner.launcher} does not work ({error}), so no job can start."
+        return Check("limits", "problem", f"{detail} Run `gpuqueue service install` again.")
+    if not controllers:
+        cause = (
+            "cgroup v2 is not delegated here" if machine.runner.launcher else "the service would add cgroups"
+        )
+        detail = (
+            f"a subreaper ends each job's processes; --cpus only pins, and --mem is not enforced ({cause})"
+        )
+        return Check("limits", "warning" if machine.instance.shared else "ok", detail)
+    missing = [flag for flag, name in (("--mem", "memory"), ("--cpus", "cpu")) if name not in controllers]
+    if missing:
+        detail = f"each job has a cgroup, but only with {', '.join(controllers)}: {' and '.join(missing)} not enforced"
+        return Check("limits", "warning", detail)
+    return Check(
+        "limits", "ok", "each job has a cgroup: --mem and --cpus are enforced, and nothing escapes a cancel"
+    )
+
+
+def _host(machine: Machine) -> Iterator[Check]:
     instance = machine.instance
     if machine.stall:
         yield Check("daemon", "problem", f"nothing can start: {machine.stall}")
@@ -35,7 +64,7 @@ def check_up(machine: Machine) -> Iterator[Check]:
     yield Check("bash", "ok" if bash else "problem", bash or "not found, and jobs run under it. Install it.")
     cores, nice = len(machine.snapshot().cores), os.nice(0)
     host = f"jobs may use {plural(cores, 'core')} of {os.cpu_count()}, at nice {nice}"
-    if nice > 0 or cores != os.cpu_count():
+    if not machine.runner.launcher and (nice > 0 or cores != os.cpu_count()):
         yield Check(
             "host", "warning", f"{host}, like the command that started the daemon. A restart changes that."
         )
@@ -48,7 +77,13 @@ def check_up(machine: Machine) -> Iterator[Check]:
             "the hard limit on file locks (ulimit -Hx) is not unlimited, so a job's processes cannot be marked: "
             "they are not measured, and outlive a killed supervisor. Lift the limit and restart the daemon.",
         )
-    yield from _gpus(machine)
+    if instance.shared and mark_of(1) is None:
+        yield Check(
+            "processes",
+            "problem",
+            "/proc hides other users' processes (hidepid), so none can be measured or hold a reservation. "
+            "Add the gpuqueue account to the group that /proc's gid= option names, and restart the service.",
+        )
 
 
 def _config(machine: Machine) -> Check:
@@ -58,8 +93,14 @@ def _config(machine: Machine) -> Check:
     except InputError as error:
         return Check("config", "problem", str(error))
     if changed:
+        return Check("config", "warning", f"{path} has changed. `gpuqueue daemon reload` applies it.")
+    if strangers := machine.people.strangers():
         return Check(
-            "config", "warning", f"{path} has changed. `gpuqueue daemon stop` applies it; jobs run on."
+            "config", "warning", f"{path} names {', '.join(strangers)}, which this machine does not know"
+        )
+    if (listen := machine.config.listen) and not machine.config.tls_cert and listen[0] not in _LOOPBACK:
+        return Check(
+            "config", "warning", "`listen` reaches the network without TLS, so tokens cross it in clear"
         )
     return Check("config", "ok", str(path) if path.exists() else f"defaults ({path} does not exist)")
 

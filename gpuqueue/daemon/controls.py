@@ -6,9 +6,11 @@ from dataclasses import replace
 from enum import Enum
 from typing import Any
 
-from gpuqueue.daemon.admission import Gate, check_folder, find_gpus, out_of_turn
+from gpuqueue.daemon.admission import out_of_turn
+from gpuqueue.daemon.gate import Gate, find_gpus
 from gpuqueue.daemon.machine import Machine
-from gpuqueue.model.errors import ConflictError, InputError
+from gpuqueue.model.caller import Caller
+from gpuqueue.model.errors import ConflictError, ForbiddenError, InputError
 from gpuqueue.model.options import OPTIONS, Options, Scope, overlay
 from gpuqueue.model.request import Request
 from gpuqueue.model.selection import Selection
@@ -39,6 +41,7 @@ _EDITABLE = (State.QUEUED, State.HELD, State.FAILED, State.CANCELLED)
 async def act(machine: Machine, action: Action, selection: Selection) -> list[int]:
     """Returns the jobs that it changed."""
     running: list[int] = []
+    gate = await Gate.of(machine, wants_gpus=False)
     if action is Action.CANCEL:
         machine.disk.spend_reserve_if_full()
     async with machine.db.transaction() as db:
@@ -54,6 +57,8 @@ async def act(machine: Machine, action: Action, selection: Selection) -> list[in
             await jobs.move(db, chosen, State.QUEUED, None, now)
             if action is Action.RETRY:
                 await jobs.update(db, chosen, failures=0, reruns=0, room=None, not_before=None)
+            for uid in set((await jobs.owners(db, chosen)).values()):
+                await (gate.check_backlog if action is Action.RETRY else gate.check_lanes)(db, uid)
     machine.announce()
     # Most jobs end at once, and then the answer can say so.
     deadline = time.monotonic() + _CANCEL_PATIENCE
@@ -80,7 +85,9 @@ async def _eligible(
     return chosen
 
 
-async def edit(machine: Machine, selection: Selection, given: Options, unset: Sequence[str]) -> list[int]:
+async def edit(
+    machine: Machine, caller: Caller, selection: Selection, given: Options, unset: Sequence[str]
+) -> list[int]:
     options: dict[str, Any] = dict(given)
     requested = vars(Request()).keys() & OPTIONS.keys()
     if wrong := {*unset} - requested:
@@ -92,8 +99,10 @@ async def edit(machine: Machine, selection: Selection, given: Options, unset: Se
         raise InputError("nothing to change. Give an option of `add`, such as --priority 5.")
     gate = await Gate.of(machine, wants_gpus=bool(options.get("gpus")))
     columns: dict[str, object] = {name: options[name] for name in ("name", "priority") if name in options}
+    if "priority" in options:
+        columns["overrides"] = caller.admin
     if "cwd" in options:
-        columns["cwd"] = check_folder(options["cwd"])
+        columns["cwd"] = gate.folder(options["cwd"])
     if "begin" in options:
         columns["not_before"] = options["begin"] or None
     if options.keys() & {"cwd", "env"}:
@@ -102,11 +111,18 @@ async def edit(machine: Machine, selection: Selection, given: Options, unset: Se
         columns |= {"reruns": 0, "room": None}
     of_batch = {name for name in changed if OPTIONS[name].scope is Scope.BATCH}
 
-    def revised(old: Request) -> Request:
-        return gate.request(overlay({k: v for k, v in old.to_options().items() if k not in unset}, options))
+    def revised(old: Request, uid: int) -> Request:
+        return gate.request(
+            overlay({k: v for k, v in old.to_options().items() if k not in unset}, options), uid
+        )
 
     async with machine.db.transaction() as db:
         chosen = await _eligible(db, selection, "edit", list(State) if of_batch == changed else _EDITABLE)
+        owners = set((await jobs.owners(db, chosen)).values())
+        if options.keys() & {"cwd", "env"} and owners - {caller.uid}:
+            raise ForbiddenError(
+                "--cwd and --env decide what runs as a job's owner, so only they can change them."
+            )
         if changed & requested:
             await jobs.change_requests(db, chosen, revised)
         if columns:
@@ -118,6 +134,8 @@ async def edit(machine: Machine, selection: Selection, given: Options, unset: Se
                 await batches.set_max_workers(db, tally.batch, options["max_workers"])
             if options.get("keep_going"):
                 await batches.keep_going(db, tally.batch)
+        for uid in owners:
+            await gate.check_lanes(db, uid)
     machine.announce()
     return chosen
 

@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpuqueue.daemon.learning import Learning
+from gpuqueue.daemon import accounting
+from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.running import Running
 from gpuqueue.model.job import Attempt, Job, Outcome
 from gpuqueue.model.selection import Selection
@@ -16,22 +17,30 @@ from gpuqueue.store.database import Connection
 
 log = logging.getLogger(__name__)
 
+_STOPS = {
+    Reason.OUTGROWN: "it used more GPU memory than its share",
+    Reason.PREEMPTED: "it gave way to a job that is not borrowing",
+    Reason.IDLE: "its GPUs were not being used",
+}
 
-async def record_end(db: Connection, run: Running, learning: Learning) -> None:
+
+async def record_end(machine: Machine, db: Connection, run: Running) -> None:
     job, outcome, now = await jobs.get(db, run.job.id), run.outcome, time.time()
     assert job.attempt
     if outcome is None:
         log.warning("job %d: attempt %d never ran", job.id, job.attempt.number)
         await attempts.undo(db, job.attempt, now)
         return
-    if outcome.reason is Reason.CANCELLED and job.attempt.stop is Reason.OUTGROWN:
-        outcome = replace(outcome, reason=Reason.OUTGROWN, detail="it used more GPU memory than its share")
+    # A supervisor knows that it was told to stop, but not why.
+    if outcome.reason is Reason.CANCELLED and job.attempt.stop in _STOPS:
+        outcome = replace(outcome, reason=job.attempt.stop, detail=_STOPS[job.attempt.stop])
     grant = job.attempt.grant
     if run.share != grant.share:
         grant = replace(grant, share=run.share, charge=run.share.size)
     attempt = replace(job.attempt, usage=run.usage, grant=grant)
     fate = fate_of(job, attempt, outcome, had_company=run.had_company, now=now)
     await attempts.finish(db, attempt.id, attempt.usage, outcome)
+    await accounting.settle(machine, db, run, outcome.at)
     await jobs.apply_fate(db, job.id, fate, outcome.at)
     log.info(
         "job %d: attempt %d ended (%s); now %s",
@@ -41,15 +50,20 @@ async def record_end(db: Connection, run: Running, learning: Learning) -> None:
         fate.state.value,
     )
 
+    if job.request.is_reservation:
+        return
     if outcome.succeeded:
         # Unwatched, it may have gone far beyond the last peak that was seen.
         peak = run.usage.peak if run.watched else None
-        await learning.record(db, job, peak, max(0.0, outcome.at - attempt.started_at))
-    elif run.usage.peak and outcome.reason in (Reason.OOM, Reason.OUTGROWN):
-        await learning.record(db, job, run.usage.peak, None)
+        await machine.learning.record(db, job, peak, max(0.0, outcome.at - attempt.started_at))
+    elif run.usage.peak and outcome.reason in (Reason.OOM, Reason.OUTGROWN) and not outcome.of_host:
+        await machine.learning.record(db, job, run.usage.peak, None)
 
     # Each job counts once, and not for a failure that sharing or the machine brought on it.
-    its_own = outcome.reason not in (Reason.CANCELLED, Reason.INTERRUPTED) and fate.reruns == job.reruns
+    its_own = (
+        outcome.reason not in (Reason.CANCELLED, Reason.INTERRUPTED, Reason.PREEMPTED)
+        and fate.reruns == job.reruns
+    )
     if its_own and (attempt.number == job.reruns + 1 or outcome.succeeded):
         await _hold_if_broken(db, job, attempt, outcome)
 

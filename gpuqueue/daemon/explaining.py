@@ -1,10 +1,13 @@
 """Why a job is not running. It asks the scheduler itself, so it cannot disagree with what happens."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
+from gpuqueue.daemon.accounting import standings
 from gpuqueue.daemon.loop import LANE_DEPTH
 from gpuqueue.daemon.machine import Machine
+from gpuqueue.model.caller import Caller
 from gpuqueue.model.job import Job
 from gpuqueue.model.request import Estimate
 from gpuqueue.model.selection import name_jobs
@@ -23,6 +26,7 @@ class Explanation:
     ahead: int | None = None
     cards: list[tuple[Card, Obstacle | None]] = field(default_factory=list)
     estimate: Estimate | None = None
+    users_ahead: list[str] = field(default_factory=list)
 
 
 def last_obstacle(machine: Machine, job: Job) -> Obstacle | None:
@@ -40,7 +44,12 @@ def last_obstacle(machine: Machine, job: Job) -> Obstacle | None:
     return machine.obstacles.get(job.id, of_lane)
 
 
-async def explain(machine: Machine, job: Job) -> Explanation:
+async def explain(machine: Machine, caller: Caller, job: Job) -> Explanation:
+    explanation = await _explain(machine, job if job.state is State.QUEUED else job.seen_by(caller))
+    return explanation if caller.oversees(job.uid) else replace(explanation, estimate=None)
+
+
+async def _explain(machine: Machine, job: Job) -> Explanation:
     db = machine.db.reader
     granted = job.attempt.grant.estimate if job.attempt else None
     if job.state is State.HELD:
@@ -59,12 +68,15 @@ async def explain(machine: Machine, job: Job) -> Explanation:
         return Explanation(Reason.DEPENDENCY, detail, estimate=estimate)
 
     await machine.monitor.refresh(patience=1.0)
-    ahead = [other for other in await queue.heads(db, LANE_DEPTH) if other.order < job.order]
-    candidates = [await machine.candidate(db, each) for each in [*ahead, job]]
+    heads = {other.id: other for other in await queue.heads(db, LANE_DEPTH)} | {job.id: job}
+    in_order = sorted(heads.values(), key=lambda each: each.order)
+    candidates = [await machine.candidate(db, each) for each in in_order]
     count = await queue.count_ahead(db, job)
-    snapshot = machine.snapshot()
-    wait = plan(snapshot, [each for each in candidates if each.job not in machine.running]).waits.get(job.id)
-    if wait is None:
+    snapshot = machine.snapshot(await standings(machine, db, (each.uid for each in in_order)))
+    waits = plan(snapshot, [each for each in candidates if each.job not in machine.running]).waits
+    if (wait := waits.get(job.id)) is None:
         return Explanation(None, "there is room for it, and it is about to start", count, estimate=estimate)
     cards = [(card, wait.cards[card.gpu.uuid]) for card in snapshot.cards if wait.cards]
-    return Explanation(wait.obstacle.reason, wait.obstacle.detail, count, cards, estimate)
+    rivals = [n for n in takewhile(job.id.__ne__, waits) if waits[n].obstacle.reason is not Reason.QUOTA]
+    users = dict.fromkeys(heads[n].user for n in rivals if heads[n].uid != job.uid)
+    return Explanation(wait.obstacle.reason, wait.obstacle.detail, count, cards, estimate, list(users))

@@ -42,7 +42,9 @@ async def open_machine(
             config=config,
             db=db,
             disk=Disk(instance.home),
-            runner=LocalRunner(instance.jobs, config.grace, config.log_cap),
+            runner=LocalRunner(
+                instance.jobs, instance.launcher if is_service else None, shared=instance.shared
+            ),
             monitor=Monitor(probe, config.headroom, running, await gpus.seen(db.reader, ever=False)),
             running=running,
             pauses=await gpus.pauses(db.reader),

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from gpuqueue.daemon.accounting import standings
 from gpuqueue.daemon.attendance import Attendance
 from gpuqueue.daemon.beginnings import record_start
 from gpuqueue.daemon.endings import fail_dependants, record_end
@@ -60,8 +61,10 @@ class Loop:
 
     async def _signal_stops(self) -> None:
         m = self._machine
-        for job in await attempts.stopping(m.db.reader) if m.running else ():
-            m.runner.stop(m.running[job].attempt)
+        for job, reason in (await attempts.stopping(m.db.reader) if m.running else {}).items():
+            run = m.running[job]
+            run.attempt = replace(run.attempt, stop=reason)
+            m.runner.stop(m.runner.folder(job, run.attempt.number), reason)
 
     async def _record_ends(self) -> None:
         m, over = self._machine, list(self._attendance.over)
@@ -69,15 +72,19 @@ class Loop:
             return
         async with m.db.transaction() as db:
             for run in over:
-                await record_end(db, run, m.learning)
+                await record_end(m, db, run)
         del self._attendance.over[: len(over)]
         for run in over:
             del m.running[run.job.id]
         m.changed.send()
         if any(run.outcome is None and not run.adopted for run in over):
+            remedy = (
+                "run `gpuqueue service install` again; the journal of gpuqueue-job@* says more"
+                if m.runner.launcher
+                else "run `gpuqueue daemon stop`"
+            )
             raise OSError(
-                "a job's supervisor did not start. If gpuqueue or its Python has been moved or reinstalled, "
-                "run `gpuqueue daemon stop`."
+                f"a job's supervisor did not start. If gpuqueue or its Python has been moved or reinstalled, {remedy}."
             )
 
     async def _remember_gpus(self) -> None:
@@ -97,8 +104,10 @@ class Loop:
             heads = {job.id: job for job in await queue.heads(db, LANE_DEPTH)}
             failed = await fail_dependants(db, heads.values())
             candidates = [await m.candidate(db, job) for job in heads.values() if job.id not in failed]
-            snapshot = m.snapshot()
+            snapshot = m.snapshot(await standings(m, db, (job.uid for job in candidates)))
             decided = plan(snapshot, candidates)
+            for job in decided.preempts:
+                await self._stop(db, job, Reason.PREEMPTED)
             ports = {run.attempt.grant.port for run in m.running.values()}
             starts = []
             for tenant in self._vouched_for(decided.starts):
@@ -119,6 +128,11 @@ class Loop:
         with suppress(OSError):  # it will be tried again, and reported, when it is needed
             m.runner.keep_spare(m.monitor.jobs_wait or bool(m.running))
 
+    async def _stop(self, db: Connection, job: int, reason: Reason) -> None:
+        """The next pass sends the signal, by when this is committed."""
+        await attempts.order_stop(db, job, reason)
+        self._machine.wake.set()
+
     def _vouched_for(self, starts: list[Tenant]) -> list[Tenant]:
         """From the first job whose GPUs need a new reading, all GPU jobs wait for it, so that none jumps the queue."""
         monitor = self._machine.monitor
@@ -129,7 +143,7 @@ class Loop:
         return starts
 
     async def _follow_usage(self, db: Connection) -> None:
-        """Stores new peaks, stops jobs that outgrew their share, and lets level `auto` jobs share."""
+        """Stores new peaks, stops jobs that outgrew their share or idle, and lets level `auto` jobs share."""
         m = self._machine
         live = [run for run in m.running.values() if not run.ended]
         for run in live:
@@ -137,9 +151,14 @@ class Loop:
                 await attempts.save_usage(db, run.attempt.id, run.usage)
                 run.attempt = replace(run.attempt, usage=run.usage)
                 if run.usage.outgrew and m.config.stop_outgrown:
-                    await attempts.order_stop(db, run.job.id, Reason.OUTGROWN)
-                    m.wake.set()
-        level = [run for run in live if run.has_levelled(m.config.level_after)]
+                    await self._stop(db, run.job.id, Reason.OUTGROWN)
+            if run.idles and not run.attempt.stop:
+                await self._stop(db, run.job.id, Reason.IDLE)
+        level = [
+            run
+            for run in live
+            if not run.job.request.is_reservation and run.has_levelled(m.config.level_after)
+        ]
         m.learning.count_level_runs([(run.job, run.usage.peak or 0) for run in level])
         for run in level:
             if run.share.whole and (estimate := await m.estimate(db, run.job)):

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import psutil
@@ -21,7 +22,7 @@ from gpuqueue.model.request import Estimate
 from gpuqueue.runners.local import LocalRunner
 from gpuqueue.scheduling.fate import share_of
 from gpuqueue.scheduling.filters import Obstacle, unsuitable
-from gpuqueue.scheduling.snapshot import Candidate, Snapshot
+from gpuqueue.scheduling.snapshot import Candidate, Snapshot, Standing
 from gpuqueue.store.database import Connection, Database
 from gpuqueue.store.gpus import EVERYTHING
 
@@ -70,7 +71,7 @@ class Machine:
         self.wake.set()
         self.changed.send()
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, users: Mapping[int, Standing] | None = None) -> Snapshot:
         return Snapshot(
             cards=tuple(replace(card, paused=card.gpu.uuid in self.pauses) for card in self.monitor.cards),
             cores=_CORES,
@@ -79,6 +80,7 @@ class Machine:
             now=time.time(),
             paused=self.paused,
             max_learned_per_gpu=self.config.max_auto_per_gpu,
+            users=users or {},
         )
 
     async def estimate(self, db: Connection, job: Job) -> Estimate | None:
@@ -89,6 +91,5 @@ class Machine:
 
     async def candidate(self, db: Connection, job: Job) -> Candidate:
         share = share_of(job, await self.estimate(db, job))
-        return Candidate(
-            job.id, job.batch, job.request, share, job.max_workers, await self.learning.seconds(db, job)
-        )
+        seconds, precedence = await self.learning.seconds(db, job), job.priority * job.overrides
+        return Candidate(job.id, job.batch, job.request, share, job.max_workers, seconds, job.uid, precedence)

@@ -10,7 +10,7 @@ from gpuqueue.daemon.running import Running
 from gpuqueue.daemon.waiting import Broadcast, wait_for
 from gpuqueue.gpus.probe import Probe
 from gpuqueue.model.gpu import Gpu, Reading
-from gpuqueue.runners.tree import tag_of
+from gpuqueue.runners.tree import Mark, mark_of
 from gpuqueue.scheduling.attribution import attribute
 from gpuqueue.scheduling.snapshot import Card
 
@@ -35,7 +35,8 @@ class Monitor:
         self.pids_hidden: bool | None = None
         self._cards: dict[str, Card] = {}
         self._baselines: dict[str, int] = {}
-        self._owners: dict[int, int | None] = {}
+        self.marks: dict[int, Mark] = {}  # of the processes on the GPUs that can be seen from here
+        self._owners: dict[str, dict[int, int | None]] = {}  # by UUID and pid
         self._vacated: dict[str, float] = {}
         self._asked_at = self._answered_at = 0.0
         self._pending_since: float | None = None
@@ -122,20 +123,31 @@ class Monitor:
         }
         self._cards, self.reading = cards, reading
 
+    def job_of(self, uuid: str, pid: int) -> int | None:
+        return self._owners.get(uuid, {}).get(pid)
+
     def _identify(self, reading: Reading) -> None:
-        live = {run.attempt.tag: run.job.id for run in self._running.values() if not run.ended}
-        ours = {run.attempt.tag for run in self._running.values()}
-        owners: dict[int, int | None] = {}
-        processes = [process for gpu in reading.gpus for process in gpu.processes or ()]
-        for pid in {process.pid for process in processes}:
-            tag = tag_of(pid)
-            if tag is not None and (tag in live or tag not in ours):
-                owners[pid] = live.get(tag)
-            elif self._owners.get(pid) in live.values():  # it has exited since the reading was taken
-                owners[pid] = self._owners[pid]
+        runs = {Mark(run.job.uid, run.attempt.tag): run for run in self._running.values()}
+        live = [run for run in runs.values() if not run.ended]
+        processes = [(gpu.uuid, process) for gpu in reading.gpus for process in gpu.processes or ()]
+        self.marks = {pid: mark for pid in {p.pid for _, p in processes} if (mark := mark_of(pid))}
+        # A reservation covers whatever else its holder runs on its GPUs.
+        holders = {
+            (r.job.uid, uuid): r.job.id for r in live if r.job.request.is_reservation for uuid in r.gpus
+        }
+        owners: dict[str, dict[int, int | None]] = {gpu.uuid: {} for gpu in reading.gpus}
+        for uuid, process in processes:
+            mark, before = self.marks.get(process.pid), self.job_of(uuid, process.pid)
+            run = runs.get(mark) if mark else None
+            if mark and not (run and run.ended):
+                owners[uuid][process.pid] = run.job.id if run else holders.get((mark.uid, uuid))
+            elif any(run.job.id == before for run in live):  # it has exited since the reading was taken
+                owners[uuid][process.pid] = before
         self._owners = owners
         if processes and not self._vacated:
-            self.pids_hidden = not any(p.pid in owners and p.memory is not None for p in processes)
+            self.pids_hidden = not any(
+                p.pid in owners[uuid] and p.memory is not None for uuid, p in processes
+            )
 
     def _account(self, gpu: Gpu) -> Card:
         uuid = gpu.uuid
@@ -145,7 +157,7 @@ class Monitor:
         vacated = self._vacated.get(uuid)
         settling = vacated is not None and time.monotonic() - vacated < _LONGEST_DRAIN
         seen = attribute(
-            gpu, self._owners, charges, self._baselines.get(uuid) if charges or settling else None
+            gpu, self._owners[uuid], charges, self._baselines.get(uuid) if charges or settling else None
         )
         self._baselines[uuid] = seen.baseline
         draining = settling and seen.surplus > before.background

@@ -18,7 +18,7 @@ from gpuqueue.scheduling.forecast import finish_time, sharing_advice
 from gpuqueue.store import attempts, jobs, selections, tallies
 
 _SAMPLE = 200
-_BEYOND_THE_QUEUE = (Reason.OUTSIDER, Reason.PAUSED, Reason.UNAVAILABLE, Reason.UNSUITABLE)
+_BEYOND_THE_QUEUE = (Reason.OUTSIDER, Reason.PAUSED, Reason.UNAVAILABLE, Reason.UNSUITABLE, Reason.QUOTA)
 _ADVISED_BATCHES = 5
 
 
@@ -57,9 +57,11 @@ async def find_jobs(
 
 
 async def find_attempts(
-    machine: Machine, selection: Selection, *, after: int = 0, limit: int = -1
+    machine: Machine, caller: Caller, selection: Selection, *, after: int = 0, limit: int = -1
 ) -> list[Attempt]:
-    return await attempts.find(machine.db.reader, selection, after=after, limit=limit)
+    found = await attempts.find(machine.db.reader, selection, after=after, limit=limit)
+    owners = {} if caller.admin else await jobs.owners(machine.db.reader, [each.job for each in found])
+    return [each if caller.oversees(owners.get(each.job, -1)) else each.public for each in found]
 
 
 def open_log(machine: Machine, job: int, attempt: int, offset: int = 0, *, redirected: bool = False) -> Log:
@@ -67,7 +69,7 @@ def open_log(machine: Machine, job: int, attempt: int, offset: int = 0, *, redir
     return Log.open(folder / REDIRECTED if redirected else folder, offset)
 
 
-async def summarize(machine: Machine, selection: Selection, patience: float) -> Summary:
+async def summarize(machine: Machine, caller: Caller, selection: Selection, patience: float) -> Summary:
     """Waits that long, at most, for the selection to settle."""
     db, deadline = machine.db.reader, time.monotonic() + patience
     while True:
@@ -83,7 +85,8 @@ async def summarize(machine: Machine, selection: Selection, patience: float) -> 
         if tally.counts[State.RUNNING] and (at := await _finish(machine, tally))
     }
     settled = settled and not any(tally.counts[State.RUNNING] for tally in found)
-    return Summary(settled, found, finishes, await _notes(machine, selection, found, settled=settled))
+    own = selection if caller.admin else replace(selection, uid=caller.uid)  # notes can quote a job's output
+    return Summary(settled, found, finishes, await _notes(machine, own, found, settled=settled))
 
 
 async def _finish(machine: Machine, tally: Tally) -> float | None:
@@ -99,9 +102,9 @@ async def _finish(machine: Machine, tally: Tally) -> float | None:
     return finish_time(time.time(), started, tally.counts[State.QUEUED], statistics.fmean(times))
 
 
-async def _successes(machine: Machine, batch: int) -> list[Job]:
+async def _successes(machine: Machine, batch: int, uid: int | None = None) -> list[Job]:
     return await find_jobs(
-        machine, Selection(batch=batch, states=(State.SUCCEEDED,)), limit=_SAMPLE, order=Order.LATEST
+        machine, Selection(batch=batch, uid=uid, states=(State.SUCCEEDED,)), limit=_SAMPLE, order=Order.LATEST
     )
 
 
@@ -123,7 +126,7 @@ async def _notes(machine: Machine, selection: Selection, found: list[Tally], *, 
         notes.append(f"Used more GPU memory than the share given: {name_jobs(outgrown)}.")
     for tally in found[-_ADVISED_BATCHES:]:
         ended = not any(tally.counts[state] for state in UNFINISHED)
-        if ended and (advice := sharing_advice(await _successes(machine, tally.batch))):
+        if ended and (advice := sharing_advice(await _successes(machine, tally.batch, selection.uid))):
             notes.append(f"Batch {tally.batch} {advice}")
     return notes
 

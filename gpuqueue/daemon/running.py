@@ -33,6 +33,7 @@ class Running:
     watched: bool = True  # its end was seen as it happened
     outcome: Outcome | None = None  # None also if it ended without having run
     born: float = field(default_factory=time.monotonic)
+    _busy_at: float = field(default_factory=time.monotonic)
     _company_at: float = -math.inf
     _level_since: float = math.inf
     _level: int = 0
@@ -48,10 +49,24 @@ class Running:
     @property
     def tenant(self) -> Tenant:
         job, ends_at = self.job, self.seconds and self.attempt.started_at + self.seconds
-        cores = self.attempt.grant.cores
+        cores, stopping = self.attempt.grant.cores, self.ended or self.attempt.stop is not None
         return Tenant(
-            job.id, job.batch, job.request, self.share, self.gpus, cores, ends_at, dict(self.measured)
+            job.id,
+            job.batch,
+            job.request,
+            self.share,
+            self.gpus,
+            cores,
+            ends_at,
+            dict(self.measured),
+            job.uid,
+            stopping=stopping,
         )
+
+    @property
+    def idles(self) -> bool:
+        """It is a reservation, and has been unused for as long as it may be."""
+        return time.monotonic() - self._busy_at > (self.job.request.idle or math.inf)
 
     @property
     def had_company(self) -> bool:
@@ -68,6 +83,9 @@ class Running:
 
     def observe(self, card: Card, seen: Attribution) -> None:
         uuid, used = card.gpu.uuid, seen.measured.get(self.job.id)
+        # Memory alone is no use: a forgotten notebook holds it for ever. Where the driver cannot say, it is.
+        if uuid in self.gpus and card.gpu.utilization != 0 and (used or seen.unseen):
+            self._busy_at = time.monotonic()
         if used is not None and uuid not in (*self.gpus, *self.usage.strayed):
             self.usage = replace(self.usage, strayed=(*self.usage.strayed, uuid))
         if used is None:

@@ -27,6 +27,10 @@ class Simulated:
         try:
             if [card._replace(traits=(), lingering=0) for card in present] != wanted:
                 cards.save(folder, ["simulated"], wanted)
+            # Under the service other users' jobs take memory here. A private queue's folder is closed above this.
+            os.close(os.open(f"{folder}/turn", os.O_CREAT | os.O_RDONLY))
+            for name in (".", "cards", "turn", *(card.uuid for card in wanted)):
+                os.chmod(f"{folder}/{name}", 0o755 if name == "." else 0o644)
         except OSError as error:
             raise DriverError(f"simulated GPUs cannot be kept in {folder} ({error.strerror})") from None
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from gpuqueue.model.errors import ForbiddenError
-from gpuqueue.model.job import Job
+
+if TYPE_CHECKING:
+    from gpuqueue.model.job import Job
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Caller:
         """They may see that user's commands, folders and logs, and change that user's jobs."""
         return self.admin or self.uid == uid
 
-    def require_oversight(self, job: Job, to: str) -> None:
+    def require_oversight(self, job: "Job", to: str) -> None:
         if not self.oversees(job.uid):
             raise ForbiddenError(f"job {job.id} is {job.user}'s. Only they or an administrator can {to}.")
 

@@ -1,7 +1,8 @@
 """Jobs and their attempts, as stored. Moments are seconds since the epoch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from gpuqueue.model.caller import Caller
 from gpuqueue.model.request import Estimate, Request, Share
 from gpuqueue.model.states import Reason, State
 
@@ -34,6 +35,7 @@ class Outcome:
     exit_code: int | None = None
     detail: str | None = None
     last_line: str = ""
+    of_host: bool = False  # the memory that it ran out of was the host's; not stored
 
     @property
     def succeeded(self) -> bool:
@@ -53,6 +55,12 @@ class Attempt:
     stop: Reason | None = None  # it is to be ended, for this reason
     outcome: Outcome | None = None
 
+    @property
+    def public(self) -> "Attempt":
+        """Without what can quote its output, its folder or its arguments."""
+        outcome = self.outcome and replace(self.outcome, detail=None, last_line="")
+        return replace(self, outcome=outcome, grant=replace(self.grant, estimate=None))
+
 
 @dataclass(frozen=True)
 class Job:
@@ -60,6 +68,7 @@ class Job:
     batch: int
     lane: int  # jobs of one lane ask for the same, so a few of them stand for all
     name: str
+    batch_name: str
     uid: int
     user: str
     command: str
@@ -69,6 +78,7 @@ class Job:
     request: Request
     max_workers: int | None
     priority: int
+    overrides: bool  # an administrator gave the priority, so it counts between users too
     turn: int  # how many like commands come before it in an `auto` batch
     stage: int
     needs_success: bool
@@ -80,12 +90,20 @@ class Job:
     reruns: int  # after running out of memory in company
     room: int | None  # what was too little the last time; None if a whole GPU was
     submitted_at: float
+    ready_at: float  # since when it could have run
     finished_at: float | None
     attempt: Attempt | None  # the newest
 
     @property
     def order(self) -> tuple[int, int, int, int]:
         return (-self.priority, self.batch, self.turn, self.id)
+
+    def seen_by(self, caller: Caller) -> "Job":
+        """For anybody but its owner and the administrators, without its command and what can quote from it."""
+        if caller.oversees(self.uid):
+            return self
+        attempt = self.attempt and self.attempt.public
+        return replace(self, command="", expanded="", cwd="", detail=None, attempt=attempt)
 
 
 @dataclass(frozen=True)
@@ -103,9 +121,21 @@ class Fate:
 
 @dataclass(frozen=True)
 class Launch:
-    """What it takes to run a job, beyond the job itself."""
+    """All that a supervisor is told. Its fields are plain values, and a supervisor may be of another version."""
 
+    uid: int
     setup: str
+    command: str
+    expanded: str
+    cwd: str
     env: dict[str, str]
     umask: int
     ulimits: dict[str, int]
+    hard_ulimits: dict[str, int]
+    tag: int = 0
+    cores: tuple[int, ...] = ()
+    mem: int | None = None
+    time: float | None = None
+    grace: float = 0
+    preempt_grace: float = 0
+    log_cap: int | None = None

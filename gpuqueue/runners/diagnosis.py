@@ -4,10 +4,10 @@ import os
 import re
 import signal
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from gpuqueue.model.job import Outcome
 from gpuqueue.model.states import Reason
+from gpuqueue.runners.records import ExitRecord
 
 _OUT_OF_MEMORY = re.compile(
     rb"(?:CUDA|HIP)(?: error:| failure \d*:?| runtime error \(2\) ?:)? '?out of memory"  # PyTorch, NCCL
@@ -21,14 +21,6 @@ _OUT_OF_MEMORY = re.compile(
 )
 _PATH = r"""((?:[^\s'";&|<>()]|'[^']*'|"[^"]*")+)"""
 _LONGEST_LINE = 500
-
-
-@dataclass(frozen=True)
-class ExitRecord:
-    at: float
-    status: int | None = None  # negative for a signal; None if it could not start, and its log says why
-    stopped: str | None = None
-    left: int = 0  # 1 if processes outlasted the command, and were ended
 
 
 def redirects(command: str, cwd: str, env: Mapping[str, str]) -> list[tuple[str, bool]]:
@@ -69,6 +61,9 @@ def diagnose(record: ExitRecord, output: bytes, *, on_gpu: bool) -> Outcome:
         reason, detail = Reason.CANCELLED, None
     elif record.stopped:
         reason, detail = Reason.INTERRUPTED, "its supervisor was told to end, as at a shutdown"
+    elif record.killed_for_memory:
+        detail = "the kernel ended it for want of host memory; raise its --mem"
+        return Outcome(Reason.OOM, record.at, code, detail, last_line(output), of_host=True)
     # Only after a failure: batch-size finders print the same words and carry on.
     elif status and on_gpu and _OUT_OF_MEMORY.search(output):
         reason, detail = Reason.OOM, "it ran out of GPU memory"

@@ -10,126 +10,122 @@ import errno
 import fcntl
 import json
 import marshal
+import math
 import os
 import shutil
 import socket
+import stat
 import subprocess
-import sys
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
-from gpuqueue.model.job import Attempt, Job, Launch, Outcome
+from gpuqueue.model.job import Attempt, Launch, Outcome
 from gpuqueue.model.states import Reason
-from gpuqueue.runners import supervisor
-from gpuqueue.runners.diagnosis import ExitRecord, diagnose, last_line, pipes_to_tee, redirects
+from gpuqueue.runners import launcher, supervisor
+from gpuqueue.runners.diagnosis import diagnose, last_line, pipes_to_tee, redirects
 from gpuqueue.runners.logs import Log
+from gpuqueue.runners.records import exit_record
+from gpuqueue.runners.spares import Spare
 from gpuqueue.runners.tree import end_tree
 
 REDIRECTED = "redirected"  # in a failed attempt's folder: the ends of the files that it wrote its output to
+_LAUNCHER_ANSWER_SECONDS = 20
 _TAIL = 256 << 10
+_LAUNCHER_PATIENCE = 5  # seconds that a supervisor has, past its own deadlines, before its launcher steps in
 
 
 def find_bash() -> str | None:
     return shutil.which("bash", path="/bin:/usr/bin") or shutil.which("bash")
 
 
-@dataclass(frozen=True)
-class _Spare:
-    """A supervisor that is started and waits for its order, which takes Python's start-up off the hand-over."""
-
-    process: "subprocess.Popen[bytes]"
-    channel: socket.socket
-
-    @classmethod
-    def spawn(cls) -> "_Spare":
-        ours, theirs = socket.socketpair()
-        with theirs, ExitStack() as on_failure:
-            on_failure.callback(ours.close)
-            process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-X", "utf8", supervisor.__file__],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                # Some builds of Python cannot start without it.
-                env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
-                start_new_session=True,
-            )
-            on_failure.pop_all()
-        return cls(process, ours)
-
-
 class LocalRunner:
-    def __init__(self, root: Path, grace: float, log_cap: int | None) -> None:
-        self._root, self._grace, self._log_cap = root, grace, log_cap
+    def __init__(self, root: Path, launcher: Path | None, *, shared: bool) -> None:
+        """`launcher` is the service's socket; without it, supervisors are the daemon's children."""
+        self._root, self.launcher, self._shared = root, launcher, shared
         self.boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self._bash = find_bash() or "/bin/bash"
-        self._spare: _Spare | None = None
-        self._supervisors: dict[int, subprocess.Popen[bytes]] = {}
+        self._spare: Spare | None = None
+        self._supervisors: dict[Path, subprocess.Popen[bytes]] = {}
 
-    def folder(self, job: int, number: int) -> Path:
-        return self._root / str(job) / str(number)
+    def folder(self, job: int, name: int | str) -> Path:
+        return self._root / str(job) / str(name)
+
+    def refusal(self, uid: int) -> str | None:
+        """Why nothing can be run as that user."""
+        try:
+            if self._shared:
+                launcher.account(uid)
+        except ValueError as error:
+            return str(error)
+        return None
 
     def keep_spare(self, wanted: bool) -> None:
-        if self._spare and (not wanted or self._spare.process.poll() is not None):
-            self._spare.channel.close()
-            self._spare.process.kill()
-            self._spare.process.wait()
+        if self._spare and (not wanted or self._spare.gone):
+            self._spare.dismiss()
             self._spare = None
         if wanted and not self._spare:
-            self._spare = _Spare.spawn()
+            self._spare = Spare.summon(self.launcher) if self.launcher else Spare.spawn()
 
-    def start(self, attempt: Attempt, job: Job, launch: Launch) -> None:
+    async def controllers(self) -> list[str]:
+        """The cgroup controllers that an attempt gets, from a launcher itself. Raises OSError if none answers."""
+        if not self.launcher:
+            return []
+        with Spare.summon(self.launcher).channel as channel:
+            channel.send(b"?")
+            channel.settimeout(_LAUNCHER_ANSWER_SECONDS)
+            if not (answer := await asyncio.to_thread(channel.recv, 4096)):
+                raise OSError("it ended without an answer")
+        return [name for name in answer.decode().split() if name != "none"]
+
+    def start(self, folder: Path, launch: Launch) -> None:
         """Call it once the attempt is committed. If it raises OSError, nothing has run."""
-        folder = self.folder(attempt.job, attempt.number)
         if (folder / "started").exists():  # another job's, from before the database was restored
-            folder.rename(f"{folder}.before-{attempt.tag}")
+            folder.rename(f"{folder}.before-{launch.tag}")
         folder.mkdir(parents=True, exist_ok=True)
+        if refusal := self.refusal(launch.uid):
+            (folder / "log").write_text(f"gpuqueue: {refusal}\n")
+            (folder / "exit").write_text(json.dumps({"at": time.time()}))
+            return
+        if self._shared:  # its parents are closed, so only the descriptor below leads to it
+            folder.chmod(0o777)
         with suppress(FileExistsError):
             os.mkfifo(folder / "control", 0o600)
-        order = {
-            "folder": str(folder),
+        order = vars(launch) | {
             "bash": self._bash,
-            "setup": launch.setup + ("\nset -o pipefail" if pipes_to_tee(job.command) else ""),
-            "command": job.command,
-            "cwd": job.cwd,
-            "env": launch.env,
-            "umask": launch.umask,
-            "ulimits": launch.ulimits,
-            "cores": attempt.grant.cores,
-            "tag": attempt.tag,
-            "time": job.request.time,
-            "grace": self._grace,
-            "log_cap": self._log_cap,
-            "redirects": redirects(job.expanded, job.cwd, launch.env),
+            "setup": launch.setup + ("\nset -o pipefail" if pipes_to_tee(launch.command) else ""),
+            "redirects": redirects(launch.expanded, launch.cwd, launch.env),
         }
-        with (
-            open(folder / "control", "r+b", buffering=0) as control,
-            open(os.memfd_create("order"), "wb") as file,
-        ):
+        grace = max(launch.grace, launch.preempt_grace) + _LAUNCHER_PATIENCE
+        terms = [launch.uid, launch.mem or 0, math.ceil(launch.time or 0), math.ceil(grace), *launch.cores]
+        with ExitStack() as stack:
+            control = stack.enter_context(open(folder / "control", "r+b", buffering=0))
+            file = stack.enter_context(open(os.memfd_create("order"), "wb"))
+            stack.callback(os.close, place := os.open(folder, os.O_PATH))
             fcntl.flock(control, fcntl.LOCK_EX | fcntl.LOCK_NB)
             marshal.dump(order, file)
             file.seek(0)
             self.keep_spare(True)
             assert self._spare
             spare, self._spare = self._spare, None
-            self._supervisors[attempt.id] = spare.process
+            if spare.process:
+                self._supervisors[folder] = spare.process
             with spare.channel:
-                socket.send_fds(spare.channel, [b"\n"], [control.fileno(), file.fileno()])
+                message = " ".join(map(str, terms)).encode()
+                socket.send_fds(spare.channel, [message], [control.fileno(), file.fileno(), place])
 
-    def stop(self, attempt: Attempt) -> None:
+    def stop(self, folder: Path, reason: Reason) -> None:
         """Asks its supervisor, if it has one, to end it. Asking twice does no harm."""
-        if (control := self._open_control(attempt)) is not None:
+        if (control := _open_control(folder)) is not None:
             with suppress(BrokenPipeError, BlockingIOError):
-                os.write(control, b"\n")
+                os.write(control, supervisor.PREEMPT if reason is Reason.PREEMPTED else b"\n")
             os.close(control)
 
-    async def ended(self, attempt: Attempt) -> bool:
-        """Returns when no process of the attempt is left; true if its supervisor was still alive at first."""
-        if (control := self._open_control(attempt)) is not None:
+    async def released(self, folder: Path) -> bool:
+        """Returns when its supervisor has gone; true if that was still alive at first."""
+        if (control := _open_control(folder)) is not None:
             loop, released = asyncio.get_running_loop(), asyncio.Event()
             loop.add_reader(control, released.set)
             try:
@@ -137,44 +133,48 @@ class LocalRunner:
             finally:
                 loop.remove_reader(control)
                 os.close(control)
-        if process := self._supervisors.pop(attempt.id, None):
+        if process := self._supervisors.pop(folder, None):
             asyncio.get_running_loop().run_in_executor(None, process.wait)
+        return control is not None
+
+    async def ended(self, attempt: Attempt, uid: int, grace: float) -> bool:
+        """Returns when no process of the attempt is left; true if its supervisor was still alive at first."""
         folder = self.folder(attempt.job, attempt.number)
-        if attempt.boot_id == self.boot_id and not _exit_record(folder):
-            await end_tree(attempt.tag, self._grace)
+        was_alive = await self.released(folder)
+        if attempt.boot_id == self.boot_id and not exit_record(folder):
+            await end_tree(attempt.tag, uid, grace)
         with suppress(OSError):
             (folder / "control").unlink()
-        return control is not None
+        return was_alive
 
     def outcome(self, attempt: Attempt) -> Outcome | None:
         """How an attempt that has `ended` did so. None if it never ran."""
-        folder = self.folder(attempt.job, attempt.number)
+        folder, now = self.folder(attempt.job, attempt.number), time.time()
         output = Log.open(folder).tail(_TAIL)
-        if record := _exit_record(folder):
+        if record := exit_record(folder):
             output += Log.open(folder / REDIRECTED).tail(4 * _TAIL)
+            record = replace(record, at=min(max(record.at, attempt.started_at), now))
             return diagnose(record, output, on_gpu=bool(attempt.grant.gpus))
         # Even without `started`, which a power cut can lose: better not run than run twice.
         if attempt.boot_id != self.boot_id:
-            return Outcome(Reason.INTERRUPTED, time.time(), None, "the machine restarted", last_line(output))
-        if (folder / "started").exists():
-            return Outcome(Reason.LOST, time.time(), None, "its supervisor was killed", last_line(output))
+            return Outcome(Reason.INTERRUPTED, now, None, "the machine restarted", last_line(output))
+        if os.path.lexists(folder / "started"):
+            return Outcome(Reason.LOST, now, None, "its supervisor was killed", last_line(output))
         return None
 
     def remove(self, jobs: Iterable[int]) -> None:
         for job in jobs:
             shutil.rmtree(self._root / str(job), ignore_errors=True)
 
-    def _open_control(self, attempt: Attempt) -> int | None:
-        try:
-            return os.open(self.folder(attempt.job, attempt.number) / "control", os.O_WRONLY | os.O_NONBLOCK)
-        except OSError as error:
-            if error.errno in (errno.ENXIO, errno.ENOENT, errno.ENOTDIR):
-                return None
-            raise
 
-
-def _exit_record(folder: Path) -> ExitRecord | None:
+def _open_control(folder: Path) -> int | None:
     try:
-        return ExitRecord(**json.loads((folder / "exit").read_bytes()))
-    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
-        return None
+        control = os.open(folder / "control", os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except OSError as error:
+        if error.errno in (errno.ENXIO, errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EISDIR, errno.EACCES):
+            return None
+        raise
+    if stat.S_ISFIFO(os.fstat(control).st_mode):
+        return control
+    os.close(control)
+    return None

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuqueue.runners.records import open_plain
+
 _CHUNK = 1 << 20
 
 
@@ -38,9 +40,10 @@ class Log:
     @classmethod
     def open(cls, folder: Path, offset: int = 0) -> "Log":
         segments = []
-        with suppress(FileNotFoundError):
-            for entry in os.scandir(folder):
-                if match := re.fullmatch(r"log(?:\.([0-9]+))?", entry.name):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            for entry in () if folder.is_symlink() else os.scandir(folder):
+                match = re.fullmatch(r"log(?:\.([0-9]{1,15}))?", entry.name)
+                if match and entry.is_file(follow_symlinks=False):
                     with suppress(FileNotFoundError):
                         segments.append((int(match[1] or 0), entry.stat().st_size, Path(entry.path)))
         pieces = []
@@ -66,7 +69,7 @@ class Log:
                 yield piece.mark[low:high]
             elif low < high and piece.path:
                 try:
-                    with piece.path.open("rb") as file:
+                    with open_plain(piece.path) as file:
                         file.seek(piece.skip + low)
                         while chunk := file.read(min(_CHUNK, high - low)):
                             low += len(chunk)

@@ -1,7 +1,8 @@
 """Runs one attempt, and outlives the daemon: it owns the log, the time limit and the whole process tree.
 
 It is started with `python -I -S` before it is needed, and then sleeps on standard input, a Unix socket.
-One message brings two descriptors: the attempt's locked `control` FIFO, and a file that holds the order.
+One message brings three descriptors: the attempt's locked `control` FIFO, a file that holds the order, and
+the attempt's folder. Under the service, the launcher takes that message and calls `run` instead.
 It imports only the standard library, and of that neither `json`, `typing` nor `socket`, which together would
 double the cost of starting it.
 """
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 PR_SET_CHILD_SUBREAPER = 36
 SYS_PIDFD_SEND_SIGNAL = 424
 RLIMIT_LOCKS = 10
+PREEMPT = b"p"  # in the FIFO; any other byte is a plain stop
 
 CHUNK = 256 << 10
 LEAST_FREE = 768 << 10  # of the disk is left to the database, so that the job can still be cancelled
@@ -76,7 +78,7 @@ class Log:
 
     def finish(self, control: int, *, patient: bool) -> None:
         """Waits for room for the rest, unless or until the job is cancelled."""
-        while self.pending and patient and os.path.isdir(self.folder):
+        while self.pending and patient and os.path.exists(f"{self.folder}/started"):
             patient = not select.select([control], [], [], RETRY_SECONDS)[0]
             self.write()
         if self.pending:
@@ -88,7 +90,7 @@ class Log:
         if self.file is not None and self.offset < self.end:
             return self.file
         path = f"{self.folder}/log.{self.offset}" if self.offset else f"{self.folder}/log"
-        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         if self.file is not None:
             os.close(self.file)
         self.file = file
@@ -182,6 +184,10 @@ def signal_descendants(*numbers: int) -> None:
             send_signal(pid, folder, number)
 
 
+def lower(*limits: int) -> int:
+    return min((limit for limit in limits if limit >= 0), default=-1)
+
+
 def become_job(order: dict[str, Any], output: int) -> NoReturn:
     try:
         os.setsid()
@@ -212,9 +218,10 @@ def become_job(order: dict[str, Any], output: int) -> NoReturn:
             name.encode(errors="surrogateescape"): value.encode(errors="surrogateescape")
             for name, value in order["env"].items()
         }
-        for name, soft in order["ulimits"].items():
-            hard = resource.getrlimit(kind := getattr(resource, f"RLIMIT_{name.upper()}"))[1]
-            resource.setrlimit(kind, (soft if hard < 0 or 0 <= soft <= hard else hard, hard))
+        for name in order["ulimits"] | order["hard_ulimits"]:
+            soft, hard = resource.getrlimit(kind := getattr(resource, f"RLIMIT_{name.upper()}"))
+            hard = lower(hard, order["hard_ulimits"].get(name, -1))
+            resource.setrlimit(kind, (lower(hard, order["ulimits"].get(name, soft)), hard))
         os.execve(order["bash"], [b"bash", b"--norc", b"-c", b"--", command.encode()], env)
     except BaseException as error:
         os.write(2, f"gpuqueue: cannot start bash: {error}\n".encode(errors="replace"))
@@ -245,15 +252,22 @@ def supervise(order: dict[str, Any], control: int, log: Log, redirects: Redirect
     look_at = began + FIRST_LOOK
     term_at = began + (order["time"] or float("inf"))
     kill_at: float | None = None
+    sources = [output, control, woken]
     while True:
         wait = min(term_at if kill_at is None else kill_at, look_at) - time.monotonic()
         wait = min(wait, RETRY_SECONDS) if log.pending else wait
-        ready = select.select([output, control, woken], [], [], max(0, wait))[0]
+        ready = select.select(sources, [], [], max(0, wait))[0]
         log.write(os.read(output, CHUNK) if output in ready else b"")
         signals = set(os.read(woken, 4096)) if woken in ready else set()
         cause = "interrupted" if signals & endings else None
-        if control in ready and os.read(control, 4096):
-            cause = "stop"
+        grace = order["grace"]
+        if control in ready:
+            word = os.read(control, 4096)
+            cause = "stop" if word else "interrupted"  # an end of file is the launcher's death
+            if word.endswith(PREEMPT):
+                grace = order["preempt_grace"]
+            elif not word:
+                sources.remove(control)
         # Before reaping: at a shutdown the job gets its own SIGTERM in the same instant.
         if cause == "interrupted" and status is None:
             stopped = stopped or cause
@@ -274,10 +288,12 @@ def supervise(order: dict[str, Any], control: int, log: Log, redirects: Redirect
             else:
                 left = 1
             signal_descendants(signal.SIGTERM, signal.SIGCONT)
-            kill_at = now + order["grace"]
+            kill_at = now + grace
         elif kill_at is not None and now >= kill_at:
             signal_descendants(signal.SIGKILL)
             kill_at = now + 0.05
+        elif kill_at is not None and cause:  # as when a job that is being preempted is cancelled
+            kill_at = min(kill_at, now + grace)
     with suppress(BlockingIOError):
         log.write(os.read(output, BACKLOG))
     return {"status": status, "stopped": stopped, "left": left}
@@ -288,13 +304,22 @@ def as_json(record: dict[str, Any]) -> bytes:
     return repr({key: value for key, value in record.items() if value is not None}).replace("'", '"').encode()
 
 
-def run(order: dict[str, Any], control: int) -> None:
-    folder = order["folder"]
+def was_killed_for_memory(cgroup: str) -> int | None:
+    with suppress(OSError), open(f"{cgroup}/memory.events") as file:
+        return int("\noom_kill 0\n" not in file.read())
+    return None
+
+
+def run(order_file: int, control: int, place: int, cgroup: str | None = None) -> None:
+    adopt_orphans()
+    with open(order_file, "rb") as file:
+        order = marshal.loads(file.read())
+    folder = f"/proc/self/fd/{place}"
     # Room for the exit record is taken now, in case the job fills the disk.
     with open(f"{folder}/exit.new", "wb") as file:
         file.write(b" " * 1024)
     # Exclusive, so that even a second supervisor for this attempt could not run it again.
-    os.close(os.open(f"{folder}/started", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    os.close(os.open(f"{folder}/started", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644))
     log, redirects = Log(folder, order["log_cap"]), Redirects(order["redirects"], order["tag"])
     try:
         os.chdir(order["cwd"])
@@ -306,10 +331,11 @@ def run(order: dict[str, Any], control: int) -> None:
     record["at"] = time.time()
     log.finish(control, patient=record.get("stopped") != "stop")
     if record.get("status"):
+        record["oom"] = cgroup and was_killed_for_memory(cgroup)
         redirects.save_ends(f"{folder}/redirected")
-    while os.path.isdir(folder):
+    while os.path.exists(f"{folder}/started"):
         try:
-            with open(os.open(f"{folder}/exit.new", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            with open(os.open(f"{folder}/exit.new", os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
                 file.write(as_json(record))
             os.replace(f"{folder}/exit.new", f"{folder}/exit")
             return
@@ -317,16 +343,21 @@ def run(order: dict[str, Any], control: int) -> None:
             time.sleep(RETRY_SECONDS)
 
 
+def adopt_orphans() -> None:
+    libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def receive(daemon: _socket.socket) -> tuple[bytes, list[int]]:
+    message, rights, _, _ = daemon.recvmsg(1 << 16, _socket.CMSG_SPACE(12), _socket.MSG_CMSG_CLOEXEC)
+    return message, list(memoryview(rights[0][2]).cast("i")) if rights else []
+
+
 def main() -> None:
     os.umask(0o077)
-    libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     daemon = _socket.socket(fileno=0)
-    _, rights, _, _ = daemon.recvmsg(1, _socket.CMSG_SPACE(8), _socket.MSG_CMSG_CLOEXEC)
-    if rights:
-        control, order_file = memoryview(rights[0][2]).cast("i")
-        with open(order_file, "rb") as file:
-            order = marshal.loads(file.read())
-        run(order, control)
+    if descriptors := receive(daemon)[1]:
+        control, order, folder = descriptors
+        run(order, control, folder)
         os.close(control)
 
 

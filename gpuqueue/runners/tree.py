@@ -2,17 +2,26 @@
 
 A supervisor sets its job's limit on file locks, which Linux has not enforced since 2.4, to a random number:
 the attempt's tag. Every descendant inherits it, through `setsid`, `env -i` and re-parenting alike.
+Anybody can read a tag and copy it, so it counts only together with the owner's uid.
 """
 
 import asyncio
 import os
+import re
 import secrets
 import signal
 import time
+from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from gpuqueue.runners.supervisor import RLIMIT_LOCKS, processes, send_signal
+
+
+class Mark(NamedTuple):
+    uid: int
+    tag: int  # 0 for a process that has none
 
 
 def new_tag() -> int:
@@ -23,14 +32,14 @@ def can_tag() -> bool:
     return psutil.Process().rlimit(RLIMIT_LOCKS)[1] == psutil.RLIM_INFINITY
 
 
-def tag_of(pid: int) -> int | None:
-    """None if there is no such process here; a number that is no attempt's tag for an outsider."""
+def mark_of(pid: int) -> Mark | None:
+    """None if no such process can be seen from here. These files, unlike prlimit(2), are open to every user."""
     try:
-        return psutil.Process(pid).rlimit(RLIMIT_LOCKS)[0]
-    except psutil.AccessDenied:
-        return 0
-    except (psutil.Error, ValueError, OverflowError):
+        uid = re.search(rb"\nUid:\s+(\d+)", Path(f"/proc/{pid}/status").read_bytes())
+        tag = re.search(rb"\nMax file locks +(\d*)", Path(f"/proc/{pid}/limits").read_bytes())
+    except OSError:
         return None
+    return Mark(int(uid[1]), int(tag[1] or 0)) if uid and tag else None
 
 
 def _is_gone(pid: int) -> bool:
@@ -41,23 +50,23 @@ def _is_gone(pid: int) -> bool:
         return True
 
 
-def _signal_tagged(tag: int, *numbers: int) -> int:
+def _signal_marked(mark: Mark, *numbers: int) -> int:
     found = 0
     for pid, _, folder in processes(psutil.pids()):
-        if pid != os.getpid() and tag_of(pid) == tag and not _is_gone(pid):
+        if pid != os.getpid() and mark_of(pid) == mark and not _is_gone(pid):
             found += 1
             for number in numbers:
                 send_signal(pid, folder, number)
     return found
 
 
-async def end_tree(tag: int, grace: float) -> None:
+async def end_tree(tag: int, uid: int, grace: float) -> None:
     """SIGTERM, then SIGKILL after the grace time. Returns when no process with the tag is left."""
-    deadline = time.monotonic() + grace
-    await asyncio.to_thread(_signal_tagged, tag, signal.SIGTERM, signal.SIGCONT)
+    mark, deadline = Mark(uid, tag), time.monotonic() + grace
+    await asyncio.to_thread(_signal_marked, mark, signal.SIGTERM, signal.SIGCONT)
     # One empty scan is not proof: a process may fork and exit while the scan passes it.
     empty_scans = 0
     while empty_scans < 2:
         numbers = (signal.SIGKILL,) if time.monotonic() >= deadline else ()
-        empty_scans = 0 if await asyncio.to_thread(_signal_tagged, tag, *numbers) else empty_scans + 1
+        empty_scans = 0 if await asyncio.to_thread(_signal_marked, mark, *numbers) else empty_scans + 1
         await asyncio.sleep(0.05)

@@ -23,6 +23,7 @@ class Attribution:
     foreign: bool
     baseline: int
     surplus: int  # growth that no job's charge covers; part of `outsiders`
+    unseen: bool  # something is on the GPU that cannot be told from its jobs
 
 
 def attribute(
@@ -56,4 +57,5 @@ def attribute(
         foreign,
         baseline,
         surplus,
+        growth > _TRACE,
     )

@@ -34,7 +34,11 @@ def fate_of(job: Job, attempt: Attempt, outcome: Outcome, *, had_company: bool, 
         return replace(fate, state=State.SUCCEEDED)
     if attempt.stop is Reason.CANCELLED:
         return replace(fate, state=State.CANCELLED, reason=Reason.CANCELLED, detail=None)
-    crowded_out = outcome.reason is Reason.OOM and had_company and job.request.shares
+    if outcome.reason is Reason.PREEMPTED:
+        return replace(fate, state=State.QUEUED)
+    if job.request.is_reservation and outcome.reason in (Reason.TIMEOUT, Reason.IDLE):
+        return replace(fate, state=State.SUCCEEDED)
+    crowded_out = outcome.reason is Reason.OOM and not outcome.of_host and had_company and job.request.shares
     misjudged = outcome.reason is Reason.OUTGROWN and job.request.learns
     if (crowded_out or misjudged) and job.reruns < _MOST_RERUNS:
         room = None if attempt.grant.share.whole else max(attempt.grant.charge or 1, attempt.usage.peak or 0)

@@ -18,6 +18,8 @@ def place(job: Candidate, cards: Sequence[Card], snapshot: Snapshot) -> Tenant:
         gpus=tuple(card.gpu.uuid for card in sorted(chosen, key=lambda card: card.gpu.index)),
         cores=_best_cores(job.request.cpus, chosen, snapshot) if job.request.cpus else (),
         ends_at=None if job.seconds is None else snapshot.now + job.seconds,
+        uid=job.uid,
+        borrows=job.borrows,
     )
 
 

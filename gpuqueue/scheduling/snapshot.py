@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gpuqueue.model.gpu import Gpu
+from gpuqueue.model.quota import Quota
 from gpuqueue.model.request import Request, Share
 from gpuqueue.model.units import GIB, MIB
 
@@ -62,6 +63,9 @@ class Candidate:
     share: Share
     max_workers: int | None = None
     seconds: float | None = None  # it is known to end within this time
+    uid: int = 0
+    precedence: int = 0  # a priority that counts between users
+    borrows: bool = False  # it is to start beyond its owner's quota
 
 
 @dataclass(frozen=True)
@@ -76,10 +80,22 @@ class Tenant:
     cores: tuple[int, ...] = ()
     ends_at: float | None = None
     measured: Mapping[str, int] = field(default_factory=dict)  # by UUID, also of GPUs it was not given
+    uid: int = 0
+    borrows: bool = False  # it is preemptible, and no quota covers it
+    stopping: bool = False
 
     def holds(self, card: Card) -> int:
         charged = card.charge(self.share) if card.gpu.uuid in self.gpus else 0
         return max(charged, self.measured.get(card.gpu.uuid, 0))
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A user, as far as turns and limits go."""
+
+    quotas: tuple[Quota, ...] = ()  # their own, and their groups'
+    used: float = 0.0  # GPU-seconds, decayed
+    served: bool = False  # a job of theirs has only just ended
 
 
 @dataclass(frozen=True)
@@ -91,6 +107,7 @@ class Snapshot:
     now: float = 0.0
     paused: bool = False
     max_learned_per_gpu: int = 8
+    users: Mapping[int, Standing] = field(default_factory=dict)
 
     @cached_property
     def _tenants_by_gpu(self) -> dict[str, list[Tenant]]:
@@ -99,6 +116,9 @@ class Snapshot:
             for uuid in {*tenant.gpus, *tenant.measured}:
                 found.setdefault(uuid, []).append(tenant)
         return found
+
+    def standing(self, uid: int) -> Standing:
+        return self.users.get(uid) or Standing()
 
     def on(self, card: Card) -> list[Tenant]:
         return self._tenants_by_gpu.get(card.gpu.uuid, [])

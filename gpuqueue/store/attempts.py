@@ -4,7 +4,7 @@ from gpuqueue.model.job import Attempt, Grant, Job, Outcome, Usage
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import Reason, State
 from gpuqueue.store import jobs
-from gpuqueue.store.database import Connection, column, insert, rows
+from gpuqueue.store.database import Connection, insert, rows
 from gpuqueue.store.rows import ATTEMPT_COLUMNS, encode, to_attempt
 from gpuqueue.store.selections import condition
 
@@ -50,14 +50,15 @@ async def finish(db: Connection, attempt: int, usage: Usage, outcome: Outcome) -
 
 
 async def order_stop(db: Connection, job: int, reason: Reason) -> None:
-    """A cancel is never overruled."""
-    sql = "UPDATE attempts SET stop = ? WHERE job = ? AND finished_at IS NULL AND stop IS NOT 'cancelled'"
+    """Only a cancel overrules an earlier reason."""
+    sql = "UPDATE attempts SET stop = ?1 WHERE job = ?2 AND finished_at IS NULL AND (stop IS NULL OR ?1 = 'cancelled')"
     await rows(db, sql, [reason.value, job])
 
 
-async def stopping(db: Connection) -> list[int]:
-    """The jobs whose running attempt is to be ended."""
-    return await column(db, "SELECT job FROM attempts WHERE finished_at IS NULL AND stop IS NOT NULL")
+async def stopping(db: Connection) -> dict[int, Reason]:
+    """The jobs whose running attempt is to be ended, and why."""
+    sql = "SELECT job, stop FROM attempts WHERE finished_at IS NULL AND stop IS NOT NULL"
+    return {job: Reason(stop) for job, stop in await rows(db, sql)}
 
 
 async def find(db: Connection, selection: Selection, *, after: int = 0, limit: int = -1) -> list[Attempt]:

@@ -23,6 +23,7 @@ async def add(db: Connection, batch: NewBatch, receipt: Receipt | None, now: flo
         cwd=batch.cwd,
         umask=batch.umask,
         ulimits=json.dumps(batch.ulimits),
+        hard_ulimits=json.dumps(batch.caller.limits),
         max_workers=batch.max_workers,
         submitted_at=now,
         idempotency_key=receipt and receipt.key,
@@ -47,15 +48,16 @@ async def add(db: Connection, batch: NewBatch, receipt: Receipt | None, now: flo
             state.value,
             reason,
             terms.priority,
+            batch.caller.admin,
             terms.not_before,
             terms.name,
             terms.cwd,
             env,
         )
     await db.executemany(
-        """INSERT INTO jobs (batch, lane, state, reason, priority, not_before, name, cwd, environment,
+        """INSERT INTO jobs (batch, lane, state, reason, priority, overrides, not_before, name, cwd, environment,
                              turn, identity, expanded, stage, needs_success, line, setup, command)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
         (
             (
                 *shared[job.terms],
@@ -102,9 +104,9 @@ async def successes(db: Connection, identities: Iterable[int]) -> Counter[int]:
 
 
 async def launch_of(db: Connection, job: Job) -> Launch:
-    [(umask, ulimits, inherited, own, step)] = await rows(
+    [(umask, soft, hard, inherited, own, step)] = await rows(
         db,
-        """SELECT b.umask, b.ulimits, b.environment, j.environment, j.setup
+        """SELECT b.umask, b.ulimits, b.hard_ulimits, b.environment, j.environment, j.setup
            FROM jobs j JOIN batches b ON b.id = j.batch WHERE j.id = ?""",
         [job.id],
     )
@@ -114,8 +116,17 @@ async def launch_of(db: Connection, job: Job) -> Launch:
                    SELECT s.step, s.parent, s.text FROM chain JOIN setups s ON s.batch = ?1 AND s.step = chain.parent)
                SELECT text FROM chain ORDER BY step"""
     setup = [] if step is None else await column(db, chain, [job.batch, step])
+    env = json.loads(inherited) | json.loads(own or "{}")
     return Launch(
-        "\n".join(setup), json.loads(inherited) | json.loads(own or "{}"), umask, json.loads(ulimits)
+        job.uid,
+        "\n".join(setup),
+        job.command,
+        job.expanded,
+        job.cwd,
+        env,
+        umask,
+        json.loads(soft),
+        json.loads(hard),
     )
 
 

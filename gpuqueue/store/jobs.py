@@ -38,6 +38,11 @@ async def first_of_others(db: Connection, selection: Selection, uid: int) -> Job
     return await get(db, found) if found else None
 
 
+async def owners(db: Connection, jobs: Sequence[int]) -> dict[int, int]:
+    sql = f"SELECT j.id, l.uid FROM jobs j CROSS JOIN lanes l ON l.id = j.lane WHERE j.id {IN_LIST}"
+    return {row[0]: row[1] for row in await rows(db, sql, [json.dumps(jobs)])}
+
+
 async def ids(db: Connection, selection: Selection) -> list[int]:
     where, parameters = condition(selection)
     return sorted(await column(db, f"SELECT j.id FROM jobs j WHERE {where}", parameters))
@@ -54,9 +59,16 @@ async def move(
     """Every change of state goes through here, so that none can be illegal."""
     sources = ", ".join(f"'{old.value}'" for old, legal in NEXT_STATES.items() if state in legal)
     cursor = await db.execute(
-        f"""UPDATE jobs SET state = ?, reason = ?, detail = ?, finished_at = ?
+        f"""UPDATE jobs SET state = ?, reason = ?, detail = ?, finished_at = ?, ready_at = coalesce(?, ready_at)
             WHERE id {IN_LIST} AND +state IN ({sources})""",
-        [state.value, reason and reason.value, detail, now if state in FINISHED else None, json.dumps(jobs)],
+        [
+            state.value,
+            reason and reason.value,
+            detail,
+            now if state in FINISHED else None,
+            now if state is State.QUEUED else None,
+            json.dumps(jobs),
+        ],
     )
     if cursor.rowcount != len(jobs):
         raise AssertionError(f"some of jobs {jobs[:10]} cannot become {state.value}")
@@ -82,7 +94,9 @@ async def add_environment(db: Connection, jobs: Sequence[int], env: Mapping[str,
     )
 
 
-async def change_requests(db: Connection, jobs: Sequence[int], change: Callable[[Request], Request]) -> None:
+async def change_requests(
+    db: Connection, jobs: Sequence[int], change: Callable[[Request, int], Request]
+) -> None:
     lanes = await rows(
         db,
         f"""SELECT l.uid, l.batch, l.request, json_group_array(j.id) FROM jobs j JOIN lanes l ON l.id = j.lane
@@ -90,7 +104,7 @@ async def change_requests(db: Connection, jobs: Sequence[int], change: Callable[
         [json.dumps(jobs)],
     )
     for uid, batch, request, members in lanes:
-        lane = await lane_for(db, uid, batch, change(decode_request(request)))
+        lane = await lane_for(db, uid, batch, change(decode_request(request), uid))
         await update(db, json.loads(members), lane=lane)
 
 

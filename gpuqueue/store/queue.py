@@ -21,22 +21,43 @@ def _open_stage(batch: str) -> str:
     return f"coalesce((SELECT min(stage) FROM ({lowest})), 0)"
 
 
+_ACTIVE = f"""active(lane) AS (
+    SELECT min(lane) FROM {_READY}
+    UNION ALL
+    SELECT (SELECT min(lane) FROM {_READY} AND lane > active.lane) FROM active WHERE lane IS NOT NULL)"""
+_FIRST = f"""SELECT id FROM {_READY} AND lane = head.id AND stage = {_open_stage("head.batch")}
+             ORDER BY priority DESC, batch, turn, id"""
+# Of each user's lanes, so that one user's thousands of them do not slow everybody's jobs.
+_DEEP_LANES, _LANES = 16, 256
 _HEADS = f"""
-    WITH RECURSIVE active(lane) AS (
-        SELECT min(lane) FROM {_READY}
-        UNION ALL
-        SELECT (SELECT min(lane) FROM {_READY} AND lane > active.lane) FROM active WHERE lane IS NOT NULL)
-    SELECT {JOB_COLUMNS} FROM active
-    CROSS JOIN lanes head ON head.id = active.lane
+    WITH RECURSIVE {_ACTIVE},
+    ranked AS (
+        SELECT head.id, head.batch, j.id AS first,
+               row_number() OVER (PARTITION BY head.uid ORDER BY j.priority DESC, j.batch, j.turn, j.id) AS place
+        FROM active CROSS JOIN lanes head ON head.id = active.lane CROSS JOIN jobs j ON j.id = ({_FIRST} LIMIT 1))
+    SELECT {JOB_COLUMNS} FROM ranked head
     CROSS JOIN jobs j ON j.id IN (
-        SELECT id FROM {_READY} AND lane = head.id AND stage = {_open_stage("head.batch")}
-        ORDER BY priority DESC, batch, turn, id LIMIT ?)
-    {JOB_JOINS}"""
+        SELECT head.first UNION SELECT id FROM ({_FIRST} LIMIT ?) WHERE head.place <= {_DEEP_LANES})
+    {JOB_JOINS} WHERE head.place <= {_LANES}"""
 
 
 async def heads(db: Connection, depth: int) -> list[Job]:
-    """The first jobs of each lane, in the order in which they go."""
+    """The first jobs of each lane, in the order in which one user's go."""
     return sorted(map(to_job, await rows(db, _HEADS, [depth])), key=lambda job: job.order)
+
+
+async def count_lanes(db: Connection, uid: int) -> int:
+    """Those with a queued job, whether it is ready or delayed."""
+    sql = f"""WITH RECURSIVE {_ACTIVE} SELECT count(*) FROM lanes WHERE +uid = ?
+              AND id IN (SELECT lane FROM active UNION SELECT lane FROM jobs {_DELAYED.format("")})"""
+    return int(await value(db, sql, [uid]))
+
+
+async def waiting_by_user(db: Connection) -> dict[int, int]:
+    sql = """SELECT b.uid, sum(count) FROM (
+                 SELECT batch, count(*) AS count FROM jobs WHERE state IN ('queued', 'held') GROUP BY batch) j
+             CROSS JOIN batches b ON b.id = j.batch GROUP BY b.uid"""
+    return {row[0]: row[1] for row in await rows(db, sql)}
 
 
 async def end_delays(db: Connection, now: float) -> float | None:
@@ -44,8 +65,8 @@ async def end_delays(db: Connection, now: float) -> float | None:
     earliest = f"SELECT min(not_before) FROM jobs {_DELAYED.format('')}"
     due: float | None = await value(db, earliest)
     if due is not None and due <= now:
-        update = f"UPDATE jobs {_DELAYED.format('SET not_before = NULL, reason = NULL')} AND not_before <= ?"
-        await rows(db, update, [now])
+        change = "SET ready_at = not_before, not_before = NULL, reason = NULL"
+        await rows(db, f"UPDATE jobs {_DELAYED.format(change)} AND not_before <= ?", [now])
         due = await value(db, earliest)
     return due
 
@@ -62,8 +83,10 @@ async def failure_before(db: Connection, job: Job) -> int | None:
 
 
 async def count_ahead(db: Connection, job: Job) -> int:
-    sql = f"SELECT count(*) FROM {_READY} AND (-priority, batch, turn, id) < (?, ?, ?, ?)"
-    return int(await value(db, sql, job.order))
+    """Of its owner's jobs."""
+    sql = f"""SELECT count(*) FROM {_READY} AND lane IN (SELECT id FROM lanes WHERE uid = ?)
+              AND (-priority, batch, turn, id) < (?, ?, ?, ?)"""
+    return int(await value(db, sql, [job.uid, *job.order]))
 
 
 async def steps_done_after(db: Connection, jobs: Sequence[int]) -> list[int]:

@@ -14,7 +14,8 @@ ATTEMPT_COLUMNS = """a.id AS attempt, a.job, a.number, a.granted, a.boot_id, a.t
     a.reason AS ending, a.finished_at AS ended_at, a.exit_code, a.detail AS ending_detail, a.last_line"""
 
 JOB_COLUMNS = f"""j.id, j.batch, j.lane, j.state, j.reason, j.detail, j.priority, j.turn, j.stage, j.needs_success,
-    j.not_before, j.failures, j.reruns, j.room, j.finished_at, j.line, j.command, j.expanded,
+    j.not_before, j.failures, j.reruns, j.room, j.finished_at, j.line, j.command, j.expanded, j.overrides,
+    b.name AS batch_name, max(b.submitted_at, coalesce(j.ready_at, 0)) AS ready_at,
     coalesce(j.name, b.name) AS name, coalesce(j.cwd, b.cwd) AS cwd, b.uid, b.user, b.max_workers, b.submitted_at,
     l.request, {ATTEMPT_COLUMNS}"""
 
@@ -71,6 +72,7 @@ def to_job(row: sqlite3.Row) -> Job:
         batch=row["batch"],
         lane=row["lane"],
         name=row["name"],
+        batch_name=row["batch_name"],
         uid=row["uid"],
         user=row["user"],
         command=row["command"],
@@ -80,6 +82,7 @@ def to_job(row: sqlite3.Row) -> Job:
         request=decode_request(row["request"]),
         max_workers=row["max_workers"],
         priority=row["priority"],
+        overrides=bool(row["overrides"]),
         turn=row["turn"],
         stage=row["stage"],
         needs_success=bool(row["needs_success"]),
@@ -91,6 +94,7 @@ def to_job(row: sqlite3.Row) -> Job:
         reruns=row["reruns"],
         room=row["room"],
         submitted_at=row["submitted_at"],
+        ready_at=row["ready_at"],
         finished_at=row["finished_at"],
         attempt=to_attempt(row) if row["attempt"] else None,
     )

@@ -69,9 +69,12 @@ async def resolve(db: Connection, selection: Selection, uid: int) -> Selection:
 
 
 async def current_batches(db: Connection, uid: int) -> list[int]:
-    """The user's batches that have unfinished jobs, and their newest if those are only held."""
-    having = "SELECT id FROM batches WHERE uid = ? AND id IN (SELECT batch FROM jobs WHERE state IN ({}))"
+    """The user's batches that have unfinished jobs, and their newest if those are only held. No reservation."""
+    own = """SELECT id FROM batches b WHERE uid = ? AND (
+                 SELECT json_extract(request, '$.idle') FROM lanes
+                 WHERE id = (SELECT lane FROM jobs WHERE batch = b.id LIMIT 1)) IS NULL"""
+    having = own + " AND id IN (SELECT batch FROM jobs WHERE state IN ({}))"
     held = await column(db, having.format("'held'"), [uid])
     moving = await column(db, having.format("'queued', 'running'"), [uid])
-    newest = await column(db, "SELECT id FROM batches WHERE uid = ? ORDER BY id DESC LIMIT 1", [uid])
+    newest = await column(db, f"{own} ORDER BY id DESC LIMIT 1", [uid])
     return sorted({*held, *(moving or newest)})

@@ -34,9 +34,10 @@ async def rerun_for_memory(db: Connection, selection: Selection) -> list[int]:
 
 
 async def left_processes(db: Connection, selection: Selection) -> list[int]:
-    """That is the only detail that a success can have."""
+    """That is the only detail that an exit with status 0 can have."""
     where, parameters = condition(selection)
-    sql = f"SELECT j.id FROM jobs j WHERE {where} AND j.state = 'succeeded' AND j.detail IS NOT NULL"
+    sql = f"""SELECT j.id FROM jobs j
+              WHERE {where} AND j.state = 'succeeded' AND j.reason = 'exit' AND j.detail IS NOT NULL"""
     return await column(db, sql, parameters)
 
 

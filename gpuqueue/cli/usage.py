@@ -1,0 +1,81 @@
+"""`usage`."""
+
+import csv
+import re
+import sys
+import time
+from argparse import Namespace
+
+from gpuqueue.cli import wording
+from gpuqueue.cli.common import add_json, connect
+from gpuqueue.cli.terminal import print_json, print_table, safe, shorten
+from gpuqueue.cli.wording import Answer
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.flags import FlagParser
+from gpuqueue.model.options import parse_field
+from gpuqueue.model.units import format_duration, parse_duration, parse_moment, plural
+
+_BATCHES_SHOWN = 20
+_FIGURES = ("jobs", "gpu_hours", "waited", "mean_wait", "memory_used_ratio")
+_HEADER = ("JOBS", "GPU-HOURS", "MEAN WAIT", "MEMORY USED")
+
+
+def usage_flags(parser: FlagParser) -> None:
+    parser.add_argument(
+        "--since", metavar="WHEN", default="30d", help="7d, or a date such as 2030-01-31 (default: 30d)"
+    )
+    parser.add_argument("--user", metavar="NAME")
+    parser.add_argument("--csv", action="store_true", help="one row for each batch")
+    add_json(parser)
+
+
+def _seconds_ago(value: object) -> float:
+    if not re.match(r"\d{4}-\d\d-", str(value)):
+        return parse_duration(value)
+    if (seconds := time.time() - parse_moment(value)) < 0:
+        raise InputError(f"{value} has not come yet. Give a date in the past.")
+    return seconds
+
+
+def usage(args: Namespace) -> None:
+    if args.json and args.csv:
+        raise InputError("give --json or --csv, not both.")
+    answer = connect().get(
+        "/v1/usage", since=parse_field("--since", args.since, _seconds_ago), user=args.user
+    )
+    if args.json:
+        print_json(answer)
+    elif args.csv:
+        table = csv.writer(sys.stdout, lineterminator="\n")
+        table.writerow(["user", "batch", "name", *_FIGURES])
+        for row in answer["batches"]:
+            table.writerow(
+                [_as_text(row["user"]), row["batch"], _as_text(row["name"]), *(row[f] for f in _FIGURES)]
+            )
+    else:
+        _print_tables(answer)
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet takes what follows an apostrophe as text. In some countries it starts a cell at a semicolon."""
+    return re.sub(r"""(^|;)(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])""", r"\1'", safe(cell))
+
+
+def _figures(row: Answer) -> tuple[str, ...]:
+    used = "" if row["memory_used_ratio"] is None else f"{row['memory_used_ratio']:.0%}"
+    return f"{row['jobs']:,}", f"{row['gpu_hours']:,.2f}", format_duration(row["mean_wait"]), used
+
+
+def _print_tables(answer: Answer) -> None:
+    since, batches = wording.local_time(answer["since"]), answer["batches"]
+    if not batches:
+        print(f"No job has run since {since}.")
+        return
+    print(f"Since {since}\n")
+    print_table(["USER", *_HEADER], [(row["user"], *_figures(row)) for row in answer["users"]], fit=False)
+    largest = sorted(batches, key=lambda row: -row["gpu_hours"])[:_BATCHES_SHOWN]
+    print()
+    rows = [(f"@{row['batch']} {shorten(row['name'], 20)}", row["user"], *_figures(row)) for row in largest]
+    print_table(["BATCH", "USER", *_HEADER], rows, fit=False)
+    if len(batches) > len(largest):
+        print(f"These are the largest of {plural(len(batches), 'batch')}; --csv has every one.")

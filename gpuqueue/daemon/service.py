@@ -1,0 +1,122 @@
+"""Installing the systemd units, and taking them out again."""
+
+import os
+import pwd
+import shutil
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from gpuqueue.daemon import units
+from gpuqueue.daemon.config import load_config
+from gpuqueue.daemon.soundness import require_sound_installation
+from gpuqueue.model.errors import InputError, UnavailableError
+from gpuqueue.model.instance import ACCOUNT, Instance
+from gpuqueue.runners.launcher import account
+
+_FIRST_CONFIG = """\
+# This file makes every gpuqueue command on this machine use the one queue.
+# After a change: sudo systemctl reload gpuqueue
+
+# admin_group = "sudo"
+# retention = "90d"
+# log_cap = "1G"
+
+# [quota.default]
+# gpus = 2
+# time = "2d"
+"""
+
+
+class Service:
+    def __init__(self, instance: Instance, env: Mapping[str, str]) -> None:
+        self._instance, self._env = instance, env
+        self._scope = "--system" if instance.shared else "--user"
+        self._folder = (
+            Path("/etc/systemd/system")
+            if instance.shared
+            else Instance.own(env).config.parents[1] / "systemd/user"
+        )
+        # While the config is in its place, commands look for the machine's queue and no other.
+        self._shelved = instance.config.with_suffix(".toml.uninstalled")
+
+    def check(self) -> None:
+        """Raises what would stop `install`, before anything has been changed."""
+        instance = self._instance
+        self._require_systemd()
+        if instance.shared:
+            require_sound_installation()
+            with suppress(KeyError, ValueError):
+                account(pwd.getpwnam(ACCOUNT).pw_uid)
+                raise InputError(
+                    f"the service's account must be {ACCOUNT}, and a person has that name. Rename them."
+                )
+        units.render(instance, self._env)
+        load_config(instance.config if instance.config.exists() else self._shelved, {})
+
+    def install(self) -> None:
+        instance = self._instance
+        os.umask(0o022)
+        if instance.shared:
+            _run("systemd-sysusers", "--inline", f'u {ACCOUNT} - "GPU job queue" {instance.home}')
+            instance.config.parent.mkdir(exist_ok=True)
+            if self._shelved.exists() and not instance.config.exists():
+                self._shelved.rename(instance.config)
+            elif not instance.config.exists():
+                instance.config.write_text(_FIRST_CONFIG)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for name, text in units.render(instance, self._env).items():
+            (draft := self._folder / f".{name}.new").write_text(text)
+            draft.replace(self._folder / name)
+        self._systemctl("daemon-reload")
+        self._systemctl("enable", units.SERVICE, *units.SOCKETS)
+        try:
+            self._systemctl("restart", units.SERVICE)
+        except UnavailableError as error:
+            raise UnavailableError(
+                f"the service is installed, but did not start: {error} `journalctl {self._scope} -u gpuqueue` says "
+                f"why, and `gpuqueue service uninstall {self._scope}` takes it out."
+            ) from None
+
+    def uninstall(self) -> bool:
+        """False if there was nothing to take out."""
+        self._require_systemd()
+        present = [name for name in units.NAMES if (self._folder / name).exists()]
+        if running := [name for name in present if "@" not in name]:
+            self._systemctl("disable", "--now", *running)
+        for name in present:
+            (self._folder / name).unlink()
+        self._systemctl("daemon-reload")
+        if self._instance.shared and self._instance.config.exists():
+            self._instance.config.replace(self._shelved)
+        return bool(present)
+
+    def _require_systemd(self) -> None:
+        if self._instance.shared and os.geteuid() != 0:
+            raise InputError("--system needs root. Run it with sudo, or use --user for a queue of your own.")
+        if not os.path.isdir("/run/systemd/system") or not shutil.which("systemctl"):
+            raise UnavailableError(
+                "systemd does not run here, as in most containers. A queue of your own needs no service: "
+                "any command starts it. --print shows the units."
+            )
+        try:
+            self._systemctl("show", "--property=Version")
+        except UnavailableError as error:
+            raise UnavailableError(f"{error} Log in directly, not through su or sudo -u.") from None
+
+    def _systemctl(self, *arguments: str) -> None:
+        _run("systemctl", self._scope, *arguments)
+
+
+def lingers(user: str) -> bool:
+    """Otherwise the user's systemd, and every job under it, ends when they log out."""
+    return os.path.exists(f"/var/lib/systemd/linger/{user}")
+
+
+def _run(*command: str) -> None:
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise UnavailableError(
+            f"`{' '.join(command[:3])}` failed: {' '.join(done.stderr.split()).rstrip('.')}."
+        )

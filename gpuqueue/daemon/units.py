@@ -1,0 +1,160 @@
+"""The text of the systemd units.
+
+Each attempt is a unit of its own, started through the launcher's socket. So it has its own cgroup, the daemon's
+hardening does not reach it, and restarting the daemon leaves it alone.
+"""
+
+import grp
+import os
+import re
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.instance import ACCOUNT, Instance
+from gpuqueue.runners import launcher
+
+SERVICE = "gpuqueue.service"
+SOCKETS = ("gpuqueue.socket", "gpuqueue-job.socket")
+NAMES = (SERVICE, *SOCKETS, "gpuqueue-job@.service")
+_LONGEST_SOCKET = 107
+
+# Not PrivateDevices or ProtectClock, which hide the GPUs; not ProtectProc, which hides whose processes are
+# on them; and not PrivateTmp, which hides MPS.
+_HARDENING = """\
+CapabilityBoundingSet=
+LockPersonality=yes
+NoNewPrivileges=yes
+ProtectControlGroups=yes
+ProtectHome=yes
+ProtectKernelLogs=yes
+ProtectKernelModules=yes
+ProtectKernelTunables=yes
+ProtectSystem=strict
+RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK
+RestrictNamespaces=yes
+RestrictRealtime=yes
+RestrictSUIDSGID=yes
+SystemCallArchitectures=native
+SystemCallErrorNumber=EPERM
+SystemCallFilter=@system-service
+"""
+
+
+def _literal(path: object) -> str:
+    """systemd has no way to write some characters in every place where a path goes."""
+    if re.search(r"""[\x00-\x1f\x7f"'\\$\ud800-\udfff]""", text := str(path)):
+        raise InputError(
+            f"{text!r} holds a quote, a backslash, a $ or a control character, which a unit file cannot name. "
+            "Move it to a plainer path."
+        )
+    return text.replace("%", "%%")
+
+
+def _socket(path: Path, instance: Instance, env: Mapping[str, str]) -> str:
+    if len(os.fsencode(path)) > _LONGEST_SOCKET:
+        raise InputError(f"{path} is too long for systemd to listen on. Set GPUQUEUE_HOME to a shorter path.")
+    if instance.shared or env.get("GPUQUEUE_HOME"):
+        return _literal(path)
+    return f"{_literal(instance.home.parent)}/%H/{path.name}"  # a home folder may be several machines'
+
+
+def _system_daemon(instance: Instance) -> str:
+    known = {group.gr_name for group in map(_group, ("video", "render")) if group}
+    # A machine without a screen has no /dev/nvidia* until root has used the driver once.
+    smi = shutil.which("nvidia-smi", path="/usr/bin:/usr/local/bin")
+    return (
+        f"ExecStartPre=-+timeout 30 {smi} --list-gpus\n" * bool(smi)
+        + f"User={ACCOUNT}\nSupplementaryGroups={' '.join(sorted(known))}\n"
+        + f"StateDirectory={instance.home.name}\nStateDirectoryMode=0711\nEnvironment=SQLITE_TMPDIR={instance.home}\n"
+        + _HARDENING
+    )
+
+
+def _group(name: str) -> grp.struct_group | None:
+    try:
+        return grp.getgrnam(name)
+    except KeyError:
+        return None
+
+
+def _user_daemon(instance: Instance, env: Mapping[str, str]) -> str:
+    places = (
+        {"XDG_STATE_HOME": instance.home.parents[1], "XDG_CONFIG_HOME": instance.config.parents[1]}
+        if not env.get("GPUQUEUE_HOME")
+        else {"GPUQUEUE_HOME": instance.home}
+    )
+    return "".join(f'Environment="{name}={_literal(path)}"\n' for name, path in places.items())
+
+
+def render(instance: Instance, env: Mapping[str, str]) -> dict[str, str]:
+    """By file name."""
+    shared, python = instance.shared, f'"{_literal(sys.executable)}"'
+    gpuqueue = f"{python}{' -I' * shared} -m gpuqueue"
+    after = "network.target remote-fs.target nss-user-lookup.target" if shared else "basic.target"
+    service = f"""\
+[Unit]
+Description=gpuqueue, the GPU job queue
+Requires={" ".join(SOCKETS)}
+After={" ".join(SOCKETS)} {after}
+
+[Service]
+Type=notify
+ExecStart={gpuqueue} daemon run
+ExecReload={gpuqueue} daemon reload
+WorkingDirectory=/
+Restart=on-failure
+RestartSec=2
+# A bad config, which trying again does not mend.
+RestartPreventExitStatus=2
+TimeoutStartSec=10min
+WatchdogSec=2min
+LimitNOFILE=65536
+{_system_daemon(instance) if shared else _user_daemon(instance, env)}
+[Install]
+WantedBy={"multi-user" if shared else "default"}.target
+"""
+    sockets = [
+        f"""\
+[Unit]
+Description=gpuqueue, socket for {purpose}
+
+[Socket]
+ListenStream={_socket(path, instance, env)}
+DirectoryMode={"0755" if shared else "0700"}
+RemoveOnStop=yes
+{settings}
+[Install]
+WantedBy=sockets.target
+"""
+        for purpose, path, settings in (
+            ("commands", instance.socket, f"SocketMode={'0666' if shared else '0600'}\n"),
+            (
+                "starting jobs",
+                instance.launcher,
+                f"SocketUser={ACCOUNT}\n" * shared
+                + "SocketMode=0600\nAccept=yes\nMaxConnections=65536\nTriggerLimitIntervalSec=0\n",
+            ),
+        )
+    ]
+    # Each job's hard limits are lowered again, to those of whoever added it.
+    limits = "LimitMEMLOCK=8M:infinity\nLimitNOFILE=1024:infinity\n" * shared
+    job = f"""\
+[Unit]
+Description=gpuqueue job
+After={after}
+CollectMode=inactive-or-failed
+# Or a tool that restarts services after an update would end it. `gpuqueue cancel` does.
+RefuseManualStop=yes
+
+[Service]
+ExecStart={python} -I -S -X utf8 "{_literal(launcher.__file__)}" {ACCOUNT if shared else "%U"} /sys/fs/cgroup
+StandardInput=socket
+StandardOutput=journal
+WorkingDirectory=/
+Delegate=yes
+OOMPolicy=continue
+{limits}"""
+    return dict(zip(NAMES, (service, *sockets, job), strict=True))

@@ -1,0 +1,48 @@
+"""Reading from an attempt's folder. A user's process wrote it, so nothing in it is taken on trust."""
+
+import errno
+import json
+import math
+import os
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+_LONGEST_RECORD = 4096
+
+
+@dataclass(frozen=True)
+class ExitRecord:
+    at: float
+    status: int | None = None  # negative for a signal; None if it could not start, and its log says why
+    stopped: str | None = None
+    left: bool = False  # processes outlasted the command, and were ended
+    killed_for_memory: bool = False  # a process of it was, in its cgroup
+
+
+def open_plain(path: Path) -> BinaryIO:
+    """Raises FileNotFoundError for a link, a FIFO or anything else that is not a plain, readable file."""
+    try:
+        file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno not in (errno.ELOOP, errno.ENOTDIR, errno.EACCES, errno.ENXIO):
+            raise
+    else:
+        if stat.S_ISREG(os.fstat(file).st_mode):
+            return open(file, "rb")
+        os.close(file)
+    raise FileNotFoundError(path)
+
+
+def exit_record(folder: Path) -> ExitRecord | None:
+    try:
+        with open_plain(folder / "exit") as file:
+            found = json.loads(file.read(_LONGEST_RECORD))
+        at, status = float(found["at"]), found.get("status")
+    except (FileNotFoundError, ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        return None
+    if not math.isfinite(at) or not (status is None or (type(status) is int and -64 <= status <= 255)):
+        return None
+    stopped = found.get("stopped") and str(found["stopped"])
+    return ExitRecord(at, status, stopped, bool(found.get("left")), bool(found.get("oom")))

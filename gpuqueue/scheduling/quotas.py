@@ -1,0 +1,103 @@
+"""What counts against a quota, who is over one, and who borrows beyond it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuqueue.model.quota import Quota, amount
+from gpuqueue.scheduling.filters import unsuitable
+from gpuqueue.scheduling.snapshot import Candidate, Card, Snapshot, Tenant
+
+_AT_ONCE = ("running", "gpus", "gpu_mem", "gpu_cores", "cpus", "mem")
+
+
+def _demand(tenants: Sequence[Tenant], snapshot: Snapshot) -> dict[str, float]:
+    places = [(tenant, card) for card in snapshot.cards for tenant in tenants if card.gpu.uuid in tenant.gpus]
+    return {
+        "running": len(tenants),
+        "gpus": len({uuid for tenant in tenants for uuid in tenant.gpus}),
+        "gpu_mem": sum(tenant.holds(card) for tenant, card in places),
+        # A job that names no share of the compute is taken to use as much of it as of the memory.
+        "gpu_cores": sum(t.request.gpu_cores or int(100 * t.share.part_of(card.total)) for t, card in places),
+        "cpus": sum(tenant.request.cores for tenant in tenants),
+        "mem": sum(tenant.request.mem or 0 for tenant in tenants),
+    }
+
+
+def _limits(quota: Quota) -> dict[str, float]:
+    return {key: limit for key in _AT_ONCE if (limit := getattr(quota, key)) is not None}
+
+
+def is_limited(uid: int, snapshot: Snapshot) -> bool:
+    return any(map(_limits, snapshot.standing(uid).quotas))
+
+
+def excess(tenant: Tenant, snapshot: Snapshot) -> str | None:
+    """The limit that this one would pass, beside the snapshot's tenants."""
+    # A preemptible job never keeps its owner's other jobs waiting: it starts to borrow instead.
+    counted = [
+        t
+        for t in snapshot.tenants
+        if not (t.borrows if tenant.request.preemptible else t.request.preemptible)
+    ]
+    for quota in snapshot.standing(tenant.uid).quotas:
+        if limits := _limits(quota):
+            others = [other for other in counted if quota in snapshot.standing(other.uid).quotas]
+            before, after = _demand(others, snapshot), _demand([*others, tenant], snapshot)
+            for key, limit in limits.items():
+                if after[key] > max(limit, before[key]):
+                    using = f"running jobs have {amount(key, before[key])}, and " if before[key] else ""
+                    return (
+                        f"{quota.quote(key)}; {using}this one needs {amount(key, after[key] - before[key])}"
+                    )
+    return None
+
+
+def cheapest(job: Candidate, cards: Sequence[Card], snapshot: Snapshot) -> list[Card]:
+    """Those of `cards` that would add least to its owner's use."""
+    own = {uuid for tenant in snapshot.tenants if tenant.uid == job.uid for uuid in tenant.gpus}
+    # Joining a GPU that its owner is on already adds none; but a job that takes whole GPUs cannot join one.
+    ranked = sorted(
+        cards, key=lambda card: ((card.gpu.uuid in own) == job.share.whole, card.charge(job.share))
+    )
+    return ranked[: job.request.gpus]
+
+
+def least_excess(job: Candidate, snapshot: Snapshot) -> str | None:
+    """The limit that it would pass on any GPUs at all, whether or not they have room."""
+    if not is_limited(job.uid, snapshot):
+        return None
+    cards = [card for card in snapshot.cards if not unsuitable(card.gpu, job.request)]
+    chosen = tuple(card.gpu.uuid for card in cheapest(job, cards, snapshot))
+    return excess(Tenant(job.job, job.batch, job.request, job.share, chosen, uid=job.uid), snapshot)
+
+
+def too_long(job: Candidate, snapshot: Snapshot) -> str | None:
+    for quota in snapshot.standing(job.uid).quotas:
+        if quota.time and (job.request.time or 0) > quota.time:
+            return f"{quota.quote('time')}, and its --time is {amount('time', job.request.time or 0)}"
+    return None
+
+
+def never_within(job: Candidate, snapshot: Snapshot) -> str | None:
+    """Why it would pass a quota even with nothing else running, and the way out."""
+    if why := too_long(job, snapshot):
+        return f"{why}. Lower --time."
+    why = None if job.request.preemptible else least_excess(job, replace(snapshot, tenants=()))
+    share = " A job takes whole GPUs unless --gpu-mem gives a size." * (
+        job.share.whole and " is gpu_" in str(why)
+    )
+    return why and f"{why}.{share} Ask for less, or use --preemptible."
+
+
+def with_borrowers(snapshot: Snapshot) -> Snapshot:
+    """Marks the preemptible tenants that no quota covers. The oldest are the first to be covered."""
+    if not any(tenant.request.preemptible for tenant in snapshot.tenants):
+        return snapshot
+    covered = replace(snapshot, tenants=tuple(t for t in snapshot.tenants if not t.request.preemptible))
+    tenants = []
+    for tenant in snapshot.tenants:
+        if tenant.request.preemptible:
+            borrows = not is_limited(tenant.uid, snapshot) or excess(tenant, covered) is not None
+            covered = covered.adding(tenant := replace(tenant, borrows=borrows))
+        tenants.append(tenant)
+    return replace(snapshot, tenants=tuple(tenants))
