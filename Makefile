@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-gpu soak bench bench-gpu clean
+.PHONY: demo test lint test-gpu test-system soak bench bench-gpu clean
 
 demo: .venv/installed  ## a small sweep, on the real GPUs or else on simulated ones
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash docs/examples/demo.sh
@@ -18,6 +18,9 @@ lint: .venv/installed-lint
 test-gpu: .venv/installed-test  ## on real GPUs; needs only the driver
 	$(BIN)/pytest -m gpu tests/real_gpu
 
+test-system: .venv/installed-test  ## the service under a real systemd; needs root, qemu and debootstrap
+	$(BIN)/pytest -m system tests/system
+
 soak: .venv/installed-test  ## 2,000 jobs, while the daemon is killed 200 times
 	$(BIN)/python -m tests.soak $(ARGS)
 
@@ -29,7 +32,7 @@ bench-gpu: .venv/installed-test  ## real training runs on a real GPU; installs P
 	$(BIN)/python -m tests.benchmarks.real_gpu $(ARGS)
 
 clean:
-	rm -rf .venv .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv .cache .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -8,12 +8,13 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 
 import psutil
+import pytest
 
 from gpuqueue.model.instance import socket_address
 
@@ -28,6 +29,12 @@ def until(condition, what=None, seconds=60):
         assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
         time.sleep(0.02)
     return value
+
+
+def require(present, what):
+    """Skips the test without it, except in CI."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this needs {what}")
 
 
 def is_alive(pid):
@@ -56,8 +63,18 @@ class Reply:
         return json.loads(self.content)
 
 
+def exchange(http, method, path, body=None, headers=None):
+    with closing(http):
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body)
+        http.request(method, path, data, {"Content-Type": "application/json"} | (headers or {}))
+        response = http.getresponse()
+        return Reply(response.status, {k.lower(): v for k, v in response.getheaders()}, response.read())
+
+
 class Queue:
     """`gpus` is a value of GPUQUEUE_GPUS, or a Rig. Jobs run in `work`."""
+
+    prefix = ()  # of every command
 
     def __init__(self, folder, gpus="sim:2x24G", config="", home=None):
         self.home, self.work = Path(home or folder / "home"), Path(folder / "work")
@@ -80,7 +97,10 @@ class Queue:
         if "input" not in options:
             options["stdin"] = subprocess.DEVNULL
         done = subprocess.run(
-            [*COMMAND, *map(str, args)], env=self.env | (env or {}), capture_output=True, **options
+            [*self.prefix, *COMMAND, *map(str, args)],
+            env=self.env | (env or {}),
+            capture_output=True,
+            **options,
         )
         assert "Traceback" not in str(done.stderr) or "--follow" in args or args[0] == "run", done.stderr
         assert status in (None, done.returncode), (done.returncode, done.stdout, done.stderr)
@@ -88,7 +108,9 @@ class Queue:
 
     def spawn(self, *args, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-        return subprocess.Popen([*COMMAND, *map(str, args)], env=self.env, cwd=self.work, **options)
+        return subprocess.Popen(
+            [*self.prefix, *COMMAND, *map(str, args)], env=self.env, cwd=self.work, **options
+        )
 
     def start(self):
         self.run("daemon", "start")
@@ -109,13 +131,7 @@ class Queue:
         """Raw HTTP, which does not start the daemon."""
         http = HTTPConnection("gpuqueue")
         http.sock = self.dial()
-        try:
-            data = body if body is None or isinstance(body, bytes) else json.dumps(body)
-            http.request(method, path, data, {"Content-Type": "application/json"} | (headers or {}))
-            response = http.getresponse()
-            return Reply(response.status, {k.lower(): v for k, v in response.getheaders()}, response.read())
-        finally:
-            http.close()
+        return exchange(http, method, path, body, headers)
 
     def api(self, method, path, body=None):
         reply = self.request(method, path, body)

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from dataclasses import replace
 
+from gpuqueue.daemon.accounting import standings
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.scheduling.forecast import start_times
 from gpuqueue.store import queue, spans
@@ -37,7 +38,7 @@ class Expectations:
         batches = {job.batch for job in heads} | {run.job.batch for run in machine.running.values()}
         usual = {batch: await spans.usual_seconds(db, batch) for batch in batches}
         waiting = [await machine.candidate(db, job) for job in heads]
-        snapshot = machine.snapshot()
+        snapshot = machine.snapshot(await standings(machine, db, (job.uid for job in heads)))
         tenants = []
         for run in machine.running.values():
             seconds = _likely(run.seconds, usual.get(run.job.batch))

@@ -1,0 +1,1 @@
+"""The machine's queue, with real and different uids."""
