@@ -10,7 +10,8 @@ from gpuqueue.daemon.machine import Machine
 from gpuqueue.scheduling.forecast import start_times
 from gpuqueue.store import queue, spans
 
-_DEPTH = 50
+_DEPTH = 50  # of each lane
+_MOST_JOBS = 300
 _KEPT_SECONDS = 5.0
 
 
@@ -32,7 +33,7 @@ class Expectations:
 
     async def _work_out(self) -> dict[int, float]:
         machine, db = self._machine, self._machine.db.reader
-        heads = [] if machine.stall else await queue.heads(db, _DEPTH)
+        heads = [] if machine.stall else (await queue.heads(db, _DEPTH))[:_MOST_JOBS]
         if not heads:
             return {}
         batches = {job.batch for job in heads} | {run.job.batch for run in machine.running.values()}
@@ -50,9 +51,10 @@ class Expectations:
         waiting = [each for each in waiting if each.job not in machine.running]
         lasts = {each.job: _likely(each.seconds, usual[each.batch]) for each in waiting}
         depths = Counter(job.lane for job in heads)
-        horizon = {job.lane: job.id for job in heads if depths[job.lane] == _DEPTH}
+        horizon = {*{job.lane: job.id for job in heads if depths[job.lane] == _DEPTH}.values()}
+        horizon |= {job.id for job in heads[_MOST_JOBS - 1 :]}
         return await asyncio.to_thread(
-            start_times, replace(snapshot, tenants=tuple(tenants)), waiting, lasts, set(horizon.values())
+            start_times, replace(snapshot, tenants=tuple(tenants)), waiting, lasts, horizon
         )
 
 

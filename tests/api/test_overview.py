@@ -10,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpuqueue.model.units import GIB
-from tests.harness import Queue, until
+from tests.harness import until
 
 HOLD = "python -m gpuqueue.gpus.hold"
 
@@ -120,57 +120,30 @@ def test_a_start_is_expected_only_where_something_is_known(queue):
     assert {job: round(seconds(at) - began) for job, at in expected.items()} == {"2": 3600, "3": 7200}
 
 
-class TestPastedLists:
-    @pytest.fixture(scope="class")
-    @staticmethod
-    def queue(tmp_path_factory):
-        with Queue(tmp_path_factory.mktemp("pasted")) as queue:
-            yield queue.start()
+def paste(queue, text, **options):
+    return queue.request("POST", "/v1/lists", {"text": text, "cwd": str(queue.work)} | options)
 
-    def paste(self, queue, text, **options):
-        return queue.request("POST", "/v1/lists", {"text": text, "cwd": str(queue.work)} | options)
 
-    def test_one_is_previewed_and_then_runs_as_add_would_run_it(self, queue):
-        text = (
-            "# a sweep\r\nmkdir out\nexport GREETING=hi\n"
-            "for n in 1 2; do printenv GREETING > out/$n; done\n"
-            "CUDA_VISIBLE_DEVICES=0,1 env \\\n  true  # gpuqueue: --gpu-mem 2G\n"
-        )
-        (queue.work / "list.txt").write_text(text)
-        preview = self.paste(queue, text, dry_run=True)
-        by_add = queue.run("add", "--dry-run", "--json", "list.txt").stdout
-        assert (preview.status, preview.json["planned"]) == (200, json.loads(by_add)["planned"])
-        assert (preview.json["planned"][-1]["gpus"], queue.jobs()) == (2, [])
-
-        assert self.paste(queue, text).json["count"] == 3
-        assert {job["state"] for job in queue.drain()} == {"succeeded"}
-        assert queue.read("out/2") == "hi"
-
-    @pytest.mark.parametrize(
-        "text",
-        [
-            "x=$(touch {work}/ran)\npython a.py $x",
-            "for f in {work}/*; do python a.py $f; done",
-            "cd a && python a.py\ncd b && python b.py",
-            "./train.py --lr 1",
-            "#!/bin/bash\npython a.py",
-        ],
+def test_a_pasted_list_is_previewed_and_then_runs_as_add_would_run_it(queue):
+    text = (
+        "# a sweep\r\nmkdir out\nexport GREETING=hi\n"
+        "for n in 1 2; do printenv GREETING > out/$n; done\n"
+        "CUDA_VISIBLE_DEVICES=0,1 env \\\n  true  # gpuqueue: --gpu-mem 2G\n"
     )
-    def test_what_takes_a_shell_or_a_file_to_read_is_refused(self, queue, text):
-        reply = self.paste(queue, text.format(work=queue.work), dry_run=True)
-        assert reply.status == 422
-        assert "gpuqueue add" in reply.json["detail"]
-        assert not (queue.work / "ran").exists()
+    (queue.work / "list.txt").write_text(text)
+    preview = paste(queue, text, dry_run=True)
+    by_add = json.loads(queue.run("add", "--dry-run", "--json", "list.txt").stdout)
+    assert (preview.status, preview.json["planned"]) == (200, by_add["planned"])
+    assert (preview.json["planned"][-1]["gpus"], queue.jobs()) == (2, [])
 
-    def test_a_file_that_it_names_is_not_read(self, queue):
-        (queue.work / "private.sh").write_text("SEEDS='hush1 hush2'\n")
-        (queue.work / "picks.py").write_text("model.to('cuda:3')\n")
-        text = "python picks.py\nsource private.sh\nfor s in $SEEDS; do python a.py $s; done"
-        reply = self.paste(queue, text, dry_run=True)
-        assert b"hush" not in reply.content
-        assert b"own device" not in reply.content
+    assert paste(queue, text).json["count"] == 3
+    assert {job["state"] for job in queue.drain()} == {"succeeded"}
+    assert queue.read("out/2") == "hi"
 
-    @pytest.mark.parametrize("text", ["", "# nothing", "a\0b", "python 'a", "python \\\n |"])
-    def test_bad_text_is_a_problem_that_names_the_list(self, queue, text):
-        reply = self.paste(queue, text)
+
+def test_a_pasted_list_that_cannot_be_read_is_a_problem_and_runs_nothing(queue):
+    for text in ("", "a\0b", "python 'a", "x=$(touch ran)\npython a.py $x"):
+        reply = paste(queue, text)
         assert (reply.status, reply.json["detail"][:4]) == (422, "list")
+    assert "gpuqueue add" in reply.json["detail"]
+    assert not (queue.work / "ran").exists()

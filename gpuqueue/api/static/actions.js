@@ -19,12 +19,18 @@ function button(action, select, what, risky) {
   const label = sentence(action);
   // Hold and release are one button, which keeps the focus. Cancel must never become retry under a click.
   const key = action === "release" ? "hold" : action;
-  const data = { "data-key": key, "data-action": action, "data-select": select, "data-confirm": risky && what };
+  const data = {
+    "data-key": key,
+    "data-action": action,
+    "data-select": select,
+    "data-confirm": risky && what,
+  };
   return state.me?.read_only === false && h("button", { ...data, "aria-label": `${label} ${what}` }, label);
 }
 
 export const jobButtons = (job) =>
-  oversees(job) && OFFERED[job.state].map((action) => button(action, job.id, `job ${job.id}`, job.state === "running"));
+  oversees(job) &&
+  OFFERED[job.state].map((action) => button(action, job.id, `job ${job.id}`, job.state === "running"));
 
 export const batchButtons = (batch) =>
   Object.keys(DONE).map((action) => {

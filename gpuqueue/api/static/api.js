@@ -71,7 +71,10 @@ export async function followEvents(handle) {
     const watch = () => setTimeout(() => connection.abort(), SILENCE_MS);
     let [watchdog, text, ending] = [watch(), "", "lost"];
     try {
-      const response = await request("GET", "v1/events", { query: { gpus: true }, signal: connection.signal });
+      const response = await request("GET", "v1/events", {
+        query: { gpus: true },
+        signal: connection.signal,
+      });
       const decoder = new TextDecoder();
       for await (const chunk of chunksOf(response)) {
         clearTimeout(watchdog);
@@ -91,7 +94,8 @@ export async function followEvents(handle) {
     connection.abort();
     handle(ending);
     // Only a new token can end a refusal, and another tab may store one.
-    if (ending === "refused") await new Promise((resolve) => addEventListener("storage", resolve, { once: true }));
+    if (ending === "refused")
+      await new Promise((resolve) => addEventListener("storage", resolve, { once: true }));
     else await sleep(RETRY_MS);
   }
 }

@@ -5,7 +5,7 @@ import { chart } from "./chart.js";
 import { $, h, render } from "./dom.js";
 import { clock, gib, hue, seconds, sentence, size } from "./format.js";
 import { now, state } from "./state.js";
-import { nameOf } from "./timeline.js";
+import { lanesOn, nameOf } from "./timeline.js";
 
 let samples = {}; // by UUID; each has `at` and `until`, in seconds
 let step = 2;
@@ -44,22 +44,34 @@ export function extendHistory() {
   }
 }
 
-/** From the bottom up. The last is the queue's too, where the driver does not say whose it is. */
-function partsOf({ memory_used, memory_outsiders, memory_jobs }) {
-  const parts = [["outsider", memory_outsiders], ...Object.entries(memory_jobs).map(([job, bytes]) => [hue(job), bytes])];
+/**
+ * From the bottom up, in the timeline's order, so that a job keeps its place while others come and go.
+ * The last part is the queue's too, where the driver does not say whose it is.
+ */
+function partsOf({ memory_used, memory_outsiders, memory_jobs }, lanes) {
+  const jobs = Object.keys(memory_jobs).sort((a, b) => (lanes.get(+b) ?? 0) - (lanes.get(+a) ?? 0));
+  const parts = [["outsider", memory_outsiders], ...jobs.map((job) => [hue(job), memory_jobs[job]])];
   return [...parts, ["unowned", parts.reduce((rest, [, bytes]) => rest - bytes, memory_used)]];
 }
 
 function legend(gpu, sample, jobs) {
-  const users = new Set((gpu.processes ?? []).filter((each) => each.job == null && each.user).map((each) => each.user));
-  const entry = (name, label, bytes) => [h("i", { class: name }), label, bytes != null && h("b", {}, size(bytes))];
+  const users = new Set(
+    (gpu.processes ?? []).filter((each) => each.job == null && each.user).map((each) => each.user),
+  );
+  const entry = (name, label, bytes) => [
+    h("i", { class: name }),
+    label,
+    bytes != null && h("b", {}, size(bytes)),
+  ];
   const entries = jobs.map((job) => {
     const link = h("a", { href: `#job=${job}` }, `${job} ${nameOf(+job)}`);
     return h("li", { "data-key": job }, entry(hue(job), link, sample.memory_jobs[job]));
   });
   if (sample.memory_outsiders) {
     const who = users.size && !sample.at ? ` (${[...users].join(", ")})` : "";
-    entries.push(h("li", {}, entry("outsider", h("span", {}, `outside the queue${who}`), sample.memory_outsiders)));
+    entries.push(
+      h("li", {}, entry("outsider", h("span", {}, `outside the queue${who}`), sample.memory_outsiders)),
+    );
   }
   if (!entries.length && sample.memory_used != null) entries.push(h("li", { class: "quiet" }, "No job"));
   return h("ul", { class: "legend" }, entries);
@@ -71,10 +83,11 @@ function card(gpu) {
   const moment = pointed?.uuid === gpu.uuid && from + pointed.share * state.reach;
   const past = moment && history.find((each) => each.at <= moment && moment < each.until);
   const shown = past || sampleOf(gpu);
+  const lanes = lanesOn(gpu.uuid);
   const columns = history.map((each) => ({
     at: each.at,
     until: Math.min(each.until, to),
-    parts: partsOf(each),
+    parts: partsOf(each, lanes),
     percent: each.utilization,
   }));
   const label = `Memory and utilisation of GPU ${gpu.index} over time`;
@@ -96,7 +109,8 @@ function card(gpu) {
           { class: "figures" },
           h("span", {}, h("b", {}, gib(shown.memory_used)), ` of ${size(gpu.memory_total)}`),
           past && h("time", {}, clock(moment, step < 60)),
-          shown.utilization != null && h("span", { class: "busy" }, h("b", {}, `${Math.round(shown.utilization)}%`), " busy"),
+          shown.utilization != null &&
+            h("span", { class: "busy" }, h("b", {}, `${Math.round(shown.utilization)}%`), " busy"),
         ),
     h(
       "div",

@@ -8,12 +8,14 @@ const TICKS = [5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600
 
 /** Round local times between two moments, as labels under a chart. */
 export function axis(from, to, most) {
-  const step = TICKS.find((each) => (to - from) / each <= most) ?? Math.ceil((to - from) / most / 86400) * 86400;
+  const step =
+    TICKS.find((each) => (to - from) / each <= most) ?? Math.ceil((to - from) / most / 86400) * 86400;
   const zone = new Date().getTimezoneOffset() * 60;
   const labels = [];
   for (let at = Math.ceil((from - zone) / step) * step + zone; at < to; at += step) {
     const place = (100 * (at - from)) / (to - from);
-    if (place > 4 && place < 96) labels.push(h("span", { style: `left:${place.toFixed(2)}%` }, clock(at, step < 60)));
+    if (place > 4 && place < 96)
+      labels.push(h("span", { style: `left:${place.toFixed(2)}%` }, clock(at, step < 60)));
   }
   return h("div", { class: "axis", "aria-hidden": "true" }, labels);
 }
@@ -37,7 +39,13 @@ export function chart({ columns, from, to, top, limit, label }) {
   return [
     svg(
       "svg",
-      { class: "chart", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": label },
+      {
+        class: "chart",
+        viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
+        preserveAspectRatio: "none",
+        role: "img",
+        "aria-label": label,
+      },
       svg("path", { class: "grid", d: [25, 50, 75].map((level) => `M0 ${level}H${WIDTH}`).join("") }),
       [...areas].map(([name, d]) => svg("path", { class: `area ${name}`, d })),
       limit && svg("path", { class: "limit", d: `M0 ${y(limit / top)}H${WIDTH}` }),

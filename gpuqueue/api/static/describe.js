@@ -10,7 +10,10 @@ export const badge = (job) => h("span", { class: `badge ${job.state}` }, job.sta
 export function status(job) {
   if (job.state === "running" && !job.detail) return job.outgrew ? "Uses more memory than its share" : "";
   if (job.reason === "exit") {
-    return [job.exit_code && `Exit status ${job.exit_code}`, job.detail].filter(Boolean).map(sentence).join(". ");
+    return [job.exit_code && `Exit status ${job.exit_code}`, job.detail]
+      .filter(Boolean)
+      .map(sentence)
+      .join(". ");
   }
   if (job.reason === "hold") return "Until it is released";
   return job.reason === "cancelled" ? "" : sentence(job.detail ?? job.reason?.replace("_", " ") ?? "");

@@ -38,7 +38,10 @@ export const loadJob = refresher(async () => {
 });
 
 function facts(job, why) {
-  const share = typeof job.gpu_mem === "number" ? size(job.gpu_mem) : (job.gpu_mem ?? (job.per_gpu && `1/${job.per_gpu}`));
+  const share =
+    typeof job.gpu_mem === "number"
+      ? size(job.gpu_mem)
+      : (job.gpu_mem ?? (job.per_gpu && `1/${job.per_gpu}`));
   const at = (moment) => moment && clock(seconds(moment), true);
   const entries = [
     ["Command", oversees(job) && h("code", {}, job.command.slice(0, 10_000)), "wide"],
@@ -64,7 +67,11 @@ function facts(job, why) {
 
 const verdicts = (why) =>
   why?.gpus.length > 0 &&
-  h("ul", { class: "verdicts" }, why.gpus.map((gpu) => h("li", {}, h("b", {}, `GPU ${gpu.index}`), ` ${gpu.detail}`)));
+  h(
+    "ul",
+    { class: "verdicts" },
+    why.gpus.map((gpu) => h("li", {}, h("b", {}, `GPU ${gpu.index}`), ` ${gpu.detail}`)),
+  );
 
 function memory(job, curve) {
   if (!curve.length) return null;
@@ -80,14 +87,24 @@ function memory(job, curve) {
     "div",
     {},
     h("div", { class: "heading" }, h("h3", {}, "GPU memory"), h("span", { class: "quiet" }, caption)),
-    chart({ columns, from, to, limit, top: 1.1 * Math.max(most, limit, 1), label: "The job's GPU memory over time" }),
+    chart({
+      columns,
+      from,
+      to,
+      limit,
+      top: 1.1 * Math.max(most, limit, 1),
+      label: "The job's GPU memory over time",
+    }),
   );
 }
 
 function drawLog(job) {
   const attempt = oversees(job) ? (chosen ?? job.attempts) : 0;
   const numbers = Array.from({ length: job.attempts }, (_, place) => place + 1);
-  render($("#attempt"), numbers.map((each) => h("option", { value: each }, `Attempt ${each}`)));
+  render(
+    $("#attempt"),
+    numbers.map((each) => h("option", { value: each }, `Attempt ${each}`)),
+  );
   if ($("#attempt").value !== String(attempt)) $("#attempt").value = attempt;
   $("#attempt").hidden = !attempt || job.attempts < 2;
   $("#download").hidden = !attempt;

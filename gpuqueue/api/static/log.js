@@ -26,6 +26,16 @@ function runsOf({ text, styles }) {
   return runs;
 }
 
+/** The last line of a job's output that has any text, without the bar of a progress bar. */
+export async function lastLine(job) {
+  // By bytes, since one line of a progress bar can be megabytes. An empty log answers with a problem.
+  const asked = request("GET", `v1/jobs/${job}/log`, { headers: { Range: "bytes=-2048" } });
+  const terminal = new Terminal();
+  terminal.write(await asked.then((response) => response.text()).catch(() => ""));
+  const line = terminal.lines.findLast(({ text }) => text.trim())?.text ?? "";
+  return line.replace(/\|[\s#\u2500-\u259f]+\||[\u2500-\u259f]+/g, " ");
+}
+
 export class LogView {
   #box;
   #note = h("p");
@@ -59,7 +69,8 @@ export class LogView {
         const response = await request("GET", `v1/jobs/${job}/log`, { query, headers, signal });
         const start = Number(response.headers.get("Gpuqueue-Start"));
         if (offset === null && start) this.#note.textContent = SKIPPED;
-        else if (start > offset) this.#write(`\n[gpuqueue: ${start - offset} bytes of output were cut here]\n`);
+        else if (start > offset)
+          this.#write(`\n[gpuqueue: ${start - offset} bytes of output were cut here]\n`);
         offset = start;
         for await (const chunk of chunksOf(response)) {
           offset += chunk.length;
@@ -72,7 +83,8 @@ export class LogView {
         }
       } catch (problem) {
         if (!(problem instanceof Problem)) throw problem;
-        if (problem.status >= 400 && problem.status < 500) return void (this.#note.textContent = problem.message);
+        if (problem.status >= 400 && problem.status < 500)
+          return void (this.#note.textContent = problem.message);
       }
       await sleep(500);
     }

@@ -50,7 +50,8 @@ function draw() {
   render(
     $("#notices"),
     stall && h("p", { class: "notice fault" }, `Nothing can start: ${stall}`),
-    state.machine.paused && h("p", { class: "notice" }, "The queue is paused. ", h("code", {}, "gpuqueue resume"), " goes on."),
+    state.machine.paused &&
+      h("p", { class: "notice" }, "The queue is paused. ", h("code", {}, "gpuqueue resume"), " goes on."),
   );
   const choice = ([reach, label]) =>
     h("button", { "data-reach": reach, "aria-pressed": String(Number(reach) === state.reach) }, label);
@@ -118,7 +119,10 @@ setInterval(() => {
   draw();
 }, TICK_MS);
 // Peaks, reasons for waiting and forecasts drift without any event.
-setInterval(() => link === "live" && countOf(["running", "queued"]) && load(loadOverview, loadQueue, loadJob), DRIFT_MS);
+setInterval(
+  () => link === "live" && countOf(["running", "queued"]) && load(loadOverview, loadQueue, loadJob),
+  DRIFT_MS,
+);
 
 if (localStorage.getItem("reach") in REACHES) state.reach = Number(localStorage.getItem("reach"));
 takeToken();

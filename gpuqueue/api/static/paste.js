@@ -25,7 +25,11 @@ function plan({ planned, notes }) {
   const row = ({ line, command, gpus, gpu_mem, stage }) => {
     const share = gpu_mem && `, ${typeof gpu_mem === "number" ? size(gpu_mem) : gpu_mem}`;
     const terms = [staged && `step ${stage + 1}, `, gpus ? plural(gpus, "GPU") : "no GPU", share];
-    return h("li", { value: line }, h("div", {}, h("code", {}, command.slice(0, 500)), h("span", { class: "quiet" }, terms)));
+    return h(
+      "li",
+      { value: line },
+      h("div", {}, h("code", {}, command.slice(0, 500)), h("span", { class: "quiet" }, terms)),
+    );
   };
   return [
     h("ol", { tabindex: 0, "aria-label": "The jobs, by line" }, planned.slice(0, SHOWN).map(row)),
@@ -43,7 +47,9 @@ async function preview() {
   if (edit !== edits) return;
   const asked = body();
   if (!asked.text) return render($("#preview"));
-  const answer = await call("POST", "v1/lists", { body: { ...asked, dry_run: true } }).catch((problem) => problem);
+  const answer = await call("POST", "v1/lists", { body: { ...asked, dry_run: true } }).catch(
+    (problem) => problem,
+  );
   if (edit !== edits) return;
   if (answer instanceof Error) return render($("#preview"), refusal(answer));
   render($("#preview"), plan(answer));
@@ -56,7 +62,10 @@ async function add(event) {
   if (submit.disabled) return;
   submit.disabled = true;
   try {
-    const added = await call("POST", "v1/lists", { body: previewed.body, headers: { "Idempotency-Key": previewed.key } });
+    const added = await call("POST", "v1/lists", {
+      body: previewed.body,
+      headers: { "Idempotency-Key": previewed.key },
+    });
     form.elements.text.value = "";
     preview();
     $("#paste").close();
@@ -69,5 +78,8 @@ async function add(event) {
 
 form.addEventListener("input", preview);
 form.addEventListener("submit", add);
-form.addEventListener("keydown", (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && add(event));
+form.addEventListener(
+  "keydown",
+  (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && add(event),
+);
 $("#add").addEventListener("click", openPaste);

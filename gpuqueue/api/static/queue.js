@@ -1,12 +1,12 @@
 // The table of jobs. The daemon filters and pages, so the page holds few rows however long the queue is.
 
 import { batchButtons, jobButtons } from "./actions.js";
-import { get, refresher, request } from "./api.js";
+import { get, refresher } from "./api.js";
 import { badge, expectedStart, runTime, status } from "./describe.js";
 import { $, h, onClick, render } from "./dom.js";
 import { number, sentence, size } from "./format.js";
+import { lastLine } from "./log.js";
 import { countOf, oversees, state } from "./state.js";
-import { Terminal } from "./terminal.js";
 
 const PAGE = 50;
 const ENDED = ["succeeded", "failed", "cancelled"];
@@ -27,7 +27,9 @@ const GLANCE = [
 
 let view = { tab: "now", cursors: [], search: "", user: "" };
 let loaded = null; // the view that was last loaded, with its `groups`
-let lastLines = new Map(); // of the output of the running jobs that are shown
+let lastLines = new Map(); // of the output of the running and failed jobs that are shown
+
+const outputKey = (job) => `${job.id} ${job.attempts} ${job.state}`;
 
 function filters({ search, user }) {
   const [, mark, id] = search.match(/^([#@])(\d{1,15})$/) ?? [];
@@ -59,17 +61,15 @@ export const loadQueue = refresher(async () => {
 
 const loadLastLines = refresher(async () => {
   const lines = new Map();
-  for (const job of loaded.groups[0].jobs.filter((each) => each.state === "running" && oversees(each))) {
-    // By bytes, since one line of a progress bar can be megabytes.
-    const response = await request("GET", `v1/jobs/${job.id}/log`, { headers: { Range: "bytes=-2048" } }).catch(() => null);
-    const terminal = new Terminal();
-    terminal.write((await response?.text().catch(() => "")) ?? "");
-    // A bar's blocks and padding would push its figures out of the cell.
-    lines.set(job.id, terminal.lines.findLast(({ text }) => text.trim())?.text.replace(/[\s\u2500-\u259f]+/g, " "));
+  for (const job of loaded.groups.flatMap(({ jobs }) => jobs).filter(oversees)) {
+    const key = outputKey(job);
+    if (job.state === "running") lines.set(key, await lastLine(job.id));
+    else if (job.state === "failed" && job.started_at)
+      lines.set(key, lastLines.get(key) ?? (await lastLine(job.id)));
   }
   lastLines = lines;
   drawQueue();
-}, 5000);
+}, 3000);
 
 function change(changes) {
   view = { ...view, cursors: [], ...changes };
@@ -78,7 +78,7 @@ function change(changes) {
 
 function row(job) {
   const start = expectedStart(job);
-  const output = job.state === "running" && lastLines.get(job.id);
+  const output = lastLines.get(outputKey(job));
   return h(
     "tr",
     { "data-key": job.id },
@@ -89,7 +89,11 @@ function row(job) {
         "div",
         {},
         h("a", { href: `#job=${job.id}` }, h("b", {}, job.id), ` ${job.name}`),
-        h("button", { class: "link", "data-batch": job.batch, "aria-label": `Show batch ${job.batch}` }, `@${job.batch}`),
+        h(
+          "button",
+          { class: "link", "data-batch": job.batch, "aria-label": `Show batch ${job.batch}` },
+          `@${job.batch}`,
+        ),
       ),
       oversees(job) && h("code", { title: job.command.slice(0, 1000) }, job.command.slice(0, 300)),
     ),
@@ -98,8 +102,8 @@ function row(job) {
       "td",
       { class: "status" },
       start && h("div", { class: "start" }, `Starts ${start}`),
-      output && h("div", { title: output }, h("code", {}, output)),
       h("div", { title: status(job) }, status(job)),
+      output && h("div", { title: output }, h("code", {}, output)),
     ),
     h("td", { class: "extra" }, job.user),
     h("td", { class: "extra" }, job.assigned.join(", ")),
@@ -113,21 +117,33 @@ function rows({ tab, groups, search, user }) {
   // The lists are read one by one, so a job that has just moved on can be in two.
   const newest = new Map(groups.flatMap(({ jobs }) => jobs.map((job) => [job.id, job])));
   if (!newest.size) {
-    const words = search || user || tab !== "now" ? "No job matches." : "No jobs yet. Add some here, or with gpuqueue add.";
+    const words =
+      search || user || tab !== "now"
+        ? "No job matches."
+        : "No jobs yet. Add some here, or with gpuqueue add.";
     return h("tr", {}, h("td", { colspan: 8, class: "empty" }, words));
   }
   return groups.map((group) => {
     const jobs = group.jobs.filter((job) => newest.get(job.id) === job);
     const more = group.more && h("button", { class: "link", "data-tab": group.tab }, `Show all ${group.tab}`);
-    const heading = h("tr", { class: "group", "data-key": group.tab }, h("th", { colspan: 8 }, sentence(group.tab), more));
+    const heading = h(
+      "tr",
+      { class: "group", "data-key": group.tab },
+      h("th", { colspan: 8 }, sentence(group.tab), more),
+    );
     return [tab === "now" && jobs.length > 0 && heading, jobs.map(row)];
   });
 }
 
 function pager({ tab, groups: [{ next }], cursors }) {
   if (tab === "now" || !(next || cursors.length)) return null;
-  const turn = (way, label, possible) => h("button", { "data-page": way, "aria-disabled": String(!possible) }, label);
-  return [h("span", { class: "quiet" }, `Page ${cursors.length + 1}`), turn("back", "Previous", cursors.length), turn("on", "Next", next)];
+  const turn = (way, label, possible) =>
+    h("button", { "data-page": way, "aria-disabled": String(!possible) }, label);
+  return [
+    h("span", { class: "quiet" }, `Page ${cursors.length + 1}`),
+    turn("back", "Previous", cursors.length),
+    turn("on", "Next", next),
+  ];
 }
 
 export function drawQueue() {
@@ -142,7 +158,10 @@ export function drawQueue() {
       name in LISTS && !loaded.search && [" ", h("b", {}, number(countOf(LISTS[name].states, loaded.user)))],
     );
   render($("#tabs"), ["now", ...Object.keys(LISTS)].map(tab));
-  render($("#user"), ["", ...users].map((user) => h("option", { value: user, "data-key": user }, user || "Everyone")));
+  render(
+    $("#user"),
+    ["", ...users].map((user) => h("option", { value: user, "data-key": user }, user || "Everyone")),
+  );
   $("#user").hidden = users.length < 2 && !view.user;
   render($("#batch"), batch && [h("span", { class: "quiet" }, `All of batch ${batch}`), batchButtons(batch)]);
   render($("#jobs"), rows(loaded));

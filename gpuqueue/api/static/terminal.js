@@ -42,7 +42,10 @@ function restyled(style, codes) {
     else if (code in SWITCHES) style = { ...style, ...SWITCHES[code] };
     else if (layer && units < 8) style = { ...style, [layer]: indexed(units + (tens > 4 ? 8 : 0)) };
     else if (layer && units === 8) {
-      style = { ...style, [layer]: codes.shift() === 5 ? indexed(codes.shift()) : `rgb(${codes.splice(0, 3)})` };
+      style = {
+        ...style,
+        [layer]: codes.shift() === 5 ? indexed(codes.shift()) : `rgb(${codes.splice(0, 3)})`,
+      };
     }
   }
   return style;
@@ -61,7 +64,9 @@ export class Terminal {
   write(text) {
     text = this.#held + text;
     this.#held = text.slice(-2100).match(UNFINISHED)?.[0] ?? "";
-    for (const [token, printed, parameters, final] of text.slice(0, text.length - this.#held.length).matchAll(TOKEN)) {
+    for (const [token, printed, parameters, final] of text
+      .slice(0, text.length - this.#held.length)
+      .matchAll(TOKEN)) {
       if (printed) this.#print(printed);
       else if (final) this.#control(final, parameters);
       else if (token === "\n") this.#newLine();

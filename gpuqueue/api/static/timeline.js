@@ -9,37 +9,44 @@ import { now, state } from "./state.js";
 const LANE_PIXELS = 22;
 const ROW_PIXELS = 66; // lanes grow thinner rather than a row taller than this
 
-let spans = [];
 let names = new Map();
+let rows = new Map(); // by UUID: its spans, each with its lane
 let complete = true;
 
 export const nameOf = (job) => names.get(job) ?? "";
 
+/** By job. */
+export const lanesOn = (uuid) => new Map((rows.get(uuid) ?? []).map(([span, lane]) => [span.job, lane]));
+
 export async function fetchTimeline() {
   const timeline = await get("v1/gpus/timeline", { seconds: state.reach });
-  spans = timeline.spans.map((span) => ({
+  const spans = timeline.spans.map((span) => ({
     ...span,
     from: seconds(span.started_at),
     to: span.finished_at ? seconds(span.finished_at) : Infinity,
   }));
   names = new Map(spans.map((span) => [span.job, span.name]));
+  const uuids = [...new Set(spans.flatMap((span) => span.assigned_uuids))];
+  rows = new Map(
+    uuids.map((uuid) => [uuid, inLanes(spans.filter((span) => span.assigned_uuids.includes(uuid)))]),
+  );
   complete = timeline.complete;
 }
 
 /** Puts each span in the first lane that is free when it starts. */
 function inLanes(held) {
   const ends = [];
-  const placed = held.map((span) => {
+  return held.map((span) => {
     const free = ends.findIndex((end) => end <= span.from);
     const lane = free < 0 ? ends.length : free;
     ends[lane] = span.to;
     return [span, lane];
   });
-  return [placed, Math.max(1, ends.length)];
 }
 
 function row(gpu, from, to) {
-  const [placed, lanes] = inLanes(spans.filter((span) => span.to > from && span.assigned_uuids.includes(gpu.uuid)));
+  const placed = (rows.get(gpu.uuid) ?? []).filter(([span]) => span.to > from);
+  const lanes = 1 + Math.max(0, ...placed.map(([, lane]) => lane));
   const height = Math.min(LANE_PIXELS, ROW_PIXELS / lanes);
   const place = (at) => (100 * (Math.min(Math.max(at, from), to) - from)) / (to - from);
   const bars = placed.map(([span, lane]) => {
@@ -58,7 +65,10 @@ function row(gpu, from, to) {
       width > 2 && height > 15 && `${span.job} ${span.name}`,
     );
   });
-  return [h("span", {}, `GPU ${gpu.index}`), h("div", { class: "lanes", style: `height:${lanes * height}px` }, bars)];
+  return [
+    h("span", {}, `GPU ${gpu.index}`),
+    h("div", { class: "lanes", style: `height:${lanes * height}px` }, bars),
+  ];
 }
 
 export function drawTimeline() {
@@ -68,6 +78,7 @@ export function drawTimeline() {
     $("#timeline"),
     state.machine.gpus.map((gpu) => row(gpu, from, to)),
     axis(from, to, innerWidth > 720 ? 8 : 4),
-    !complete && h("p", { class: "quiet" }, "There were too many jobs to draw, so the earlier ones are left out."),
+    !complete &&
+      h("p", { class: "quiet" }, "There were too many jobs to draw, so the earlier ones are left out."),
   );
 }
