@@ -1,0 +1,157 @@
+"""A picture as lines that fit the terminal."""
+
+import time
+from dataclasses import dataclass
+
+from gpuqueue.cli.terminal import paint, style_cell
+from gpuqueue.cli.top.bars import Spans, card_lines
+from gpuqueue.cli.top.picture import Picture
+from gpuqueue.client import wording
+from gpuqueue.client.text import clip, lay_out, safe, shorten, width_of
+from gpuqueue.client.wording import Answer
+from gpuqueue.model.units import format_duration
+
+_BOLD, _DIM, _REVERSE, _YELLOW = 1, 2, 7, 33
+_LONGEST_LINE = 4000
+_HEADER = ["ID", "USER", "NAME", "STATE", "GPU", "TIME", "OUTPUT, REASON OR COMMAND"]
+_LIST_KEYS = "q quit  ↑↓ choose  Enter log  c cancel  r retry"
+_LOG_KEYS = "q back  ↑↓ scroll  c cancel  r retry"
+
+
+@dataclass
+class View:
+    """Where the user is."""
+
+    chosen: int | None = None  # a job, not a row, so that a key never hits whichever job has moved there
+    reading: int | None = None  # the job whose log is open
+    scroll: int = 0  # rows back from the log's end
+    cancelling: int | None = None
+    _row: int = 0
+
+    def follow(self, picture: Picture) -> None:
+        ids = [job["id"] for job in picture.jobs]
+        self._row = ids.index(self.chosen) if self.chosen in ids else max(0, min(self._row, len(ids) - 1))
+        self.chosen = ids[self._row] if ids else None
+
+    def move(self, picture: Picture, steps: int) -> None:
+        if not self.reading:
+            self.chosen, self._row = None, self._row + steps
+            self.follow(picture)
+        else:
+            self.scroll = max(0, self.scroll - steps)  # drawing finds how far back it can go
+
+
+def draw(picture: Picture, view: View | None, width: int, height: int | None) -> list[str]:
+    """Exactly `height` lines; or, for a pipe, as many as it takes."""
+    if view is None or height is None:
+        return [*_head(picture, width, None), "", *_table(picture, None, width)]
+    room = height - 1
+    if view.reading:
+        lines = _log(picture, view, width, room)
+    else:
+        lines = _head(picture, width, room // 2 if picture.jobs else room)
+        lines += [""] * (room - len(lines) > 8)
+        header, *rows = _table(picture, view.chosen, width)
+        lines += [header] * (room - len(lines) > 1 or not rows)
+        fits = max(0, room - len(lines))
+        at = next((row for row, job in enumerate(picture.jobs) if job["id"] == view.chosen), 0)
+        lines += rows[max(0, at + 1 - fits) :]
+    return [*(lines + [""] * room)[:room], _fit([_foot(picture, view)], width)]
+
+
+def _fit(spans: Spans, width: int) -> str:
+    line = ""
+    for text, colour in spans:
+        text = clip(text, width)
+        line, width = line + (paint(text, colour) if colour and text else text), width - width_of(text)
+    return line
+
+
+def _head(picture: Picture, width: int, room: int | None) -> list[str]:
+    cards = picture.cards
+    notes = ["simulated GPUs"] * any(gpu["simulated"] for gpu in cards["gpus"]) + ["paused"] * cards["paused"]
+    title: Spans = [("gpuqueue", _BOLD), *((f"  {note}", _YELLOW) for note in notes)]
+    lines = [[*title, (f"  {wording.counts(picture.counts) or 'no jobs'}", None)]]
+    lines += [[(safe(f"Nothing can start: {picture.stall}"), _YELLOW)]] * bool(picture.stall)
+    lines += card_lines(picture, width)
+    if room is not None and len(lines) > room:
+        hidden = len(lines) - room + 1
+        lines[max(1, room - 1) :] = [[(f"and {hidden} more GPUs", _DIM)]] * (room > 2)
+    return [_fit(line, width) for line in lines]
+
+
+def _table(picture: Picture, chosen: int | None, width: int) -> list[str]:
+    if not picture.jobs:
+        return [_fit([("`gpuqueue add FILE` adds jobs.", _DIM)], width)]
+    rows = [
+        (
+            job["id"],
+            shorten(job["user"], 12),
+            shorten(job["name"], 16),
+            _state(job),
+            ",".join(map(str, job["assigned"])),
+            _time(picture, job),
+            _about(picture, job),
+        )
+        for job in picture.jobs
+    ]
+    spare = ["TIME", "NAME", "GPU", "USER"]
+    plain = lay_out(_HEADER, rows, max(1, width - 2), spare)
+    styled = lay_out(_HEADER, rows, max(1, width - 2), spare, style_cell)
+    lines = []
+    for job, bare, line in zip([None, *picture.jobs], plain, styled, strict=True):
+        if job and job["id"] == chosen:
+            lines.append(_fit([(f"> {bare}{' ' * width}", _REVERSE)], width))
+        else:
+            lines.append(f"  {line}" if width_of(bare) + 2 <= width else clip(f"  {bare}", width))
+    return lines
+
+
+def _state(job: Answer) -> str:
+    return f"queued ({job['reason']})" if job["state"] == "queued" and job["reason"] else wording.state(job)
+
+
+def _time(picture: Picture, job: Answer) -> str:
+    if job["state"] == "queued" and (start := picture.starts.get(str(job["id"]))):
+        return f"in {format_duration(max(1, round(wording.seconds_of(start) - time.time())))}"
+    return wording.elapsed(job)
+
+
+def _about(picture: Picture, job: Answer) -> str:
+    if job["state"] == "running" and job["id"] in picture.last_lines:
+        return picture.last_lines[job["id"]]
+    # Where the reason is the usual one, the command says more.
+    usual = job["reason"] in ("resources", "priority", "hold") and job["command"]
+    return str((not usual and job["detail"]) or job["command"] or "")
+
+
+def _log(picture: Picture, view: View, width: int, room: int) -> list[str]:
+    if not picture.log or picture.log[0]["id"] != view.reading:
+        return [_fit([(f"Job {view.reading}", _BOLD)], width)]
+    job, lines = picture.log
+    title = f"Job {job['id']} {wording.state(job)}: {shorten(job['command'] or job['name'], width)}"
+    rows: list[str] = []
+    for line in reversed(lines):  # only as far back as is shown
+        rows += reversed(_wrapped(line[-_LONGEST_LINE:], width))
+        if len(rows) >= view.scroll + room:
+            break
+    view.scroll = max(0, min(view.scroll, len(rows) - room + 1))
+    return [_fit([(safe(title), _BOLD)], width), *reversed(rows[view.scroll :][: max(0, room - 1)])]
+
+
+def _wrapped(line: str, width: int) -> list[str]:
+    rows = []
+    while row := clip(line, width):
+        rows.append(row)
+        line = line[len(row) :]
+    return rows or [""]
+
+
+def _foot(picture: Picture, view: View) -> tuple[str, int | None]:
+    if view.cancelling:
+        return f"Cancel job {view.cancelling}? y/n", _YELLOW
+    if picture.trouble:
+        return safe(f"Waiting for the daemon: {picture.trouble}"), _YELLOW
+    if picture.outcome:
+        return safe(picture.outcome), _BOLD
+    return _LOG_KEYS if view.reading else _LIST_KEYS, _DIM

@@ -1,0 +1,83 @@
+"""What one frame shows, read from the daemon with requests that do not grow with the queue."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from gpuqueue.client.connection import Connection
+from gpuqueue.client.logs import last_bytes
+from gpuqueue.client.text import as_displayed, safe
+from gpuqueue.client.wording import Answer
+from gpuqueue.model.states import FINISHED, State
+
+_MOST_RUNNING = 200
+_LOG_BYTES = 256 << 10
+_LINE_BYTES = 4096
+_SAMPLE_SECONDS = 4
+
+
+@dataclass(frozen=True)
+class Picture:
+    cards: Answer  # as from `GET /v1/gpus`
+    counts: Mapping[str, int] = field(default_factory=dict)
+    stall: str | None = None
+    starts: Mapping[str, str] = field(default_factory=dict)  # expected ones, by job
+    jobs: Sequence[Answer] = ()
+    memory: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # by GPU and job, where it is known
+    last_lines: Mapping[int, str] = field(default_factory=dict)
+    log: tuple[Answer, Sequence[str]] | None = None
+    trouble: str | None = None  # why this one is out of date
+    outcome: str | None = None  # of the last key that asked for a change
+
+
+def take_picture(daemon: Connection, cards: Answer, rows: int) -> Picture:
+    return with_output(daemon, with_jobs(daemon, Picture(cards), rows), rows)
+
+
+def with_jobs(daemon: Connection, picture: Picture, rows: int) -> Picture:
+    def jobs(states: Sequence[State], limit: int, **query: str) -> list[Answer]:
+        return list(daemon.get("/v1/jobs", state=[s.value for s in states], limit=max(1, limit), **query)["jobs"])
+
+    overview = daemon.get("/v1/overview")
+    # In the order in which jobs move on, so that one which moves meanwhile is seen twice rather than not at all.
+    waiting = jobs([State.QUEUED], rows)
+    waiting += jobs([State.HELD], max(rows - len(waiting), rows // 8))
+    running = jobs([State.RUNNING], _MOST_RUNNING)
+    ended = {job["id"]: job for job in jobs(FINISHED, rows // 4, order="latest")}
+    ended |= {job["id"]: job for job in jobs([State.FAILED], rows // 8, order="latest")}
+    moved = {job["id"] for job in running} | ended.keys()
+    running = [job for job in running if job["id"] not in ended]
+    waiting = [job for job in waiting if job["id"] not in moved]
+    # What has just failed is worth more room than the hundredth job in line.
+    room = max(rows // 4, rows - len(running) - len(ended) - len(picture.cards["gpus"]) - 4)
+    shown = [*running, *waiting[:room], *sorted(ended.values(), key=lambda job: job["finished_at"], reverse=True)]
+    return replace(
+        picture,
+        counts={s.value: sum(each[s.value] for each in overview["counts"].values()) for s in State},
+        stall=overview["stall"],
+        starts=overview["expected_starts"],
+        jobs=shown,
+    )
+
+
+def with_output(daemon: Connection, picture: Picture, rows: int) -> Picture:
+    """And with the jobs' memory, which changes without an event too."""
+    running = [job for job in picture.jobs if job["state"] == "running" and job["command"]][:rows]
+    ends = {job["id"]: as_displayed(last_bytes(daemon, job["id"], _LINE_BYTES)) for job in running}
+    busy = any(gpu["jobs"] for gpu in picture.cards["gpus"])
+    samples = daemon.get("/v1/gpus/history", seconds=_SAMPLE_SECONDS)["samples"] if busy else {}
+    return replace(
+        picture,
+        last_lines={job: lines[-1] for job, lines in ends.items() if lines},
+        memory={uuid: found[-1]["memory_jobs"] for uuid, found in samples.items() if found},
+    )
+
+
+def with_log(daemon: Connection, picture: Picture, number: int) -> Picture:
+    job = daemon.get(f"/v1/jobs/{number}")
+    if job["command"] is None:
+        return replace(picture, log=(job, [f"Only {safe(job['user'])} and the administrators may read this log."]))
+    end = last_bytes(daemon, number, _LOG_BYTES)
+    lines = as_displayed(end)
+    if len(end) == _LOG_BYTES:
+        lines[: len(lines) > 1] = [f"(`gpuqueue logs {number}` has what came before.)"]
+    return replace(picture, log=(job, lines or ["(No output.)"]))
