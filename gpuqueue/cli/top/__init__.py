@@ -30,13 +30,16 @@ def top(args: Namespace) -> None:
         return
     view, cards = View(), daemon.get("/v1/gpus")
     # Whoever stops the daemon does not want an open `top` to start it again.
-    with Screen() as screen, closing(Feed(daemon.twin(start=False), cards, screen.size[1], screen.wake)) as feed:
+    with (
+        Screen() as screen,
+        closing(Feed(daemon.twin(start=False), cards, screen.size[1], screen.wake)) as feed,
+    ):
         while True:
             picture = feed.latest()
             view.follow(picture)
             width, height = screen.size
             screen.show(draw(picture, view, width, height))
-            for key in screen.keys():
+            for key in screen.read_keys():
                 if not _press(key, view, picture, feed, height):
                     return
             feed.want(screen.size[1], view.reading)

@@ -90,7 +90,11 @@ class Feed:
             if began >= output_due:
                 output_due = began + _OUTPUT_SECONDS
                 try:
-                    picture = with_log(self._daemon, picture, log) if log else with_output(self._daemon, picture, rows)
+                    picture = (
+                        with_log(self._daemon, picture, log)
+                        if log
+                        else with_output(self._daemon, picture, rows)
+                    )
                 except NotFoundError as error:
                     self._outcome = str(error)
             self._publish(replace(picture, trouble=None))

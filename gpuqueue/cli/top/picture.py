@@ -35,7 +35,9 @@ def take_picture(daemon: Connection, cards: Answer, rows: int) -> Picture:
 
 def with_jobs(daemon: Connection, picture: Picture, rows: int) -> Picture:
     def jobs(states: Sequence[State], limit: int, **query: str) -> list[Answer]:
-        return list(daemon.get("/v1/jobs", state=[s.value for s in states], limit=max(1, limit), **query)["jobs"])
+        return list(
+            daemon.get("/v1/jobs", state=[s.value for s in states], limit=max(1, limit), **query)["jobs"]
+        )
 
     overview = daemon.get("/v1/overview")
     # In the order in which jobs move on, so that one which moves meanwhile is seen twice rather than not at all.
@@ -49,7 +51,11 @@ def with_jobs(daemon: Connection, picture: Picture, rows: int) -> Picture:
     waiting = [job for job in waiting if job["id"] not in moved]
     # What has just failed is worth more room than the hundredth job in line.
     room = max(rows // 4, rows - len(running) - len(ended) - len(picture.cards["gpus"]) - 4)
-    shown = [*running, *waiting[:room], *sorted(ended.values(), key=lambda job: job["finished_at"], reverse=True)]
+    shown = [
+        *running,
+        *waiting[:room],
+        *sorted(ended.values(), key=lambda job: job["finished_at"], reverse=True),
+    ]
     return replace(
         picture,
         counts={s.value: sum(each[s.value] for each in overview["counts"].values()) for s in State},
@@ -75,7 +81,9 @@ def with_output(daemon: Connection, picture: Picture, rows: int) -> Picture:
 def with_log(daemon: Connection, picture: Picture, number: int) -> Picture:
     job = daemon.get(f"/v1/jobs/{number}")
     if job["command"] is None:
-        return replace(picture, log=(job, [f"Only {safe(job['user'])} and the administrators may read this log."]))
+        return replace(
+            picture, log=(job, [f"Only {safe(job['user'])} and the administrators may read this log."])
+        )
     end = last_bytes(daemon, number, _LOG_BYTES)
     lines = as_displayed(end)
     if len(end) == _LOG_BYTES:

@@ -15,9 +15,18 @@ from types import FrameType
 _ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
 _KEY = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|O.)?|.", re.DOTALL)
 _NAMES = {
-    **{f"\x1b{lead}{last}": name for lead in "[O" for last, name in zip("ABCDHF", ("up", "down", "right", "left", "home", "end"), strict=True)},
-    **{"\x1b[1~": "home", "\x1b[4~": "end", "\x1b[5~": "page up", "\x1b[6~": "page down"},
-    **{"\x1b": "escape", "\r": "enter", "\n": "enter"},
+    **{
+        f"\x1b{lead}{last}": name
+        for lead in "[O"
+        for last, name in zip("ABCDHF", ("up", "down", "right", "left", "home", "end"), strict=True)
+    },
+    "\x1b[1~": "home",
+    "\x1b[4~": "end",
+    "\x1b[5~": "page up",
+    "\x1b[6~": "page down",
+    "\x1b": "escape",
+    "\r": "enter",
+    "\n": "enter",
 }
 _REDRAW = "\x0c"
 
@@ -46,11 +55,11 @@ class Screen:
         return width or 80, height or 24
 
     def wake(self) -> None:
-        """From any thread: `keys` returns."""
+        """From any thread: `read_keys` returns."""
         with suppress(BlockingIOError):
             os.write(self._waker, b"\0")
 
-    def keys(self) -> list[str]:
+    def read_keys(self) -> list[str]:
         """Waits for some, for `wake`, or for the second after which the times on the screen are out of date."""
         ready, _, _ = select.select([sys.stdin, self._woken], [], [], 1)
         with suppress(BlockingIOError):

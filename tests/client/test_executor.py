@@ -1,0 +1,179 @@
+"""Calls as jobs."""
+
+import asyncio
+import os
+import signal
+import stat
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from concurrent import futures
+from dataclasses import dataclass
+from functools import partial
+
+import cloudpickle
+import pytest
+
+import gpuqueue
+from gpuqueue.client.describing import Description
+from gpuqueue.scheduling.likeness import likeness
+from tests.harness import until
+
+cloudpickle.register_pickle_by_value(sys.modules[__name__])  # as a cell's functions are
+
+
+def gated(value, name="go"):
+    while not os.path.exists(name):
+        time.sleep(0.02)
+    return value
+
+
+def files(queue):
+    return list((queue.home / "calls").rglob("*"))
+
+
+def test_calls_run_in_this_interpreter_and_a_map_is_one_batch(here, monkeypatch):
+    (here.work / "lib").mkdir()
+    (here.work / "lib/mine.py").write_text("answer = 42")
+    monkeypatch.syspath_prepend(here.work / "lib")
+
+    @dataclass
+    class Result:
+        total: int
+        where: tuple
+
+    def call(a, b):
+        return Result(a + b + __import__("mine").answer, (sys.executable, os.environ["CUDA_VISIBLE_DEVICES"]))
+
+    async def through_asyncio():
+        return await asyncio.get_running_loop().run_in_executor(pool, pow, 2, 5)
+
+    with gpuqueue.Executor(gpu_pool=[1]) as pool:
+        assert list(pool.map(call, [1, 2], [10, 20, 30])) == [
+            Result(n, (sys.executable, "1")) for n in (53, 64)
+        ]
+        assert list(pool.map(call, [])) == []
+        assert asyncio.run(through_asyncio()) == 32
+        last = pool.submit(dict, fn=1)
+    assert last.result(0) == {"fn": 1}
+    assert [(job["batch"], job["name"]) for job in here.jobs()] == [
+        (1, "call"),
+        (1, "call"),
+        (2, "pow"),
+        (3, "dict"),
+    ]
+    assert files(here) == []
+    with pytest.raises(RuntimeError, match="after shutdown"):
+        pool.submit(print)
+
+
+def test_every_way_of_failing_reaches_the_future(here):
+    class Fussy(Exception):
+        def __init__(self, a, b):
+            super().__init__(f"{a} and {b}")
+
+    def fail(error):
+        raise error()
+
+    with gpuqueue.Executor() as pool:
+        with pytest.raises(gpuqueue.InputError, match="an argument cannot be pickled"):
+            pool.submit(print, threading.Lock())
+        raised = pool.submit(fail, partial(KeyError, "k"))
+        expected = {
+            pool.submit(threading.Lock): "its result could not be pickled",
+            pool.submit(fail, lambda: Fussy(1, 2)): "its exception could not be unpickled",
+            pool.submit(lambda: print("last words") or os._exit(7)): "(?s)exit 7.*last words",
+            pool.submit(lambda: os.kill(os.getpid(), signal.SIGKILL)): "signal",
+        }
+        many = [future.exception() for future in pool._queue(fail, [((ValueError,), {})] * 14)]
+    assert {type(error) for error in many} == {ValueError}  # more than it takes to have a batch held
+    assert isinstance(raised.exception(), KeyError)
+    assert "raise error()" in "".join(traceback.format_exception(raised.exception()))
+    assert "KeyError: 'k'" in here.log(1)
+    for future, words in expected.items():
+        with pytest.raises(gpuqueue.JobError, match=words):
+            future.result()
+    assert (set(here.states()), files(here)) == ({"failed"}, [])
+
+
+def test_a_call_that_fails_is_run_again_within_its_retries(here):
+    with gpuqueue.Executor(retries=1) as pool:
+        assert pool.submit(lambda: 1 / (int(os.environ["GPUQUEUE_ATTEMPT"]) - 1)).result() == 1
+
+
+def test_futures_follow_their_jobs_through_cancels_and_a_crash(here):
+    with gpuqueue.Executor(gpus=2) as pool:
+        running, dropped, ended, kept = (pool.submit(gated, n) for n in range(4))
+        until(running.running)
+        assert {stat.S_IMODE(path.stat().st_mode) for path in files(here)} == {0o700, 0o600}
+        assert (running.cancel(), dropped.cancel(), kept.running()) == (False, True, False)
+        assert futures.wait([dropped, kept], return_when=futures.FIRST_COMPLETED).done == {dropped}
+        here.reaches(2, state="cancelled")
+        here.run("cancel", 3)
+        assert "job 3 was cancelled" in str(ended.exception())
+        with pytest.raises(futures.TimeoutError):
+            next(pool.map(gated, "ab", timeout=0.05))
+        here.reaches(6, state="cancelled")
+        here.kill_daemon()
+        here.open()
+        assert sorted(future.result() for future in futures.as_completed([running, kept])) == [0, 3]
+    assert files(here) == []
+
+
+def test_max_workers_counts_over_all_calls_and_shutdown_can_cancel_the_rest(here):
+    pool = gpuqueue.Executor(max_workers=1)
+    calls = [pool.submit(gated, n, str(n)) for n in range(4)]
+    here.open("0")
+    until(calls[1].running)
+    assert here.states() == ["succeeded", "running", "held", "held"]
+    pool.shutdown(wait=False, cancel_futures=True)
+    assert here.states() == ["succeeded", "running", "cancelled", "cancelled"]
+    here.open("1")
+    assert calls[1].result() == 1
+
+
+def test_calls_outlive_their_caller_and_a_later_executor_clears_their_files(here):
+    code = "import gpuqueue, os; gpuqueue.Executor(hold=True).submit(os.mkdir, 'made')"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    gpuqueue.Executor().shutdown()
+    here.run("release", 1)
+    here.reaches(1, state="succeeded")
+    assert (here.work / "made").is_dir()
+    assert files(here)
+    gpuqueue.Executor().shutdown()
+    assert files(here) == []
+
+
+def test_calls_are_alike_unless_they_differ_in_what_may_take_memory():
+    def train(config, lr=0.1, data=()):
+        pass
+
+    def like(function, *args, **kwargs):
+        return likeness(Description(function).of(args, kwargs), "/", 1)
+
+    usual = like(train, {"batch_size": 32, "seed": 1}, 0.1)
+    assert usual == like(train, {"batch_size": 32, "seed": 2}, lr=0.5)
+    assert usual != like(train, {"batch_size": 64, "seed": 1}, 0.1)
+    assert (
+        like(train, {}, data=[0] * 100) == like(train, {}, data=[1] * 100) != like(train, {}, data=[0] * 999)
+    )
+    assert like(partial(train, {"width": 1})) != like(partial(train, {"width": 2}))
+    assert like(lambda: 1).program != like(lambda: 2).program
+
+
+def test_auto_learns_from_one_call_for_the_next(here):
+    def train(seed):
+        from gpuqueue.gpus.hold import take
+
+        take(2 << 30)
+        gated(None)
+
+    with gpuqueue.Executor(gpu_mem="auto") as pool:
+        first = pool.submit(train, 1)
+        until(lambda: here.job(1)["peak_gpu_mem"])
+        here.open()
+        first.result()
+        pool.submit(train, 2)
+    assert here.job(2)["estimate"]["jobs"] == [1]
