@@ -2,16 +2,19 @@
 
 import fcntl
 import linecache
+import marshal
 import os
 import pickle
 import shutil
 import sys
 import tempfile
 import threading
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from types import CodeType
+from typing import IO, Any, ClassVar
 
 import cloudpickle
 
@@ -88,9 +91,17 @@ class Spool:
             return path
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps the name of the file or cell that code came from, which cloudpickle drops and a traceback needs."""
+
+    dispatch_table: ClassVar[Mapping[type, object]] = ChainMap(
+        {CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))}, cloudpickle.Pickler.dispatch_table
+    )
+
+
 def _dump(value: object, file: IO[bytes], what: str) -> None:
     try:
-        cloudpickle.dump(value, file)
+        _Pickler(file).dump(value)
     except (TypeError, AttributeError, RuntimeError, pickle.PicklingError) as error:
         raise InputError(
             f"{what} cannot be pickled ({error}). Make such things, like locks and connections, inside the function."

@@ -7,13 +7,15 @@ import tempfile
 from pathlib import Path
 
 import gpuqueue
-from tests.benchmarks import overhead, sweeps
+from tests.benchmarks import clients, overhead, sweeps
 from tests.benchmarks.report import hardware, report
 
 BENCHMARKS = {
     "hand-over": overhead.hand_over,
     "add": overhead.long_list,
     "idle": overhead.idle,
+    "submit": clients.submit,
+    "followers": clients.followers,
     **sweeps.SWEEPS,
 }
 

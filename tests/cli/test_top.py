@@ -83,11 +83,11 @@ def test_it_shows_the_cards_the_queue_and_the_output_with_no_escapes(queue, rig,
     queue.add(f"printf 'a\\n10%%\\r\\033[31m99%% {evil}'; {sys.executable} {hold.__file__} 6G", name=evil)
     queue.add("true", gpu_pool=[1])
     top = open_top(queue)
-    top.shows("1 running, 1 queued", "█ job 1 6 GiB", "▒ outsiders 18", "99% \\x1bc", "queued (outsider)")
-    assert (top.text().count("█"), queue.job(1)["user"] in top.text()) == (8 + 1, True)
+    top.shows("1 running, 1 queued", "█ job 1 6G", "▒ outsiders 18", "99% \\x1bc", "queued (outsider)")
+    assert (top.text().count("█"), queue.job(1)["user"] in top.text()) == (6 + 1, True)
     top.shows("Job 1 running", "\na ", after="\r")
     piped = queue.run("top").stdout
-    assert all(word in piped for word in ("job 1 6 GiB", "99%", "queued (outsider)"))
+    assert all(word in piped for word in ("job 1 6G", "99%", "queued (outsider)"))
     assert "\x1b" not in piped
     assert not any(
         part in top.drawn.decode() + piped for part in ("\x1b]", "\x1bc", "\x07", "\x9b", "\u202e")
@@ -121,6 +121,8 @@ def test_it_survives_any_size_and_a_restart_of_the_daemon(make_queue, open_top):
     for width, height, word in [(1, 1, "q"), (30, 6, "> 1"), (7, 2, "q quit"), (200, 60, "held")]:
         top.resize(width, height)
         top.shows(word)
+    for row in range(11, 102, 10):  # further than it had read at first
+        top.shows(f"\n> {row} ", after="j" * 10)
     queue.kill_daemon()
     top.shows("Waiting for the daemon", "5,000 held")
     queue.start().run("cancel", "@1")

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -117,7 +118,7 @@ def test_tables_are_escaped_bounded_and_mark_simulated_gpus(q, monkeypatch):
     batch = q.submit_many((f"echo {n}" for n in range(20_000)), hold=True)
     for text in (batch._repr_html_(), batch.jobs._repr_html_(), repr(batch.jobs)):
         assert "20,000" in text
-        assert text.count("echo") == 30
+        assert len(re.findall(r"echo \d", text)) == 30
     asked, get = [], Connection.get
     monkeypatch.setattr(Connection, "get", lambda *args, **query: asked.append(1) or get(*args, **query))
     assert {job.state for job in batch.jobs[:2000]} == {"held"}
@@ -213,7 +214,7 @@ def test_a_long_batch_is_counted_again_at_once_only_when_it_may_have_settled(q):
 def test_over_tcp_nothing_of_the_callers_environment_is_sent(make_queue, join, monkeypatch):
     port = free_port()
     queue = join(make_queue(config=f'listen = "127.0.0.1:{port}"'))
-    url, token = f"http://127.0.0.1:{port}", queue.run("token", "create").stdout.strip()
+    url, token = f"http://127.0.0.1:{port}", queue.api("POST", "/v1/tokens", {})["token"]
     with pytest.raises(gpuqueue.ForbiddenError):
         gpuqueue.connect(url, token="wrong")
     monkeypatch.setenv("SECRET", "s")

@@ -87,8 +87,6 @@ def test_every_way_of_failing_reaches_the_future(here):
             pool.submit(lambda: print("last words") or os._exit(7)): "(?s)exit 7.*last words",
             pool.submit(lambda: os.kill(os.getpid(), signal.SIGKILL)): "signal",
         }
-        many = [future.exception() for future in pool._queue(fail, [((ValueError,), {})] * 14)]
-    assert {type(error) for error in many} == {ValueError}  # more than it takes to have a batch held
     assert isinstance(raised.exception(), KeyError)
     assert "raise error()" in "".join(traceback.format_exception(raised.exception()))
     assert "KeyError: 'k'" in here.log(1)
@@ -96,6 +94,14 @@ def test_every_way_of_failing_reaches_the_future(here):
         with pytest.raises(gpuqueue.JobError, match=words):
             future.result()
     assert (set(here.states()), files(here)) == ({"failed"}, [])
+
+
+def test_a_map_whose_calls_all_fail_is_not_held(here):
+    with gpuqueue.Executor() as pool:
+        results = pool.map(int, "x" * 13)
+    assert here.states() == ["failed"] * 13
+    with pytest.raises(ValueError, match="invalid literal"):
+        next(results)
 
 
 def test_a_call_that_fails_is_run_again_within_its_retries(here):

@@ -42,7 +42,7 @@ def top(args: Namespace) -> None:
             for key in screen.read_keys():
                 if not _press(key, view, picture, feed, height):
                     return
-            feed.want(screen.size[1], view.reading)
+            feed.want(screen.size[1], view.row, view.reading)
 
 
 def _press(key: str, view: View, picture: Picture, feed: Feed, height: int) -> bool:

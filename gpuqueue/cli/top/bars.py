@@ -30,9 +30,13 @@ def card_lines(picture: Picture, width: int) -> list[Spans]:
         if gpu["state"] == "unavailable" or not gpu["memory_total"]:
             line.append((safe(f"unavailable: {gpu['detail']}"), _RED))
         else:
-            line += _memory(gpu, picture.memory.get(gpu["uuid"], {}), max(4, min(40, width // 4)))
+            line += _memory(gpu, picture.memory.get(gpu["uuid"], {}), max(4, min(50, width // 5)))
         lines.append(line)
     return lines
+
+
+def _short(size: int | None) -> str:
+    return wording.size(size).replace(" ", "").removesuffix("iB")
 
 
 def _memory(gpu: Answer, measured: Mapping[str, int], cells: int) -> Spans:
@@ -42,11 +46,11 @@ def _memory(gpu: Answer, measured: Mapping[str, int], cells: int) -> Spans:
     # Where the driver does not tell whose it is, those jobs are drawn as sharing the rest evenly.
     rest = max(0, ours - sum(filter(None, sizes.values()))) / max(1, list(sizes.values()).count(None))
     parts = [
-        (rest if size is None else size, mark, colour, f"job {job} {wording.size(size)}".rstrip())
+        (rest if size is None else size, mark, colour, f"job {job} {_short(size)}".rstrip())
         for (job, size), mark, colour in zip(sizes.items(), cycle(_JOB_MARKS), cycle(_JOB_COLOURS))
     ]
     if outsiders:
-        parts.append((outsiders, _OUTSIDER, _YELLOW, f"outsiders {wording.size(outsiders)}"))
+        parts.append((outsiders, _OUTSIDER, _YELLOW, f"outsiders {_short(outsiders)}"))
     bar: Spans = []
     filled, reached = 0, 0.0
     for size, mark, colour, _ in parts:
@@ -55,6 +59,9 @@ def _memory(gpu: Answer, measured: Mapping[str, int], cells: int) -> Spans:
         bar.append((mark * (end - filled), colour))
         filled = end
     busy = "" if gpu["utilization"] is None else f"{gpu['utilization']}%"
-    bar += [(_FREE * (cells - filled), _DIM), (f" {wording.gpu_memory(gpu):>18} {busy:>4}", None)]
+    bar += [
+        (_FREE * (cells - filled), _DIM),
+        (f" {_short(gpu['memory_used']):>6}/{_short(total):<5}{busy:>4}", None),
+    ]
     bar += [("  paused", _YELLOW)] * (gpu["state"] == "paused")
-    return bar + [(f"  {mark} {label}", colour) for _, mark, colour, label in parts]
+    return bar + [(f" {mark} {label}", colour) for _, mark, colour, label in parts]

@@ -16,6 +16,7 @@ _OUTPUT_SECONDS = 1.0  # no event tells of output
 _REASONS_SECONDS = 5.0  # nor of why a job waits
 _LEAST_PAUSE = 0.25  # between two readings of the jobs, however many events there are
 _RETRY_SECONDS = 0.5
+_ROWS_AHEAD = 20
 _DONE = {"cancel": "Cancelled job {}.", "retry": "Queued job {} again."}
 
 
@@ -23,7 +24,7 @@ class Feed:
     def __init__(self, daemon: Connection, cards: Answer, rows: int, wake: Callable[[], None]) -> None:
         self._daemon, self._events, self._wake = daemon, Events(daemon.twin(), gpus=True), wake
         self._picture = with_jobs(daemon, Picture(cards), rows)
-        self._wanted: tuple[int, int | None] = (rows, None)
+        self._wanted: tuple[int, int, int | None] = (rows, 0, None)
         self._orders: deque[tuple[str, int]] = deque()
         self._outcome: str | None = None
         self._failure: Exception | None = None
@@ -35,9 +36,10 @@ class Feed:
             raise self._failure
         return replace(self._picture, outcome=self._outcome)
 
-    def want(self, rows: int, log: int | None) -> None:
-        if self._wanted != (rows, log):
-            self._wanted = (rows, log)
+    def want(self, rows: int, row: int, log: int | None) -> None:
+        """The screen's height, the row that is chosen, and the job whose log is open."""
+        if self._wanted != (wanted := (rows, row - row % _ROWS_AHEAD + _ROWS_AHEAD, log)):
+            self._wanted = wanted
             self._events.nudge()
 
     def act(self, verb: str, job: int) -> None:
@@ -82,9 +84,9 @@ class Feed:
             self._obey()
             if served != (wanted := self._wanted):
                 served, jobs_due, output_due = wanted, 0, 0
-            (rows, log), began = wanted, time.monotonic()
+            (rows, depth, log), began = wanted, time.monotonic()
             if began >= jobs_due:
-                picture = with_jobs(self._daemon, picture, rows)
+                picture = with_jobs(self._daemon, picture, rows, depth)
                 rested_at = began + max(_LEAST_PAUSE, 10 * (time.monotonic() - began))
                 jobs_due = rested_at + (_REASONS_SECONDS if picture.counts["queued"] else 60)
             if began >= output_due:

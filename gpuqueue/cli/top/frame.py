@@ -1,6 +1,7 @@
 """A picture as lines that fit the terminal."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuqueue.cli.terminal import paint, style_cell
@@ -13,7 +14,7 @@ from gpuqueue.model.units import format_duration
 
 _BOLD, _DIM, _REVERSE, _YELLOW = 1, 2, 7, 33
 _LONGEST_LINE = 4000
-_HEADER = ["ID", "USER", "NAME", "STATE", "GPU", "TIME", "OUTPUT, REASON OR COMMAND"]
+_HEADER = ["ID", "USER", "NAME", "STATE", "GPU", "TIME", "DETAIL"]
 _LIST_KEYS = "q quit  ↑↓ choose  Enter log  c cancel  r retry"
 _LOG_KEYS = "q back  ↑↓ scroll  c cancel  r retry"
 
@@ -26,16 +27,23 @@ class View:
     reading: int | None = None  # the job whose log is open
     scroll: int = 0  # rows back from the log's end
     cancelling: int | None = None
-    _row: int = 0
+    is_new: bool = True  # it starts on the first unfinished job
+    row: int = 0
+    top: int = 0  # the first row on the screen
 
     def follow(self, picture: Picture) -> None:
         ids = [job["id"] for job in picture.jobs]
-        self._row = ids.index(self.chosen) if self.chosen in ids else max(0, min(self._row, len(ids) - 1))
-        self.chosen = ids[self._row] if ids else None
+        if self.chosen in ids:
+            self.row = ids.index(self.chosen)
+        elif ids:
+            unfinished = (row for row, job in enumerate(picture.jobs) if not job["finished_at"])
+            self.row = max(0, min(len(ids) - 1, next(unfinished, len(ids)) if self.is_new else self.row))
+            self.is_new = False
+        self.chosen = ids[self.row] if ids else None
 
     def move(self, picture: Picture, steps: int) -> None:
         if not self.reading:
-            self.chosen, self._row = None, self._row + steps
+            self.chosen, self.row = None, self.row + steps
             self.follow(picture)
         else:
             self.scroll = max(0, self.scroll - steps)  # drawing finds how far back it can go
@@ -44,18 +52,17 @@ class View:
 def draw(picture: Picture, view: View | None, width: int, height: int | None) -> list[str]:
     """Exactly `height` lines; or, for a pipe, as many as it takes."""
     if view is None or height is None:
-        return [*_head(picture, width, None), "", *_table(picture, None, width)]
+        return [*_head(picture, width, None), "", *_table(picture, picture.jobs, None, width)]
     room = height - 1
     if view.reading:
         lines = _log(picture, view, width, room)
     else:
         lines = _head(picture, width, room // 2 if picture.jobs else room)
         lines += [""] * (room - len(lines) > 8)
-        header, *rows = _table(picture, view.chosen, width)
-        lines += [header] * (room - len(lines) > 1 or not rows)
-        fits = max(0, room - len(lines))
-        at = next((row for row, job in enumerate(picture.jobs) if job["id"] == view.chosen), 0)
-        lines += rows[max(0, at + 1 - fits) :]
+        has_header = room - len(lines) > 1
+        fits = max(1, room - len(lines) - has_header)
+        view.top = max(0, view.row + 1 - fits, min(view.top, view.row, len(picture.jobs) - fits))
+        lines += _table(picture, picture.jobs[view.top :][:fits], view.chosen, width)[not has_header :]
     return [*(lines + [""] * room)[:room], _fit([_foot(picture, view)], width)]
 
 
@@ -80,8 +87,8 @@ def _head(picture: Picture, width: int, room: int | None) -> list[str]:
     return [_fit(line, width) for line in lines]
 
 
-def _table(picture: Picture, chosen: int | None, width: int) -> list[str]:
-    if not picture.jobs:
+def _table(picture: Picture, jobs: Sequence[Answer], chosen: int | None, width: int) -> list[str]:
+    if not jobs:
         return [_fit([("`gpuqueue add FILE` adds jobs.", _DIM)], width)]
     rows = [
         (
@@ -93,13 +100,13 @@ def _table(picture: Picture, chosen: int | None, width: int) -> list[str]:
             _time(picture, job),
             _about(picture, job),
         )
-        for job in picture.jobs
+        for job in jobs
     ]
     spare = ["TIME", "NAME", "GPU", "USER"]
     plain = lay_out(_HEADER, rows, max(1, width - 2), spare)
     styled = lay_out(_HEADER, rows, max(1, width - 2), spare, style_cell)
     lines = []
-    for job, bare, line in zip([None, *picture.jobs], plain, styled, strict=True):
+    for job, bare, line in zip([None, *jobs], plain, styled, strict=True):
         if job and job["id"] == chosen:
             lines.append(_fit([(f"> {bare}{' ' * width}", _REVERSE)], width))
         else:
@@ -129,7 +136,8 @@ def _log(picture: Picture, view: View, width: int, room: int) -> list[str]:
     if not picture.log or picture.log[0]["id"] != view.reading:
         return [_fit([(f"Job {view.reading}", _BOLD)], width)]
     job, lines = picture.log
-    title = f"Job {job['id']} {wording.state(job)}: {shorten(job['command'] or job['name'], width)}"
+    title = f"Job {job['id']} {wording.state(job)}: "
+    title += shorten(job["command"] or job["name"], max(10, width - len(title)))
     rows: list[str] = []
     for line in reversed(lines):  # only as far back as is shown
         rows += reversed(_wrapped(line[-_LONGEST_LINE:], width))

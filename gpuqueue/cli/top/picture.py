@@ -10,6 +10,8 @@ from gpuqueue.client.wording import Answer
 from gpuqueue.model.states import FINISHED, State
 
 _MOST_RUNNING = 200
+_MOST_WAITING = 1000
+_OTHER_LINES = 4
 _LOG_BYTES = 256 << 10
 _LINE_BYTES = 4096
 _SAMPLE_SECONDS = 4
@@ -33,29 +35,26 @@ def take_picture(daemon: Connection, cards: Answer, rows: int) -> Picture:
     return with_output(daemon, with_jobs(daemon, Picture(cards), rows), rows)
 
 
-def with_jobs(daemon: Connection, picture: Picture, rows: int) -> Picture:
+def with_jobs(daemon: Connection, picture: Picture, rows: int, depth: int = 0) -> Picture:
+    """What ended last, what runs, and as much of the queue as fills the rows from `depth` on."""
+
     def jobs(states: Sequence[State], limit: int, **query: str) -> list[Answer]:
-        return list(
-            daemon.get("/v1/jobs", state=[s.value for s in states], limit=max(1, limit), **query)["jobs"]
-        )
+        names = [state.value for state in states]
+        return daemon.get("/v1/jobs", state=names, limit=limit, **query)["jobs"] if limit > 0 else []
 
     overview = daemon.get("/v1/overview")
     # In the order in which jobs move on, so that one which moves meanwhile is seen twice rather than not at all.
-    waiting = jobs([State.QUEUED], rows)
-    waiting += jobs([State.HELD], max(rows - len(waiting), rows // 8))
+    wanted = min(rows + depth, _MOST_WAITING)
+    waiting = jobs([State.QUEUED], wanted)
+    waiting += jobs([State.HELD], wanted - len(waiting))
     running = jobs([State.RUNNING], _MOST_RUNNING)
-    ended = {job["id"]: job for job in jobs(FINISHED, rows // 4, order="latest")}
-    ended |= {job["id"]: job for job in jobs([State.FAILED], rows // 8, order="latest")}
-    moved = {job["id"] for job in running} | ended.keys()
-    running = [job for job in running if job["id"] not in ended]
-    waiting = [job for job in waiting if job["id"] not in moved]
-    # What has just failed is worth more room than the hundredth job in line.
-    room = max(rows // 4, rows - len(running) - len(ended) - len(picture.cards["gpus"]) - 4)
-    shown = [
-        *running,
-        *waiting[:room],
-        *sorted(ended.values(), key=lambda job: job["finished_at"], reverse=True),
-    ]
+    # A failure stays in sight for longer than a success.
+    ended = jobs([State.FAILED], rows // 10, order="latest")
+    spare = rows - len(picture.cards["gpus"]) - _OTHER_LINES - len(waiting) - len(running) - len(ended)
+    ended += jobs(FINISHED, max(1, rows // 10, spare), order="latest")
+    ended.sort(key=lambda job: job["finished_at"])
+    newest = {job["id"]: job for job in [*waiting, *running, *ended]}
+    shown = [job for job in [*ended, *running, *waiting] if newest[job["id"]] is job]
     return replace(
         picture,
         counts={s.value: sum(each[s.value] for each in overview["counts"].values()) for s in State},
