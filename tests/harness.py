@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shlex
 import signal
 import socket
@@ -35,6 +36,14 @@ def require(present, what):
     """Skips the test without it, except in CI."""
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this needs {what}")
+
+
+def free_port():
+    """Outside the kernel's ephemeral ports and those of jobs, so that nothing takes it meanwhile."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("", port := random.SystemRandom().randrange(10000, 20000)))
+            return port
 
 
 def is_alive(pid):

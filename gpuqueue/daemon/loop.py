@@ -105,12 +105,13 @@ class Loop:
             failed = await fail_dependants(db, heads.values())
             candidates = [await m.candidate(db, job) for job in heads.values() if job.id not in failed]
             snapshot = m.snapshot(await standings(m, db, (job.uid for job in candidates)))
+            vouched = m.monitor.vouched  # now, or a slow pass would never find a reading fresh
             decided = plan(snapshot, candidates)
             for job in decided.preempts:
                 await self._stop(db, job, Reason.PREEMPTED)
             ports = {run.attempt.grant.port for run in m.running.values()}
             starts = []
-            for tenant in self._vouched_for(decided.starts):
+            for tenant in self._vouched_for(decided.starts, vouched):
                 ports.add(port := free_port(ports))
                 starts.append(await record_start(m, db, heads[tenant.job], tenant, snapshot, port))
         for run, launch in starts:
@@ -133,11 +134,11 @@ class Loop:
         await attempts.order_stop(db, job, reason)
         self._machine.wake.set()
 
-    def _vouched_for(self, starts: list[Tenant]) -> list[Tenant]:
+    def _vouched_for(self, starts: list[Tenant], vouched: set[str]) -> list[Tenant]:
         """From the first job whose GPUs need a new reading, all GPU jobs wait for it, so that none jumps the queue."""
         monitor = self._machine.monitor
         for place, tenant in enumerate(starts):
-            if not monitor.vouches_for(tenant.gpus):
+            if not vouched.issuperset(tenant.gpus):
                 monitor.ask_unless_pending()
                 return starts[:place] + [later for later in starts[place:] if not later.gpus]
         return starts

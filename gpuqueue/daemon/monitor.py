@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from gpuqueue.daemon.running import Running
@@ -55,10 +55,11 @@ class Monitor:
         """Why the reading has no GPUs."""
         return self.reading.fault if self.reading else "the driver has not answered yet"
 
-    def vouches_for(self, uuids: Iterable[str]) -> bool:
-        """The reading is recent, and was asked for after the last job left each of these."""
+    @property
+    def vouched(self) -> set[str]:
+        """The GPUs whose reading is recent, and was asked for after the last job left them."""
         fresh = time.monotonic() - self._answered_at < _FRESH
-        return all(fresh and self._vacated.get(uuid, 0) < self._asked_at for uuid in uuids)
+        return {uuid for uuid in self._cards if fresh and self._vacated.get(uuid, 0) < self._asked_at}
 
     def ask(self) -> None:
         self._wanted.set()

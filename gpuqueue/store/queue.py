@@ -28,7 +28,7 @@ _ACTIVE = f"""active(lane) AS (
 _FIRST = f"""SELECT id FROM {_READY} AND lane = head.id AND stage = {_open_stage("head.batch")}
              ORDER BY priority DESC, batch, turn, id"""
 # Of each user's lanes, so that one user's thousands of them do not slow everybody's jobs.
-_DEEP_LANES, _LANES = 16, 256
+_DEEP_LANES, _LANES = 16, 128
 _HEADS = f"""
     WITH RECURSIVE {_ACTIVE},
     ranked AS (

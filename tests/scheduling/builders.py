@@ -19,16 +19,18 @@ def card(total="24G", outsiders=None, paused=False, draining=False, foreign=Fals
     return Card(gpu, used, foreign, paused=paused, draining=draining)
 
 
-def job(seconds=None, batch=1, max_workers=None, share=None, **options):
+def job(seconds=None, batch=1, max_workers=None, share=None, uid=0, **options):
     request = Request.from_options(parse_options(options))
-    return Candidate(next(_ids), batch, request, share or request.declared_share, max_workers, seconds)
+    return Candidate(next(_ids), batch, request, share or request.declared_share, max_workers, seconds, uid)
 
 
 def on(*indices, ends_at=None, using=None, **options):
     """A job that is running on those GPUs."""
     it = job(gpus=len(indices), **options)
     measured = {str(index): parse_size(size) for index, size in (using or {}).items()}
-    return Tenant(it.job, it.batch, it.request, it.share, tuple(map(str, indices)), (), ends_at, measured)
+    return Tenant(
+        it.job, it.batch, it.request, it.share, tuple(map(str, indices)), (), ends_at, measured, it.uid
+    )
 
 
 def machine(cards, *tenants, cores=8, **settings):

@@ -1,6 +1,7 @@
 """A running virtual machine, and the commands that it is given."""
 
 import json
+import os
 import socket
 import subprocess
 from contextlib import ExitStack, suppress
@@ -9,14 +10,16 @@ from itertools import count
 from gpuqueue.model.instance import socket_address
 from tests.harness import until
 
-PATIENCE = 900  # without KVM everything takes some twenty times as long
+# Emulation works everywhere, also where a nested KVM hangs. ACCEL=kvm is many times quicker.
+ACCELERATOR = os.environ.get("ACCEL", "tcg")
+PATIENCE = 900
 
 
 class Guest(ExitStack):
     def __init__(self, debian, wheels, folder):
         super().__init__()
         self._numbers, self._received = count(), b""
-        command = f"""qemu-system-x86_64 -machine q35,accel=kvm:tcg -cpu max -smp 2 -m 2G -display none -nic none
+        command = f"""qemu-system-x86_64 -machine q35,accel={ACCELERATOR} -cpu qemu64 -smp 2 -m 2G -display none -nic none
             -kernel {debian}/kernel -initrd {debian}/initrd -serial file:console
             -drive file={debian}/disk,format=raw,if=virtio,snapshot=on -drive file={wheels},format=raw,if=virtio
             -device virtio-serial -chardev socket,id=agent,path=agent,server=on,wait=off

@@ -1,0 +1,58 @@
+"""The units, as far as they can be checked without booting: tests/system does the rest."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+
+import pytest
+
+from tests.harness import require
+
+
+@pytest.mark.parametrize("scope", ["--system", "--user"])
+def test_systemd_finds_nothing_wrong_with_the_units(make_queue, scope):
+    require(shutil.which("systemd-analyze"), "systemd-analyze")
+    queue = make_queue(start=False)
+    printed = queue.run(
+        "service", "install", scope, "--print", env={"GPUQUEUE_HOME": "/srv/my queue/100%"}
+    ).stdout
+    _, *parts = re.split(r"(?m)^# (gpuqueue\S+)\n", printed)
+    for name, text in zip(parts[::2], parts[1::2], strict=True):
+        (queue.work / name).write_text(text)
+    assert ("/srv/my queue/100%%/gpuqueue.sock" in printed) == (scope == "--user")
+    files = sorted(queue.work.iterdir())
+    env = queue.env | {"XDG_RUNTIME_DIR": str(queue.home)}
+    done = subprocess.run(
+        ["systemd-analyze", scope, "verify", *files], env=env, capture_output=True, text=True
+    )
+    assert (len(files), done.returncode, re.findall(".*gpuqueue.*", done.stderr)) == (4, 0, [])
+
+
+def test_a_path_that_a_unit_cannot_hold_is_refused(make_queue):
+    queue = make_queue(start=False)
+    for home, words in (("/srv/a\nExecStartPre=x", "control character"), ("/" + "long" * 30, "too long")):
+        assert (
+            words
+            in queue.run(
+                "service", "install", "--user", "--print", env={"GPUQUEUE_HOME": home}, status=2
+            ).stderr
+        )
+    assert "give --system" in queue.run("service", "install", status=2).stderr
+
+
+def test_the_daemon_says_when_it_is_ready_alive_and_stopping(make_queue):
+    queue, address = make_queue(start=False), f"gpuqueue-test-{os.getpid()}"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(f"\0{address}")
+        systemd.settimeout(60)
+        queue.env |= {"NOTIFY_SOCKET": f"@{address}", "WATCHDOG_USEC": "400000"}
+        with queue.spawn("daemon", "run", stderr=subprocess.DEVNULL) as daemon:
+            assert systemd.recv(99) == b"READY=1"
+            assert queue.api("GET", "/healthz") == {"status": "ok"}
+            assert [systemd.recv(99), systemd.recv(99)] == [b"WATCHDOG=1"] * 2
+            daemon.terminate()
+            while (told := systemd.recv(99)) == b"WATCHDOG=1":
+                pass
+        assert (told, daemon.returncode) == (b"STOPPING=1", 0)
