@@ -11,7 +11,7 @@ from gpuqueue.cli.common import add_json, connect, folder, options_of
 from gpuqueue.cli.terminal import notice, print_json, print_table, safe
 from gpuqueue.client import wording
 from gpuqueue.client.connection import Connection
-from gpuqueue.client.submitting import new_jobs, new_key, post
+from gpuqueue.client.submitting import for_reading, new_jobs, new_key, post
 from gpuqueue.client.wording import Answer
 from gpuqueue.jobfiles.reader import read_command, read_file
 from gpuqueue.model.errors import InputError
@@ -102,7 +102,7 @@ def _submit(
     daemon: Connection, args: Namespace, options: dict[str, Any], source: str | None, form: str | None
 ) -> Answer:
     options["cwd"] = options.get("cwd") or folder(".")
-    env = dict(os.environ) | options.get("env", {})
+    env = for_reading(daemon, os.environ, options)
     if source == "-" and sys.stdin.isatty():
         notice("type one command a line, and then Ctrl-D.")
     read = (
@@ -115,7 +115,7 @@ def _submit(
         notice(text)
     own = next((name for name in VISIBLE_DEVICES if env.get(name)), None)
     chosen = options.get("gpus") == 0 or "gpu_pool" in options
-    if own and daemon.local and not chosen and "GPUQUEUE_JOB_ID" not in env:
+    if own and not chosen and "GPUQUEUE_JOB_ID" not in env:
         notice(f"your {own} does not bind these jobs. To keep them to those GPUs, use --gpu-pool {env[own]}.")
     if args.json:
         print_json(added)

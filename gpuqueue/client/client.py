@@ -18,7 +18,7 @@ from gpuqueue.client.keywords import JobOptions, ResourceOptions, parse_keywords
 from gpuqueue.client.notices import notice
 from gpuqueue.client.pool import Pool
 from gpuqueue.client.reserving import reserve
-from gpuqueue.client.submitting import new_jobs, new_key, own_environment, post
+from gpuqueue.client.submitting import for_reading, new_jobs, new_key, own_environment, post
 from gpuqueue.client.wording import Answer
 from gpuqueue.jobfiles.notices import SIDE_BY_SIDE
 from gpuqueue.jobfiles.reader import JobFile, read_file
@@ -122,7 +122,7 @@ class Client:
         source: str | None = None,
     ) -> tuple[Answer, str]:
         options, env = with_folder(parse_keywords(keywords)), own_environment()
-        jobs = read(options, env | options.get("env", {}))
+        jobs = read(options, for_reading(self._pool.model, env, options))
         with self._pool.borrow() as daemon:
             body = new_jobs(daemon, jobs, options, env) | {"source": source}
             try:

@@ -19,7 +19,7 @@ _IDS_A_REQUEST = 2000
 
 
 class Collector:
-    """It runs only while calls are out. With a `limit`, their jobs come held, and it lets that many go at a time."""
+    """It runs only while calls are out. It releases held jobs while fewer than `limit` others are out."""
 
     def __init__(self, daemon: Connection, spool: Spool, limit: int | None) -> None:
         self.idle = threading.Event()
@@ -33,14 +33,14 @@ class Collector:
         self._new: list[int] = []  # batches whose first events may have come before they were known here
         self._cancelled: list[Call] = []
 
-    def add(self, calls: Sequence[Call]) -> None:
+    def add(self, calls: Sequence[Call], *, held: bool) -> None:
         """Those of one batch."""
         for call in calls:
             call.future.add_done_callback(lambda _, call=call: self._on_done(call))  # type: ignore[misc]
         with self._lock:
             self._calls.update((call.job, call) for call in calls)
             self._left[calls[0].file] = len(calls)
-            self._held.update((call.job, None) for call in calls if self._limit)
+            self._held.update((call.job, None) for call in calls if held)
             self._new.append(calls[0].batch)
             self.idle.clear()
             if not self._events:
@@ -80,7 +80,7 @@ class Collector:
                     for event in events.take(None):
                         if event.is_gap:
                             self._look_afresh(daemon)
-                        elif event.data["state"] in _STARTED:
+                        elif event.data.get("state") in _STARTED:
                             for job in event.jobs:
                                 self._update(daemon, job, event.data["state"])
             except BaseException as error:  # unpickling can raise anything, and no future may be left to hang

@@ -75,8 +75,11 @@ def _value(value: object, depth: int = 0) -> str:
         return text if re.fullmatch(r"[\w./+-]{1,80}", text) else _digest(text)
     if isinstance(value, list | tuple) and len(value) <= _MOST_ITEMS and depth < _DEEPEST:
         return ",".join(_value(item, depth + 1) for item in value)
-    size = len(value) if isinstance(value, list | tuple | set | bytes) else getattr(value, "shape", "")
-    return re.sub(r"\W+", "-", f"{getattr(value, '__name__', type(value).__name__)} {size}")[:80].rstrip("-")
+    text = type(value).__name__
+    with suppress(Exception):  # its attributes are the user's code
+        size = len(value) if isinstance(value, list | tuple | set | bytes) else getattr(value, "shape", "")
+        text = f"{getattr(value, '__name__', text)} {size}"
+    return re.sub(r"\W+", "-", text)[:80].rstrip("-")
 
 
 def _digest(text: str) -> str:

@@ -51,11 +51,11 @@ class Executor(concurrent.futures.Executor):
             raise InputError("an Executor passes its calls in files on this machine. Unset GPUQUEUE_URL.")
         own = Instance.own(os.environ) if daemon.instance.shared else daemon.instance
         self._pool, self._spool = Pool(daemon), Spool(own.home / "calls")
-        # The daemon's limit holds within a batch, and each `submit` is a batch of its own.
-        limit = None if self._options.get("hold") else self._options.get("max_workers")
-        # A batch that was held for failing would leave its futures hanging.
-        self._options |= {"keep_going": True} | ({"hold": True} if limit else {})
-        self._collector = Collector(daemon, self._spool, limit)
+        self._options["keep_going"] = (
+            True  # a batch that was held for failing would leave its futures hanging
+        )
+        self._limit = None if self._options.get("hold") else self._options.get("max_workers")
+        self._collector = Collector(daemon, self._spool, self._limit)
         self._lock, self._is_shut = threading.RLock(), False
         self._spool.sweep(self._is_over)
 
@@ -104,6 +104,8 @@ class Executor(concurrent.futures.Executor):
                 return []
             description = Description(function)
             alike = [description.of(*each) for each in arguments]
+            # The daemon keeps to `max_workers` within one batch, so any further one must wait to be released.
+            held = bool(self._limit) and not self._collector.idle.is_set()
             file, offsets = self._spool.write(function, arguments)
             try:
                 program = shlex.join([sys.executable, worker.__file__, file])
@@ -111,17 +113,18 @@ class Executor(concurrent.futures.Executor):
                     Entry(f"{program} {offset}", expanded=text)
                     for offset, text in zip(offsets, alike, strict=True)
                 ]
-                batch, first = self._post(JobFile(entries, [], [], description.name))
+                batch, first = self._post(JobFile(entries, [], [], description.name), held=held)
             except BaseException:
                 self._spool.remove(file)
                 raise
             self._spool.note(batch)
             calls = [Call(job, batch, file, offset) for job, offset in enumerate(offsets, first)]
-            self._collector.add(calls)
+            self._collector.add(calls, held=held)
         return [call.future for call in calls]
 
-    def _post(self, jobs: JobFile) -> tuple[int, int]:
-        body, key = new_jobs(self._pool.model, jobs, with_folder(self._options), own_environment()), new_key()
+    def _post(self, jobs: JobFile, *, held: bool) -> tuple[int, int]:
+        options = with_folder(self._options | ({"hold": True} if held else {}))
+        body, key = new_jobs(self._pool.model, jobs, options, own_environment()), new_key()
         try:
             with self._pool.borrow() as daemon:
                 added = post(daemon, body, key)

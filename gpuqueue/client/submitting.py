@@ -29,10 +29,23 @@ def own_environment() -> dict[str, str]:
     return env
 
 
+def for_reading(daemon: Connection, env: Mapping[str, str], options: Mapping[str, Any]) -> dict[str, str]:
+    """The variables that a list is read with, whose values can end up in the request.
+
+    Over TCP those are only the ones that the daemon gives every job.
+    """
+    if not daemon.local:
+        env = {name: env[name] for name in ("HOME", "USER", "LOGNAME") if name in env} | {"PATH": os.defpath}
+    return {**env, **options.get("env", {})}
+
+
 def new_jobs(daemon: Connection, read: JobFile, options: Options, env: Mapping[str, str]) -> dict[str, Any]:
     """The body of `POST /v1/jobs`. The caller's environment and limits never leave this machine."""
     body: dict[str, Any] = {"name": read.name, **options}
-    body["commands"] = [_command(entry) for entry in read.entries]
+    commands = map(_command, read.entries)
+    # Bare text is quicker for the daemon to check, but it would put the interpreter before it a second time.
+    bare = "interpreter" not in options
+    body["commands"] = [each["command"] if bare and len(each) == 1 else each for each in commands]
     if read.setups:
         body["setups"] = [{"text": step.text, "parent": step.parent} for step in read.setups]
     if daemon.local:

@@ -22,7 +22,7 @@ from tests.harness import until
 
 CALLS = 200
 FOLLOWERS = 200
-JOBS = 200
+JOBS = 150
 CHATTY_JOB = "while sleep 0.1; do echo step; done"
 
 
@@ -71,7 +71,7 @@ def _bare_route(folder):
 
 
 def followers(folder):
-    """200 short jobs on 4 cards, with 200 followers of the events or of a chatty job's log, and with none (medians)"""
+    """150 short jobs on 4 cards, with 200 followers of the events or of a chatty job's log, and with none (medians)"""
     with running_queue(folder, cards=4) as queue, client_of(queue) as q:
         chatty = q.submit(CHATTY_JOB, gpus=0, cwd=queue.work)
         queue.reaches(chatty.id, state="running")

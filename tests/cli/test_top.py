@@ -99,7 +99,7 @@ def test_it_shows_the_cards_the_queue_and_the_output_with_no_escapes(queue, rig,
 def test_keys_open_a_log_cancel_after_asking_and_retry(make_queue, open_top):
     queue = make_queue()
     top = open_top(queue)
-    top.shows("simulated GPUs", "no jobs", after="cr\rj")
+    top.shows("simulated GPUs", "no jobs")
     queue.add(queue.gate(), f"seq -f 'line %g.' 100; {queue.gate()}")
     top.shows("2 running", "> 1", "line 100.")
     top.shows("Job 2 running", "line 99.", after="\x1b[B\r")

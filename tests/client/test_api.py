@@ -217,13 +217,16 @@ def test_over_tcp_nothing_of_the_callers_environment_is_sent(make_queue, join, m
     url, token = f"http://127.0.0.1:{port}", queue.api("POST", "/v1/tokens", {})["token"]
     with pytest.raises(gpuqueue.ForbiddenError):
         gpuqueue.connect(url, token="wrong")
-    monkeypatch.setenv("SECRET", "s")
+    monkeypatch.setenv("SECRET", "hunter2")
     with gpuqueue.connect(url, token=token) as q:
         assert q.submit("echo [$SECRET] $GIVEN", env={"GIVEN": "g"}).wait().logs() == "[] g\n"
         with pytest.raises(gpuqueue.InputError, match="this machine's socket"), q.reserve():
             pass
-    env = {"GPUQUEUE_URL": url, "GPUQUEUE_TOKEN": token, "SECRET": "s"}
+    env = {"GPUQUEUE_URL": url, "GPUQUEUE_TOKEN": token, "SECRET": "hunter2"}
     assert queue.run("add", "--follow", "--", "echo [$SECRET]", env=env).stdout == "[]\n"
+    queue.run("add", "-", input="A=$SECRET\nfor n in $(seq 2); do python x.py $A $SECRET $n; done\n", env=env)
+    assert len(queue.jobs()) == 4
+    assert not any(b"hunter2" in path.read_bytes() for path in queue.home.glob("queue.db*"))
 
 
 def free_port():
