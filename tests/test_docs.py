@@ -9,8 +9,10 @@ import pytest
 
 from gpuqueue.cli.main import VERBS
 from gpuqueue.daemon.config import KEYS
+from gpuqueue.daemon.quota_config import QUOTA_KEYS
 from gpuqueue.model.options import OPTIONS
 from gpuqueue.model.states import Reason
+from tests.harness import free_port
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = (ROOT / "docs/reference.md").read_text()
@@ -22,28 +24,32 @@ def test_the_reference_has_every_command_option_reason_and_key():
     expected += [f"`{reason.value}`" for reason in Reason]
     expected += [f"| `{key}` |" for key in KEYS]
     assert [text for text in expected if text not in REFERENCE] == []
+    assert [key for key in QUOTA_KEYS if f"| `{key}` |" not in (ROOT / "docs/service.md").read_text()] == []
 
 
 def test_the_routes_listed_are_the_routes_served(make_queue):
     paths = make_queue().api("GET", "/openapi.json")["paths"]
     served = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
-    assert set(re.findall(r"`((?:GET|POST|PATCH) \S+)`", (ROOT / "docs/rest.md").read_text())) == served
+    assert (
+        set(re.findall(r"`((?:GET|POST|PATCH|DELETE) \S+)`", (ROOT / "docs/rest.md").read_text())) == served
+    )
 
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\(([\w/.-]+)#?([\w-]*)\)", page.read_text()):
+            assert (page.parent / file).exists(), page
+            if not anchor:
+                continue
             headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.MULTILINE)
-            assert anchor in ["", *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings)], (
-                page
-            )
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], page
 
 
-@pytest.mark.parametrize("page", ["usage.md", "rest.md"])
+@pytest.mark.parametrize("page", ["usage.md", "together.md", "rest.md"])
 def test_the_commands_on_a_page_run(make_queue, page):
     if page == "rest.md" and not shutil.which("curl"):
         pytest.skip("curl is not installed")
-    queue = make_queue("sim:4x24G", start=False)
+    queue = make_queue("sim:4x24G", f'listen = "127.0.0.1:{(port := free_port())}"', start=False)
     queue.env["GPUQUEUE_HOME"] = "../home"  # curl takes no socket with a long path
     # The jobs of the batch that the page cancels must still be unfinished by then.
     (queue.work / "train.py").write_text(
@@ -53,6 +59,8 @@ def test_the_commands_on_a_page_run(make_queue, page):
     (queue.work / "cmds.txt").write_text("python train.py\n" * 3)
     (queue.work / "pool.txt").write_text("report.py\n")
     script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+    remote = f"export GPUQUEUE_URL=http://127.0.0.1:{port} GPUQUEUE_TOKEN=$(gpuqueue token create)\n"
+    script = re.sub(r"(?m)^(?=.*Bearer \$GPUQUEUE_TOKEN)", remote, script)
     done = subprocess.run(
         ["bash", "-exc", script], env=queue.env, cwd=queue.work, capture_output=True, text=True
     )

@@ -4,9 +4,9 @@ import getpass
 import os
 from argparse import Namespace
 
-from gpuqueue.cli import wording
 from gpuqueue.cli.common import add_json, connect
 from gpuqueue.cli.terminal import notice, print_json, print_table, safe
+from gpuqueue.client import wording
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.limits import MAX_NUMBER

@@ -5,7 +5,7 @@ from functools import partial
 
 from gpuqueue.cli.common import add_selection, connect, flag, options_of
 from gpuqueue.cli.terminal import notice, print_json
-from gpuqueue.cli.wording import Answer
+from gpuqueue.client.wording import Answer
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import OPTIONS
 from gpuqueue.model.selection import name_jobs

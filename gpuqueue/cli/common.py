@@ -48,7 +48,7 @@ def folder(path: str) -> str:
         path = os.path.abspath(os.path.expanduser(path))
     except FileNotFoundError:
         raise InputError("the current folder no longer exists. Change to one that does.") from None
-    if not os.path.isdir(path):
+    if not os.path.isdir(path) and not os.environ.get("GPUQUEUE_URL"):  # or it is another machine's folder
         raise InputError(f"--cwd: {path} is not a folder that exists. Create it, or choose another.")
     return path
 

@@ -5,9 +5,9 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
-from gpuqueue.cli import wording
 from gpuqueue.cli.common import add_json, connect
 from gpuqueue.cli.terminal import notice, paint, print_json, safe
+from gpuqueue.client import wording
 from gpuqueue.client.routes import NotRunningError
 from gpuqueue.model.errors import QueueError, UnavailableError
 from gpuqueue.model.flags import FlagParser

@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-from gpuqueue.cli import wording
 from gpuqueue.cli.common import add_json, connect
 from gpuqueue.cli.terminal import print_json, print_table, safe
+from gpuqueue.client import wording
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import gpu_list
 from gpuqueue.model.selection import format_ids

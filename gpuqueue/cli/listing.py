@@ -4,23 +4,19 @@ import sys
 import textwrap
 from argparse import Namespace
 from itertools import chain, islice
-from typing import Any
 
-from gpuqueue.cli import wording
 from gpuqueue.cli.common import add_selection, connect, flag
 from gpuqueue.cli.terminal import columns, print_json, print_table, safe, shorten
-from gpuqueue.cli.wording import Answer
-from gpuqueue.client.connection import Connection
+from gpuqueue.client import wording
+from gpuqueue.client.sampling import ROWS, sample
+from gpuqueue.client.wording import Answer
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.limits import MAX_NUMBER
 from gpuqueue.model.options import whole_number
-from gpuqueue.model.states import FINISHED, State
+from gpuqueue.model.states import State
 
 _RECENT = 24 * 3600
-_ROWS = 30
 _BATCH_LINES = 5
-# The rows that each state is sure of. What one does not need goes to the others, in this order.
-_SHARES = {"running": 12, "failed": 5, "queued": 6, "held": 2, "succeeded": 4, "cancelled": 1}
 
 
 def ls_flags(parser: FlagParser) -> None:
@@ -43,7 +39,7 @@ def ls(args: Namespace) -> None:
         return
     summary = daemon.get("/v1/summary", **query)
     total = sum(summary["counts"].values())
-    jobs = list(every) if args.all or limit or total <= _ROWS else _sample(daemon, query, summary["counts"])
+    jobs = list(every) if args.all or limit or total <= ROWS else sample(daemon, query, summary["counts"])
     if not jobs:
         print(
             "No jobs."
@@ -57,24 +53,6 @@ def ls(args: Namespace) -> None:
     print()
     for line in map(safe, footer):
         print(textwrap.fill(line, columns(sys.stdout) or len(line), subsequent_indent="  "))
-
-
-def _sample(daemon: Connection, query: dict[str, Any], counts: dict[str, int]) -> list[Answer]:
-    rows = {state: min(share, counts[state]) for state, share in _SHARES.items()}
-    for state in _SHARES:
-        rows[state] = min(counts[state], rows[state] + _ROWS - sum(rows.values()))
-    jobs = {
-        job["id"]: job
-        for state, limit in rows.items()
-        if limit
-        for job in daemon.get(
-            "/v1/jobs",
-            **(query | {"state": state}),
-            limit=limit,
-            order="latest" if state in FINISHED else None,
-        )["jobs"]
-    }
-    return [jobs[number] for number in sorted(jobs)]
 
 
 def _print_jobs(jobs: list[Answer]) -> None:
@@ -111,11 +89,7 @@ def _batch_lines(batches: list[Answer]) -> list[str]:
         )
 
     shown = sorted(sorted(batches, key=relevance)[-_BATCH_LINES:], key=lambda batch: batch["id"])
-    lines = [
-        f"@{batch['id']} {shorten(batch['name'], 40)}: {wording.counts(batch['counts'])}"
-        + (f"; {wording.expected_end(batch['expected_end'])}" if batch["expected_end"] else "")
-        for batch in shown
-    ]
+    lines = [wording.batch_line(batch) for batch in shown]
     if len(batches) > len(shown):
         totals = {state.value: sum(batch["counts"][state.value] for batch in batches) for state in State}
         lines.append(f"All {len(batches):,} batches: {wording.counts(totals)}")

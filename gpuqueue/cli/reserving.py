@@ -12,11 +12,11 @@ from contextlib import suppress
 
 import psutil
 
-from gpuqueue.cli import wording
 from gpuqueue.cli.common import add_json, connect, options_of
 from gpuqueue.cli.terminal import notice, print_json
-from gpuqueue.cli.wording import Answer
+from gpuqueue.client import wording
 from gpuqueue.client.connection import Connection
+from gpuqueue.client.wording import Answer
 from gpuqueue.model.errors import InputError, NotFoundError, QueueError, UnavailableError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import OPTIONS, RESERVABLE, parse_field, whole_number

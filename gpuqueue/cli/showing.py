@@ -4,11 +4,11 @@ from argparse import Namespace
 from collections.abc import Iterator
 from itertools import chain
 
-from gpuqueue.cli import wording
 from gpuqueue.cli.common import add_json, add_selection, connect, one_job
 from gpuqueue.cli.terminal import paint, print_json, safe
-from gpuqueue.cli.wording import Answer
+from gpuqueue.client import wording
 from gpuqueue.client.connection import Connection
+from gpuqueue.client.wording import Answer
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.request import Request
 from gpuqueue.model.selection import format_ids

@@ -6,10 +6,10 @@ import sys
 import time
 from argparse import Namespace
 
-from gpuqueue.cli import wording
 from gpuqueue.cli.common import add_json, connect
 from gpuqueue.cli.terminal import print_json, print_table, safe, shorten
-from gpuqueue.cli.wording import Answer
+from gpuqueue.client import wording
+from gpuqueue.client.wording import Answer
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import parse_field

@@ -148,6 +148,7 @@ def _prepare(submission: Submission, caller: Caller, gate: Gate, defaults: Optio
         ulimits=submission.ulimits,
         max_workers=options.get("max_workers"),
         keep_going=options.get("keep_going", False),
+        notify=options.get("notify"),
         setups=submission.setups,
         jobs=jobs,
     )

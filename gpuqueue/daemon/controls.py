@@ -15,7 +15,7 @@ from gpuqueue.model.options import OPTIONS, Options, Scope, overlay
 from gpuqueue.model.request import Request
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import FINISHED, UNFINISHED, Reason, State
-from gpuqueue.store import attempts, batches, gpus, jobs, queue, tallies
+from gpuqueue.store import attempts, batches, gpus, jobs, notifiers, queue, tallies
 from gpuqueue.store.database import Connection
 
 _CANCEL_PATIENCE = 2.0
@@ -57,6 +57,7 @@ async def act(machine: Machine, action: Action, selection: Selection) -> list[in
             await jobs.move(db, chosen, State.QUEUED, None, now)
             if action is Action.RETRY:
                 await jobs.update(db, chosen, failures=0, reruns=0, room=None, not_before=None)
+            await notifiers.rearm(db, chosen)
             for uid in set((await jobs.owners(db, chosen)).values()):
                 await (gate.check_backlog if action is Action.RETRY else gate.check_lanes)(db, uid)
     machine.announce()

@@ -13,6 +13,7 @@ from gpuqueue.daemon.disk import Disk
 from gpuqueue.daemon.loop import Loop
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.monitor import Monitor
+from gpuqueue.daemon.notifying import Notifying
 from gpuqueue.daemon.people import People
 from gpuqueue.daemon.pruning import retain
 from gpuqueue.daemon.running import Running
@@ -53,7 +54,12 @@ async def open_machine(
         )
         attendance = Attendance(machine)
         await attendance.adopt()
-        work = [machine.monitor.run(machine.wake.set), Loop(machine, attendance).run(), retain(machine)]
+        work = [
+            machine.monitor.run(machine.wake.set),
+            Loop(machine, attendance).run(),
+            retain(machine),
+            Notifying(machine).run(),
+        ]
         tasks = [asyncio.create_task(each) for each in work]
         try:
             await machine.monitor.refresh(_FIRST_READING_PATIENCE)

@@ -15,7 +15,7 @@ from gpuqueue.model.states import UNFINISHED, Reason, State
 from gpuqueue.runners.local import REDIRECTED
 from gpuqueue.runners.logs import Log
 from gpuqueue.scheduling.forecast import finish_time, sharing_advice
-from gpuqueue.store import attempts, jobs, selections, tallies
+from gpuqueue.store import attempts, jobs, notifiers, selections, tallies
 
 _SAMPLE = 200
 _BEYOND_THE_QUEUE = (Reason.OUTSIDER, Reason.PAUSED, Reason.UNAVAILABLE, Reason.UNSUITABLE, Reason.QUOTA)
@@ -111,6 +111,7 @@ async def _successes(machine: Machine, batch: int, uid: int | None = None) -> li
 async def _notes(machine: Machine, selection: Selection, found: list[Tally], *, settled: bool) -> list[str]:
     db = machine.db.reader
     notes = [f"Held, because {reason}" for reason in await tallies.hold_reasons(db, selection)]
+    notes += await notifiers.troubles(db, selection)
     if machine.stall:
         notes.append(f"Nothing can start: {machine.stall}")
     if not settled:

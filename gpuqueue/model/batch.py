@@ -41,6 +41,7 @@ class NewBatch:
     ulimits: Mapping[str, int]
     max_workers: int | None
     keep_going: bool
+    notify: str | None
     setups: Sequence[Setup]
     jobs: Sequence[NewJob]
 

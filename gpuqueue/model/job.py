@@ -41,6 +41,11 @@ class Outcome:
     def succeeded(self) -> bool:
         return self.reason is Reason.EXIT and self.exit_code == 0
 
+    @property
+    def summary(self) -> str:
+        how = self.reason.value if self.exit_code is None else f"exit status {self.exit_code}"
+        return f"{how}: {self.last_line}" if self.last_line else how
+
 
 @dataclass(frozen=True)
 class Attempt:

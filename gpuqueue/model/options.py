@@ -144,6 +144,8 @@ OPTIONS = {option.name: option for option in (
     Option("cwd", "DIR", text, str, "the folder to run in (default: the current one)"),
     Option("max_workers", "N", whole_number(1, 10**6), int, "at most N of this batch at once", Scope.BATCH),
     Option("keep_going", None, switch, bool, "never hold the batch for failing at once", Scope.BATCH),
+    Option("notify", "CMD", text, str, "run CMD when a job fails, and when the batch ends", Scope.BATCH,
+           editable=False),
     Option("interpreter", "PY", text, str, "run each line as `PY -u LINE`", Scope.BATCH, editable=False),
     Option("skip_done", None, switch, bool, "leave out jobs that already succeeded", Scope.BATCH,
            editable=False),

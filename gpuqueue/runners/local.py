@@ -162,6 +162,13 @@ class LocalRunner:
             return Outcome(Reason.LOST, now, None, "its supervisor was killed", last_line(output))
         return None
 
+    def trouble(self, folder: Path) -> str | None:
+        """How a command that was no attempt, and has been `released`, went wrong."""
+        if (record := exit_record(folder)) is None:
+            return "it was lost"
+        outcome = diagnose(record, Log.open(folder).tail(_TAIL), on_gpu=False)
+        return None if outcome.succeeded else outcome.summary
+
     def remove(self, jobs: Iterable[int]) -> None:
         for job in jobs:
             shutil.rmtree(self._root / str(job), ignore_errors=True)

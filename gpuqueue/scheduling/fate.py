@@ -53,5 +53,4 @@ def quick_failure(attempt: Attempt, outcome: Outcome) -> str | None:
     """What a batch's first jobs must have in common for it to count as broken. None if this one is fine."""
     if outcome.succeeded or outcome.at - attempt.started_at > FAILING_SECONDS:
         return None
-    how = outcome.reason.value if outcome.exit_code is None else f"exit status {outcome.exit_code}"
-    return f"{how}: {outcome.last_line}" if outcome.last_line else how
+    return outcome.summary

@@ -35,6 +35,8 @@ async def add(db: Connection, batch: NewBatch, receipt: Receipt | None, now: flo
         "INSERT INTO setups VALUES (?, ?, ?, ?)",
         ((number, step, setup.parent, setup.text) for step, setup in enumerate(batch.setups)),
     )
+    if batch.notify:
+        await insert(db, "notifiers", batch=number, uid=batch.caller.uid, command=batch.notify)
     apart = batch.max_workers or any(job.entry.stage for job in batch.jobs)
     shared: dict[Terms, tuple[object, ...]] = {}
     for terms in {job.terms: None for job in batch.jobs}:

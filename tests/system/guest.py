@@ -19,8 +19,8 @@ class Guest(ExitStack):
     def __init__(self, debian, wheels, folder):
         super().__init__()
         self._numbers, self._received = count(), b""
-        command = f"""qemu-system-x86_64 -machine q35,accel={ACCELERATOR} -cpu qemu64 -smp 2 -m 2G -display none -nic none
-            -kernel {debian}/kernel -initrd {debian}/initrd -serial file:console
+        command = f"""qemu-system-x86_64 -machine q35,accel={ACCELERATOR} -cpu qemu64 -smp 2 -m 2G
+            -display none -nic none -kernel {debian}/kernel -initrd {debian}/initrd -serial file:console
             -drive file={debian}/disk,format=raw,if=virtio,snapshot=on -drive file={wheels},format=raw,if=virtio
             -device virtio-serial -chardev socket,id=agent,path=agent,server=on,wait=off
             -device virtserialport,chardev=agent,name=agent -append""".split()

@@ -1,0 +1,130 @@
+"""Running a batch's --notify, as its owner, when jobs have failed or the batch is over.
+
+A run is committed first and then started like an attempt, so a crash neither loses it nor repeats it.
+"""
+
+import asyncio
+import json
+import logging
+import os
+import time
+from collections import defaultdict
+from dataclasses import replace
+
+from gpuqueue.daemon.machine import Machine
+from gpuqueue.daemon.waiting import wait_for
+from gpuqueue.gpus.environment import job_environment
+from gpuqueue.model.errors import StorageError
+from gpuqueue.model.selection import Order, Selection, name_jobs
+from gpuqueue.model.states import Reason, State
+from gpuqueue.runners.tree import new_tag
+from gpuqueue.store import batches, jobs, notifiers, tallies
+from gpuqueue.store.database import Connection
+from gpuqueue.store.notifiers import Notifier
+
+log = logging.getLogger(__name__)
+
+_QUIET_SECONDS = 60.0  # failures that come sooner after a notification are gathered into the next
+_TIME_LIMIT = 60.0
+_AT_ONCE = 2  # of one user: these run outside the queue
+_LOG_CAP = 1 << 20
+_PACE_SECONDS = 0.25
+
+
+class Notifying:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._runs: dict[int, asyncio.Task[None]] = {}  # by batch
+        self._turns: defaultdict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_AT_ONCE))
+
+    async def run(self) -> None:
+        m = self._machine
+        try:
+            while True:
+                change, busy = m.changed.next, {batch for batch, run in self._runs.items() if not run.done()}
+                self._runs = {batch: self._runs[batch] for batch in busy}
+                found = await notifiers.with_news(m.db.reader)
+                for notifier in found:
+                    if notifier.batch not in busy:
+                        self._runs[notifier.batch] = asyncio.create_task(self._attend(notifier))
+                await wait_for(change, 2.0 if found or busy else None)
+                await asyncio.sleep(_PACE_SECONDS)
+        finally:
+            for run in self._runs.values():
+                run.cancel()
+
+    async def _attend(self, notifier: Notifier) -> None:
+        m = self._machine
+        try:
+            if notifier.pending is None:
+                if not await _news(m.db.reader, notifier):
+                    return
+                async with m.db.transaction() as db:  # again, so that a retry cannot slip in between
+                    if not (news := await _news(db, notifier)):
+                        return
+                    notifier, over = news
+                    await notifiers.begin(db, notifier, over=over)
+            async with self._turns[notifier.uid]:
+                trouble = await self._deliver(notifier)
+            async with m.db.transaction() as db:
+                await notifiers.finish(db, notifier.batch, trouble)
+        except (OSError, StorageError) as error:
+            log.error("batch %d: --notify cannot run yet: %s", notifier.batch, error)
+
+    async def _deliver(self, notifier: Notifier) -> str | None:
+        """Returns how it failed."""
+        m, db = self._machine, self._machine.db.reader
+        for job in await jobs.find(db, Selection(batch=notifier.batch), limit=1):
+            folder = m.runner.folder(job.id, f"notify-{notifier.sent}")
+            await m.runner.released(folder)
+            if not os.path.lexists(folder / "started"):
+                launch = await batches.launch_of(db, job)
+                env = job_environment(launch.env | dict(notifier.pending or {}), [])
+                launch = replace(
+                    launch, setup="", command=notifier.command, expanded="", env=env, tag=new_tag()
+                )
+                m.runner.start(
+                    folder, replace(launch, time=_TIME_LIMIT, grace=m.config.grace, log_cap=_LOG_CAP)
+                )
+                await m.runner.released(folder)
+            if trouble := m.runner.trouble(folder):
+                log.warning("batch %d: --notify failed", notifier.batch)
+                return f"The --notify command of batch {notifier.batch} failed: {trouble}"
+        return None
+
+
+async def _news(db: Connection, notifier: Notifier) -> tuple[Notifier, bool] | None:
+    """The notifier with its next run pending, and whether the batch is over. None if it is not time for one."""
+    batch, now = Selection(batch=notifier.batch), time.time()
+    held = await jobs.find(db, replace(batch, states=(State.HELD,)), limit=1)
+    over = await tallies.is_settled(db, batch) and all(job.reason is Reason.FAILING for job in held)
+    if not over and 0 <= now - notifier.told_at < _QUIET_SECONDS:
+        return None
+    for tally in await tallies.by_batch(db, batch):
+        failures = tally.counts[State.FAILED]
+        if not over and failures <= notifier.failures:
+            break
+        event = "failed" if not over else "held" if held else "ended"
+        what = {
+            "failed": "goes on",
+            "held": "is held, since its first jobs all failed",
+            "ended": "has ended",
+        }[event]
+        counts = ", ".join(f"{count:,} {state.value}" for state, count in tally.counts.items() if count)
+        text = f"Batch @{tally.batch} ({tally.name}) on {os.uname().nodename} {what}: {counts}."
+        if (new := min(failures - notifier.failures, 1000)) > 0:
+            failed = await jobs.find(
+                db, replace(batch, states=(State.FAILED,)), limit=new, order=Order.LATEST
+            )
+            text += f" Failed: {name_jobs(job.id for job in failed)}."
+        pending = {
+            "GPUQUEUE_EVENT": event,
+            "GPUQUEUE_BATCH": str(tally.batch),
+            "GPUQUEUE_FAILED": str(failures),
+            "GPUQUEUE_MESSAGE": " ".join(text.split()),  # one line, as a mail's subject must be
+            "GPUQUEUE_JSON": json.dumps({"text": text}),
+        }
+        return replace(
+            notifier, failures=failures, told_at=now, sent=notifier.sent + 1, pending=pending
+        ), over
+    return None
