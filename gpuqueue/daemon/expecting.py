@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from gpuqueue.daemon.accounting import standings
 from gpuqueue.daemon.machine import Machine
+from gpuqueue.model.job import Job
 from gpuqueue.scheduling.forecast import start_times
 from gpuqueue.store import queue, spans
 
 _DEPTH = 50  # of each lane
-_MOST_JOBS = 300
+_MOST_JOBS = 200  # of each user
 _KEPT_SECONDS = 5.0
 
 
@@ -33,7 +34,7 @@ class Expectations:
 
     async def _work_out(self) -> dict[int, float]:
         machine, db = self._machine, self._machine.db.reader
-        heads = [] if machine.stall else (await queue.heads(db, _DEPTH))[:_MOST_JOBS]
+        heads, horizon = _within_sight([] if machine.stall else await queue.heads(db, _DEPTH))
         if not heads:
             return {}
         batches = {job.batch for job in heads} | {run.job.batch for run in machine.running.values()}
@@ -50,12 +51,23 @@ class Expectations:
             )
         waiting = [each for each in waiting if each.job not in machine.running]
         lasts = {each.job: _likely(each.seconds, usual[each.batch]) for each in waiting}
-        depths = Counter(job.lane for job in heads)
-        horizon = {*{job.lane: job.id for job in heads if depths[job.lane] == _DEPTH}.values()}
-        horizon |= {job.id for job in heads[_MOST_JOBS - 1 :]}
         return await asyncio.to_thread(
             start_times, replace(snapshot, tenants=tuple(tenants)), waiting, lasts, horizon
         )
+
+
+def _within_sight(heads: list[Job]) -> tuple[list[Job], set[int]]:
+    """The jobs to play through, and those of them behind which others may stand unseen."""
+    seen, horizon = [], set()
+    of_user, of_lane = Counter[int](), Counter[int]()
+    for job in heads:
+        of_user[job.uid] += 1
+        of_lane[job.lane] += 1
+        if of_user[job.uid] <= _MOST_JOBS:
+            seen.append(job)
+        if of_user[job.uid] == _MOST_JOBS or of_lane[job.lane] == _DEPTH:
+            horizon.add(job.id)
+    return seen, horizon
 
 
 def _likely(bound: float | None, usual: float | None) -> float | None:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sqlite3
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from gpuqueue.daemon import reports
@@ -137,6 +138,7 @@ class Tails:
         return {(job, attempt) for job, attempt in keys if job not in jobs or has_ended(jobs[job], attempt)}
 
     def _news(self, key: tuple[int, int], offset: int) -> tuple[int, bytes]:
-        log = reports.open_log(self._machine, *key, offset)
-        fresh = b"".join(_unbroken(log)) if log.size <= _SHARED_BYTES else b""
+        log, fresh = reports.open_log(self._machine, *key, offset), b""
+        with suppress(OSError):  # its own followers will meet the fault, and nobody else's need
+            fresh = b"".join(_unbroken(log)) if log.size <= _SHARED_BYTES else b""
         return log.end, fresh if len(fresh) == log.end - offset else b""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpuqueue.model.job import Job
 from gpuqueue.model.units import GIB, format_size
 from gpuqueue.scheduling.plan import plan
-from gpuqueue.scheduling.snapshot import Candidate, Snapshot
+from gpuqueue.scheduling.snapshot import Candidate, Snapshot, Standing
 
 _LITTLE = 0.45
 _MOST_STARTS = 100
@@ -33,7 +33,18 @@ def start_times(
             return starts
         now = max(snapshot.now, min(ends))
         staying = tuple(tenant for tenant in snapshot.tenants if not tenant.ends_at or tenant.ends_at > now)
-        snapshot = replace(snapshot, now=now, tenants=staying)
+        snapshot = replace(snapshot, now=now, tenants=staying, users=_standings_at(now, snapshot))
+
+
+def _standings_at(moment: float, snapshot: Snapshot) -> dict[int, Standing]:
+    """With what each user's jobs will have used by then, which decides whose turn it is."""
+    users = {uid: replace(standing, served=False) for uid, standing in snapshot.users.items()}
+    for card in snapshot.cards:
+        for tenant in snapshot.on(card):
+            before = users.get(tenant.uid, Standing())
+            used = before.used + tenant.share.part_of(card.total) * (moment - snapshot.now)
+            users[tenant.uid] = replace(before, used=used, served=True)
+    return users
 
 
 def finish_time(now: float, started: Sequence[float], queued: int, seconds: float) -> float:

@@ -93,8 +93,8 @@ def test_history_says_who_used_what_and_the_timeline_outlasts_the_daemon(queue):
     def newest():
         return (queue.api("GET", "/v1/gpus/history")["samples"].get("SIM-01") or [{}])[-1]
 
-    until(lambda: newest().get("memory_jobs") == {"1": 5 * GIB})
-    assert {"memory_used": 5 * GIB, "memory_outsiders": 0, "utilization": 100}.items() <= newest().items()
+    full = {"memory_used": 5 * GIB, "memory_outsiders": 0, "memory_jobs": {"1": 5 * GIB}, "utilization": 100}
+    until(lambda: full.items() <= newest().items())
     assert [span["finished_at"] for span in queue.api("GET", "/v1/gpus/timeline")["spans"]] == [None]
     queue.open()
     [job, _] = queue.drain()

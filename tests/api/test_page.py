@@ -1,12 +1,15 @@
 """The web page, in a real browser."""
 
-import os
 import re
 import shlex
 import shutil
+import socket
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from tests.harness import require
+from tests.users.conftest import make_lab  # noqa: F401
 
 HOLD = "python -m gpuqueue.gpus.hold"
 MARKUP = "<img src=x onerror=alert(1)></td><script>alert(2)</script>&amp;"
@@ -17,9 +20,7 @@ expect.set_options(timeout=60_000)
 @pytest.fixture(scope="module")
 def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not path and not os.environ.get("CI"):
-        pytest.skip("Chromium is not on PATH")
-    assert path, "Chromium is not on PATH"
+    require(path, "Chromium on PATH")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path) as browser:
         yield browser
 
@@ -30,12 +31,15 @@ def queue(make_queue):
 
 
 @pytest.fixture
-def visit(browser, queue, cleanup):
+def visit(browser, cleanup):
     """Opens the page by a fresh link. The test fails on any script error, or any request to elsewhere."""
     faults = []
 
-    def visit(terms=None, **options):
-        url = queue.api("POST", "/v1/web", terms)["url"]
+    def visit(queue, terms=None, **options):
+        # Not the usual port, which another test's daemon could take while this one restarts.
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            free = {"port": probe.getsockname()[1]}
+        url = queue.api("POST", "/v1/web", free | (terms or {}))["url"]
         origin = url.partition("/#")[0]
         page = cleanup.enter_context(browser.new_context(**options)).new_page()
         page.set_default_timeout(60_000)
@@ -60,7 +64,7 @@ def printing(text):
 
 def test_a_link_signs_in_and_a_revoked_one_says_what_to_do(queue, visit):
     queue.add("true", hold=True)
-    page = visit({"read_only": True})
+    page = visit(queue, {"read_only": True})
     assert "token" not in page.url
     page.reload()
     expect(page.locator("#me")).to_contain_text("read only")
@@ -76,7 +80,7 @@ def test_a_link_signs_in_and_a_revoked_one_says_what_to_do(queue, visit):
 
 
 def test_it_shows_the_machine_live_and_rides_out_a_restart(queue, visit):
-    page = visit()
+    page = visit(queue)
     expect(page.locator("#jobs")).to_contain_text("No jobs yet")
     script = f"echo before; {HOLD} 5G --until go; echo after"
     queue.add(script, "true", name="sweep", gpu_pool=[0], time=1800)
@@ -106,7 +110,7 @@ def test_markup_stays_text_and_output_is_drawn_as_a_terminal_would(queue, visit)
     queue.add(
         f"{command}; {queue.gate('flood')}; seq 20000; head -c 5000 /dev/zero | tr '\\0' x", name=MARKUP
     )
-    page = visit()
+    page = visit(queue)
     for place in ("#cards", "#jobs"):
         expect(page.locator(place)).to_contain_text(MARKUP)
     row(page, 1).get_by_role("link").click()
@@ -130,7 +134,7 @@ def test_markup_stays_text_and_output_is_drawn_as_a_terminal_would(queue, visit)
 
 
 def test_jobs_are_added_and_steered_by_keyboard_alone(queue, visit):
-    page = visit()
+    page = visit(queue)
     keys = page.keyboard
     expect(page.get_by_role("button", name="Add jobs")).to_be_visible()
     keys.press("a")
@@ -172,7 +176,7 @@ def test_jobs_are_added_and_steered_by_keyboard_alone(queue, visit):
 
 def test_it_fits_a_phone_and_follows_dark_mode(queue, visit):
     queue.add(f"{queue.gate()} # {'long' * 200}", "true", "true", name="name" * 50, gpu_pool=[0])
-    page = visit(viewport={"width": 360, "height": 740}, has_touch=True, color_scheme="dark")
+    page = visit(queue, viewport={"width": 360, "height": 740}, has_touch=True, color_scheme="dark")
     button = page.get_by_role("button", name="Cancel job 3")
     button.scroll_into_view_if_needed()
     expect(button).to_be_in_viewport(ratio=1)
@@ -190,7 +194,7 @@ def test_it_fits_a_phone_and_follows_dark_mode(queue, visit):
 
 
 def test_a_hundred_thousand_jobs_are_paged_and_searched_by_the_daemon(queue, visit):
-    page = visit()
+    page = visit(queue)
     body = {"commands": [f"train --seed {n}." for n in range(1, 100_001)], "cwd": "/", "hold": True}
     queue.request("POST", "/v1/jobs", body, {"Prefer": "return=minimal"})
     page.get_by_role("button", name="Held 100,000").click()
@@ -205,6 +209,24 @@ def test_a_hundred_thousand_jobs_are_paged_and_searched_by_the_daemon(queue, vis
     page.get_by_role("button", name="Cancel batch 1").click()
     expect(page.locator("#toast")).to_have_text("Cancelled: 100,000 jobs.")
     expect(page.locator("#jobs")).to_contain_text("No job matches")
+
+
+def test_another_users_job_is_shown_without_its_command_output_or_buttons(make_lab, visit):  # noqa: F811
+    lab = make_lab()
+    lab.ada.add(f"echo hush; {HOLD} 2G", name="theirs")
+    page = visit(lab.bob)
+    page.get_by_role("button", name="Add jobs").click()
+    page.get_by_label("Commands").fill("id -un > ~/me")
+    page.get_by_role("button", name="Add 1 job").click()
+    expect(row(page, 2)).to_contain_text(re.compile("succeeded.*bob"))
+    assert lab.bob.read("../me") == "bob"
+
+    page.get_by_label("User", exact=True).select_option("ada")
+    expect(page.locator("#jobs a")).to_have_text(["1 theirs"])
+    page.locator("#jobs a").click()
+    expect(page.locator("#log")).to_contain_text("Only ada or an administrator")
+    expect(page.locator("[data-action]")).to_have_count(0)
+    assert "hush" not in page.content()
 
 
 def test_only_the_pages_own_files_are_served_and_under_a_strict_policy(queue):

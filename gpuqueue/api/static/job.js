@@ -22,19 +22,23 @@ export const showsRunningJob = () => loaded?.job.state === "running";
 export const loadJob = refresher(async () => {
   const asked = id;
   if (asked === null) return;
+  const show = (parts) => {
+    if (asked !== id || !(loaded || parts.job)) return;
+    loaded = { why: null, curve: [], ...loaded, ...parts };
+    if (!dialog.open) dialog.showModal();
+    drawJob();
+  };
   try {
     const job = await get(`v1/jobs/${asked}`);
-    const why = job.state === "queued" ? await get(`v1/jobs/${asked}/why`) : null;
-    const curve = job.started_at ? (await get(`v1/jobs/${asked}/memory`)).samples : [];
-    if (asked !== id) return;
-    loaded = { job, why, curve };
+    // At once, since `why` waits for the driver.
+    show(job.state === loaded?.job.state ? { job } : { job, why: null });
+    if (job.state === "queued") show({ why: await get(`v1/jobs/${asked}/why`) });
+    if (job.started_at) show({ curve: (await get(`v1/jobs/${asked}/memory`)).samples });
   } catch (problem) {
     if (problem.status !== 404 || asked !== id) throw problem;
     leave();
-    return toast(`There is no job ${asked}.`);
+    toast(`There is no job ${asked}.`);
   }
-  if (!dialog.open) dialog.showModal();
-  drawJob();
 });
 
 function facts(job, why) {
@@ -74,7 +78,7 @@ const verdicts = (why) =>
   );
 
 function memory(job, curve) {
-  if (!curve.length) return null;
+  if (!curve.length || !job.started_at) return null;
   const [from, to] = [seconds(job.started_at), job.finished_at ? seconds(job.finished_at) : now()];
   const columns = curve.map(({ at, memory: bytes }, place) => ({
     at: seconds(at),
