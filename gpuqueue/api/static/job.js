@@ -24,8 +24,8 @@ export const loadJob = refresher(async () => {
   if (asked === null) return;
   const show = (parts) => {
     if (asked !== id || !(loaded || parts.job)) return;
+    if (!loaded && !dialog.open) dialog.showModal();
     loaded = { why: null, curve: [], ...loaded, ...parts };
-    if (!dialog.open) dialog.showModal();
     drawJob();
   };
   try {
