@@ -53,7 +53,7 @@ def test_the_commands_on_a_page_run(make_queue, page):
     queue.env["GPUQUEUE_HOME"] = "../home"  # curl takes no socket with a long path
     # The jobs of the batch that the page cancels must still be unfinished by then.
     (queue.work / "train.py").write_text(
-        "import os, time; time.sleep(300 * (9 <= int(os.environ['GPUQUEUE_JOB_ID']) <= 11))"
+        "import os, time; time.sleep(300 * (9 <= int(os.getenv('GPUQUEUE_JOB_ID', 0)) <= 11))"
     )
     (queue.work / "report.py").write_text("print('report')")
     (queue.work / "cmds.txt").write_text("python train.py\n" * 3)
