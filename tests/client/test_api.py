@@ -4,7 +4,6 @@ import asyncio
 import io
 import os
 import re
-import signal
 import socket
 import subprocess
 import sys
@@ -179,20 +178,9 @@ def test_threads_share_a_client_through_a_crash_of_the_daemon(q, here):
         assert list(logs) == [f"{n}\n" for n in range(8)]
 
 
-def test_an_interrupted_submit_is_one_batch_that_can_be_found(q, here, caplog):
-    daemon = here.pid
-    os.kill(daemon, signal.SIGSTOP)
-
-    def interrupt_once_sent(main=threading.get_ident()):  # noqa: B008
-        until(lambda: sys._current_frames()[main].f_code.co_name == "readinto")
-        signal.pthread_kill(main, signal.SIGINT)
-
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Thread(target=interrupt_once_sent).start()
-    with pytest.raises(KeyboardInterrupt):
+def test_an_interrupted_submit_is_one_batch_or_none_and_says_where_to_look(q, interrupted, caplog):
+    with interrupted():
         q.submit_many(["true"] * 3, name="sweep")
-    signal.signal(signal.SIGINT, handler)
-    os.kill(daemon, signal.SIGCONT)
     assert "q.batch('sweep')" in caplog.text
     assert q.submit("true").wait().state == "succeeded"
     assert len(q.jobs()) in (1, 4)

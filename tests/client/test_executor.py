@@ -140,6 +140,12 @@ def test_max_workers_counts_over_all_calls_and_shutdown_can_cancel_the_rest(here
     assert calls[1].result() == 1
 
 
+def test_an_interrupted_submit_leaves_no_job_without_a_future(q, here, interrupted):
+    with gpuqueue.Executor(hold=True) as pool, interrupted():
+        pool.map(print, "ab")
+    assert (here.states(), files(here)) == (["cancelled"] * 2, [])
+
+
 def test_calls_outlive_their_caller_and_a_later_executor_clears_their_files(here):
     code = "import gpuqueue, os; gpuqueue.Executor(hold=True).submit(os.mkdir, 'made')"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -11,7 +11,7 @@ import gpuqueue
 from tests.harness import until
 
 
-def test_the_block_has_the_gpu_and_its_variables(q, here, monkeypatch):
+def test_the_block_has_the_gpu_and_its_variables(q, interrupted, monkeypatch):
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "mine")
     before = dict(os.environ)
     with pytest.raises(ZeroDivisionError), q.reserve(gpu_pool=[1], idle="1h") as [card]:  # noqa: PT012
@@ -22,6 +22,9 @@ def test_the_block_has_the_gpu_and_its_variables(q, here, monkeypatch):
         raise ZeroDivisionError
     assert dict(os.environ) == before
     assert waiting.wait().state == "succeeded"
+    with interrupted(), q.reserve():
+        pass
+    assert q.job(3).wait().name == "python"
     with pytest.raises(gpuqueue.InputError, match="needs 3 GPUs"), q.reserve(gpus=3):
         pass
 
