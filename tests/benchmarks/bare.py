@@ -23,7 +23,7 @@ def main(socket, database):
         with db:
             return {"id": db.execute("INSERT INTO jobs (command) VALUES (?)", [job.command]).lastrowid}
 
-    uvicorn.run(app, uds=socket, access_log=False, log_level="error")
+    uvicorn.run(app, uds=socket, access_log=False, log_level="error", timeout_keep_alive=3600)
 
 
 if __name__ == "__main__":
