@@ -65,10 +65,12 @@ class Job(Run, Identity):
     gpu_pool: list[int] | None
     gpu_type: str | None
     placement: str
+    numa: int | None
     cpus: int | None
     mem: int | None
     retries: int
     time: float | None
+    image: str | None
     preemptible: bool
     idle: float | None = Field(description="only of a reservation: it ends once unused for this long")
     max_workers: int | None

@@ -1,16 +1,19 @@
 """What requests may carry. The options come from the one table that declares them."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, create_model
 
 from gpuqueue.jobfiles.reader import with_interpreter
+from gpuqueue.model import extras, needs
 from gpuqueue.model.errors import InputError
-from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_NUMBER
+from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES, MAX_NUMBER
+from gpuqueue.model.needs import Wanted
 from gpuqueue.model.options import OPTIONS, RESERVABLE, Option, Scope, Value, parse_options, variables
 from gpuqueue.model.submission import ULIMITS, Entry, Setup, Submission
 
+_EXTRAS = set(vars(extras.Extras()))
 Index = Annotated[int, Field(ge=0, le=MAX_NUMBER)]
 
 
@@ -49,6 +52,52 @@ class SetupStep(Body):
     parent: Index | None = None
 
 
+_Seconds = Annotated[float, Field(ge=0, le=10**9)]
+_Text = Annotated[str, Field(max_length=MAX_COMMAND_BYTES, pattern=r"^[^\x00]*$")]
+_Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,100}$")]
+
+
+class Need(Body):
+    """Earlier commands of the batch, by their indices."""
+
+    first: Index
+    last: Index
+    on: Wanted = Field(Wanted.SUCCESS, strict=False)
+    name: str = Field("", max_length=200, description="with `ready`, their ports are in GPUQUEUE_NAME_PORT")
+
+
+class Probe(Body):
+    kind: Literal["tcp", "http", "command", "log"]
+    target: _Text = Field(
+        "", description="an HTTP path, shell text, or a regular expression for a line of the log"
+    )
+    port: Annotated[int, Field(ge=1, le=65535)] | _Name | None = Field(
+        None, description="default: GPUQUEUE_PORT"
+    )
+    delay: _Seconds = extras.Probe.delay
+    every: _Seconds = extras.Probe.every
+    timeout: _Seconds = extras.Probe.timeout
+    failures: int = Field(extras.Probe.failures, ge=1, le=MAX_NUMBER)
+
+
+class Service(Body):
+    ready: Probe | None = None
+    deadline: _Seconds = extras.Service.deadline
+    live: Probe | None = None
+    restarts: Index = 0
+    ports: list[_Name] = Field([], max_length=32, description="each is handed out as GPUQUEUE_PORT_NAME")
+
+
+class Alarm(Body):
+    """A signal, some seconds before the time limit."""
+
+    signal: int = Field(ge=1, le=64)
+    before: _Seconds
+    marker: _Name | None = Field(
+        None, description="for the topmost processes with this variable, not the shell"
+    )
+
+
 class Command(Body):
     """A command with what a list can say about it. It runs as it is, without `interpreter`."""
 
@@ -60,6 +109,21 @@ class Command(Body):
     needs_success: bool = Field(False, description="and only if they all succeeded")
     expanded: str | None = Field(None, description="with variables filled in; tells `auto` what is alike")
     context: str = Field("", description="stands for the set-up's values when `skip_done` compares jobs")
+    needs: list[Need] = Field([], fail_fast=True)
+    service: Service | None = None
+    preflight: _Text | None = Field(None, description="shell text that must succeed before it is given a GPU")
+    log_copy: _Text | None = Field(None, description="a file to append its log to; ${NAME} is its variable")
+    alarm: Alarm | None = None
+
+    def entry(self) -> Entry:
+        fields: dict[str, Any] = dict(
+            vars(self), options=self.options.parsed_options() if self.options else {}
+        )
+        fields["needs"] = tuple(needs.Need(**vars(need)) for need in self.needs)
+        given = [fields.pop(name) for name in _EXTRAS]
+        if any(given):
+            fields["extras"] = extras.Extras.from_json(self.model_dump(include=_EXTRAS))
+        return Entry(**fields)
 
 
 _TextOrCommand = Annotated[
@@ -92,11 +156,9 @@ class NewJobs(BatchOptions):
                 )
                 continue
             try:
-                own = item.options.parsed_options() if item.options else {}
+                entries.append(item.entry())
             except InputError as error:
                 raise InputError(f"commands[{index}].options: {error}") from None
-            fields: dict[str, Any] = vars(item) | {"options": own}
-            entries.append(Entry(**fields))
         setups = [Setup(step.text, step.parent) for step in self.setups]
         return Submission(
             entries, setups, options, variables(self.inherited_env), self.umask, self.ulimits, self.source

@@ -4,10 +4,15 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from difflib import get_close_matches
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import OPTIONS, parse_options
+
+if TYPE_CHECKING:
+    from gpuqueue.client.jobs import Batch, Job
+
+Jobs: TypeAlias = "int | str | Job | Batch | Sequence[int | str | Job | Batch]"
 
 
 class ResourceOptions(TypedDict, total=False):
@@ -39,6 +44,11 @@ class CallOptions(ResourceOptions, total=False):
     max_workers: int | None
     preemptible: bool | None
     notify: str | None
+    numa: int | None
+    after: Jobs | None
+    after_failure: Jobs | None
+    after_any: Jobs | None
+    after_start: Jobs | None
 
 
 class JobOptions(CallOptions, total=False):
@@ -47,6 +57,7 @@ class JobOptions(CallOptions, total=False):
     keep_going: bool | None
     interpreter: str | os.PathLike[str] | None
     skip_done: bool | None
+    image: str | None
 
 
 def parse_keywords(given: Mapping[str, object], known: Collection[str] = OPTIONS) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 from gpuqueue.client.connection import Connection
 from gpuqueue.client.wording import Answer
 from gpuqueue.jobfiles.reader import JobFile
-from gpuqueue.model.options import Options
+from gpuqueue.model.options import Options, overlay
 from gpuqueue.model.submission import ULIMITS, Entry
 
 _LIMITS = {name: getattr(resource, f"RLIMIT_{name.upper()}") for name in ULIMITS}
@@ -41,8 +41,8 @@ def for_reading(daemon: Connection, env: Mapping[str, str], options: Mapping[str
 
 def new_jobs(daemon: Connection, read: JobFile, options: Options, env: Mapping[str, str]) -> dict[str, Any]:
     """The body of `POST /v1/jobs`. The caller's environment and limits never leave this machine."""
-    body: dict[str, Any] = {"name": read.name, **options}
-    commands = map(_command, read.entries)
+    body: dict[str, Any] = {"name": read.name, **overlay(read.options, options)}
+    commands = map(Entry.to_json, read.entries)
     # Bare text is quicker for the daemon to check, but it would put the interpreter before it a second time.
     bare = "interpreter" not in options
     body["commands"] = [each["command"] if bare and len(each) == 1 else each for each in commands]
@@ -68,14 +68,3 @@ def _umask() -> int:
             return int(found[1], 8)
     os.umask(umask := os.umask(0o077))  # a sandbox's kernel may not tell
     return umask
-
-
-def _command(entry: Entry) -> dict[str, object]:
-    """Without the fields that are at their defaults, which for a plain list is nearly all."""
-    command: dict[str, object] = {"command": entry.command}
-    if entry.setup is not None:
-        command["setup"] = entry.setup
-    for name in ("line", "stage", "needs_success", "options", "expanded", "context"):
-        if value := getattr(entry, name):
-            command[name] = value
-    return command

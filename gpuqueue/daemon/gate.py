@@ -16,7 +16,7 @@ from gpuqueue.store import queue
 from gpuqueue.store.database import Connection
 
 MOST_LANES = 2000  # of one user of the machine's queue: every pass of the loop costs a little for each
-_OF_CPU_JOBS = ("gpus", "cpus", "mem", "retries", "time", "preemptible")
+_OF_CPU_JOBS = ("gpus", "cpus", "mem", "retries", "time", "preemptible", "numa", "image")
 
 
 def find_gpus(names: Sequence[str], cards: Sequence[Card]) -> list[str]:

@@ -12,15 +12,8 @@ from typing import Any
 
 from gpuqueue.jobfiles.reader import read_sealed
 from gpuqueue.model.errors import InputError
-from gpuqueue.model.submission import Entry
 
 _MEMORY = 1 << 30
-
-
-def _command(entry: Entry) -> dict[str, Any]:
-    usual = ("line", "stage", "needs_success", "options", "expanded", "context")
-    given = {name: value for name in usual if (value := getattr(entry, name))}
-    return {"command": entry.command, "setup": entry.setup} | given
 
 
 def _answer(text: str, options: dict[str, Any], env: dict[str, str]) -> dict[str, Any]:
@@ -30,7 +23,7 @@ def _answer(text: str, options: dict[str, Any], env: dict[str, str]) -> dict[str
     except InputError as error:
         return {"refusal": str(error)}
     return {
-        "commands": [_command(entry) for entry in read.entries],
+        "commands": [entry.to_json() for entry in read.entries],
         "setups": [asdict(step) for step in read.setups],
         "notices": read.notices,
     }

@@ -4,13 +4,16 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpuqueue.jobfiles import notices
 from gpuqueue.jobfiles.batch import Batch
 from gpuqueue.jobfiles.commands import with_interpreter
+from gpuqueue.jobfiles.hami.reader import read_manifest
+from gpuqueue.jobfiles.jobfile import JobFile
 from gpuqueue.jobfiles.parser import Item, parse, parse_statements
 from gpuqueue.jobfiles.planner import Planner
+from gpuqueue.jobfiles.sbatch.reader import read_sbatch
 from gpuqueue.jobfiles.scripts import read_script
 from gpuqueue.jobfiles.source import Source, decode, load, printable, quote
 from gpuqueue.jobfiles.surroundings import Surroundings
@@ -19,17 +22,8 @@ from gpuqueue.jobfiles.values import Values
 from gpuqueue.jobfiles.vocabulary import KEYWORDS, WRAPPERS
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
-from gpuqueue.model.submission import Entry, Setup
 
 __all__ = ["JobFile", "read_command", "read_file", "read_sealed", "with_interpreter"]
-
-
-@dataclass(frozen=True)
-class JobFile:
-    entries: list[Entry]
-    setups: list[Setup]
-    notices: list[str]
-    name: str  # the default name of the batch
 
 
 def read_file(path: str, options: Options, env: Mapping[str, str], form: str | None = None) -> JobFile:
@@ -41,6 +35,10 @@ def read_file(path: str, options: Options, env: Mapping[str, str], form: str | N
         path != "-" and os.path.isfile(path) and not path.startswith(("/dev/fd/", "/dev/stdin", "/proc/"))
     )
     name = _stem(label) if is_file else "stdin"
+    if form != "list" and (read := read_sbatch(Source(label, text), name, options, env)):
+        return read
+    if form in (None, "spec") and (read := read_manifest(Source(label, text), name, options)):
+        return read
     if form == "script" or (form is None and (text.startswith("#!") or path.endswith(".py"))):
         entry, setup, told = read_script(
             Source(label, text), data, os.path.abspath(path) if is_file else None, options

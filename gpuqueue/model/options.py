@@ -8,6 +8,7 @@ from types import UnionType
 from typing import TypeVar
 
 from gpuqueue.model.errors import InputError
+from gpuqueue.model.selection import parse_selection
 from gpuqueue.model.units import MIB, is_number, parse_duration, parse_moment, parse_size
 
 AUTO = "auto"
@@ -103,6 +104,13 @@ def gpu_list(value: object) -> list[str]:
     return list(dict.fromkeys(map(text, names)))
 
 
+def selection(value: object) -> list[str]:
+    words = [str(word) for word in value] if isinstance(value, list | tuple) else [str(value)]
+    if not words:
+        raise InputError("name at least one job, such as 7, 7-12 or @3.")
+    return parse_selection(words).words
+
+
 def variables(value: object) -> dict[str, str]:
     """An environment, from a mapping or from K=V words. Errors never repeat a value: it may be a secret."""
     if isinstance(value, list):
@@ -131,10 +139,14 @@ OPTIONS = {option.name: option for option in (
     Option("gpu_type", "NAME", text, str, "only GPUs with this in their name, in any case: a100"),
     Option("placement", "HOW", one_of("spread", "binpack"), str,
            "spread: idle GPUs first (default); binpack: fill one GPU before the next"),
+    Option("numa", "NODE", whole_number(0, 1023), int, "only GPUs of this NUMA node, and only its cores"),
     Option("cpus", "N", whole_number(1, 65536), int, "host cores; the job is pinned to them"),
     Option("mem", "SIZE", memory, int | str, "host memory; a limit where the service runs"),
     Option("name", "NAME", text, str, "what to call it (default: the file's name)"),
     Option("priority", "N", whole_number(-(10**9), 10**9), int, "higher goes first among your jobs (default: 0)"),
+    *(Option(name, "SEL", selection, list[int | str] | int | str, f"start once these jobs {have}", editable=False)
+      for name, have in (("after", "have succeeded"), ("after_failure", "have ended, if one did not succeed"),
+                         ("after_any", "have ended, in any way"), ("after_start", "have started"))),
     Option("retries", "N", whole_number(0, 1000), int, "run a failed job again, up to N times"),
     Option("time", "TIME", parse_duration, float | str, "end a job that runs longer than this: 2h"),
     Option("begin", "WHEN", parse_moment, float | str, "start no earlier: now, 2h, 22:00 or 2030-01-31T22:00"),
@@ -142,6 +154,7 @@ OPTIONS = {option.name: option for option in (
     Option("preemptible", None, switch, bool, "may use idle GPUs beyond your quota, and gives way for others"),
     Option("env", "K=V", variables, dict[str, str], "set a variable on top of your environment; repeatable"),
     Option("cwd", "DIR", text, str, "the folder to run in (default: the current one)"),
+    Option("image", "IMAGE", text, str, "run in a rootless container of this image", editable=False),
     Option("max_workers", "N", whole_number(1, 10**6), int, "at most N of this batch at once", Scope.BATCH),
     Option("keep_going", None, switch, bool, "never hold the batch for failing at once", Scope.BATCH),
     Option("notify", "CMD", text, str, "run CMD when a job fails, and when the batch ends", Scope.BATCH,

@@ -38,10 +38,12 @@ class Request:
     gpu_pool: tuple[str, ...] | None = None  # UUIDs, which outlast a renumbering
     gpu_type: str | None = None
     placement: str = "spread"
+    numa: int | None = None
     cpus: int | None = None
     mem: int | None = None
     retries: int = 0
     time: float | None = None
+    image: str | None = None
     preemptible: bool = False
     idle: float | None = None  # only a reservation has this, so it is no option of `add`
 

@@ -1,8 +1,10 @@
 """A batch on its way into the queue."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
+from gpuqueue.model.extras import Extras
+from gpuqueue.model.needs import Need
 from gpuqueue.model.options import Options
 
 # The limits that a job takes from its caller, and not from whoever happened to start the daemon.
@@ -33,6 +35,24 @@ class Entry:
     expanded: str | None = None  # the command with known variables filled in; never run
     context: str = ""  # equal for two jobs whose set-up comes to the same values
     values: str = ""  # of the variables that it names, as `net=lstm`; for a dry run to show
+    needs: tuple[Need, ...] = ()
+    extras: Extras | None = None
+
+    def to_json(self) -> dict[str, object]:
+        """For a request, without the fields that are at their defaults, which for a plain list is nearly all."""
+        command: dict[str, object] = {"command": self.command}
+        if self.setup is not None:
+            command["setup"] = self.setup
+        for name in ("line", "stage", "needs_success", "options", "expanded", "context"):
+            if value := getattr(self, name):
+                command[name] = value
+        if self.needs:
+            command["needs"] = [
+                {"first": n.first, "last": n.last, "on": n.on.value, "name": n.name} for n in self.needs
+            ]
+        if self.extras:
+            command |= {name: value for name, value in asdict(self.extras).items() if value}
+        return command
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Kubernetes manifests with HAMi's resources, read as jobs."""

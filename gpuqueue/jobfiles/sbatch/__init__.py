@@ -1,0 +1,1 @@
+"""Scripts with `#SBATCH` lines, run on this machine."""
