@@ -32,6 +32,8 @@ class Run(BaseModel):
     estimate: Estimate | None = None
     outgrew: bool = Field(False, description="it used more than its share")
     strayed: list[int] = Field([], description="GPUs that it used without being given them")
+    port: int | None = Field(None, description="its GPUQUEUE_PORT")
+    ready: bool = Field(False, description="it is a service that runs, and answers")
     started_at: Moment | None = None
     finished_at: Moment | None = None
 
@@ -72,6 +74,7 @@ class Job(Run, Identity):
     time: float | None
     image: str | None
     preemptible: bool
+    service: bool
     idle: float | None = Field(description="only of a reservation: it ends once unused for this long")
     max_workers: int | None
     begin: Moment | None
@@ -141,6 +144,9 @@ class Summary(BaseModel):
     select: list[str] = Field(description="the selection, with names resolved; ask with it again")
     settled: bool = Field(description="every job has ended, is held, or stands behind a held one")
     counts: dict[State, int]
+    unneeded: int = Field(
+        description="of the cancelled, those that the queue left out since nothing called for them"
+    )
     batches: list[BatchSummary]
     notes: list[str] = Field(description="pauses, holds, reruns and advice, as sentences")
 

@@ -89,6 +89,7 @@ async def summarize_jobs(
         select=selection.words,
         settled=summary.settled,
         counts={state: sum(batch.counts[state] for batch in batches) for state in State},
+        unneeded=summary.unneeded,
         batches=batches,
         notes=summary.notes,
     )

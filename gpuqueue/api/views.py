@@ -31,6 +31,8 @@ def _run(attempt: Attempt, known: Mapping[str, Gpu]) -> dict[str, Any]:
         "estimate": grant.estimate,
         "outgrew": attempt.usage.outgrew,
         "strayed": _indices(attempt.usage.strayed, known),
+        "port": grant.port,
+        "ready": attempt.ready and not outcome,
         "started_at": format_moment(attempt.started_at),
         "finished_at": outcome and format_moment(outcome.at),
     }

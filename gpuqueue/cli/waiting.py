@@ -72,7 +72,9 @@ def wait_for(
     if report:
         with redirect_stdout(sys.stderr if follower else sys.stdout):
             _sum_up(daemon, summary)
-    return int(summary["counts"]["succeeded"] != sum(summary["counts"].values())), summary
+    return int(
+        summary["counts"]["succeeded"] + summary["unneeded"] != sum(summary["counts"].values())
+    ), summary
 
 
 def _sum_up(daemon: Connection, summary: Answer) -> None:

@@ -11,6 +11,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gpuqueue.daemon import linking
+from gpuqueue.daemon.config import Config
 from gpuqueue.daemon.gate import Gate
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.model.batch import NewBatch, NewJob, Receipt, Terms
@@ -18,6 +20,7 @@ from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import ConflictError, ForbiddenError, InputError, TooLargeError
 from gpuqueue.model.footprint import Likeness
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES
+from gpuqueue.model.needs import AFTER, Need
 from gpuqueue.model.options import Options, overlay
 from gpuqueue.model.selection import format_ids
 from gpuqueue.model.submission import Entry, Submission
@@ -48,21 +51,14 @@ async def admit(
         entry.options.get("gpus", submission.options.get("gpus", 1)) for entry in submission.entries
     )
     gate = await Gate.of(machine, wants_gpus=wants_gpus)
+    after = await linking.look_up(machine.db.reader, submission, caller.uid)
     # In a thread: the batch may be huge, and its folder may be on a mount that hangs.
-    batch = await asyncio.to_thread(
-        _prepare, submission, caller, gate, machine.config.defaults, machine.config.path
-    )
+    batch = await asyncio.to_thread(_prepare, submission, caller, gate, after, machine.config)
     notes: list[str] = []
     if submission.options.get("skip_done"):
-        done = await batches.successes(machine.db.reader, {job.identity for job in batch.jobs})
-        kept, steps = [], []
-        for job in batch.jobs:
-            if not _take(done, job.identity):
-                kept.append(job)
-            elif kept and not job.terms.request.gpus and job.entry.stage > kept[0].entry.stage:
-                steps.append(job.entry.line or 0)
-        batch = replace(batch, jobs=kept)
-        notes = [out_of_turn(steps)] if steps else []
+        batch, notes = await _skip_done(machine.db.reader, batch)
+    if any(job.needs or job.after for job in batch.jobs):
+        await asyncio.to_thread(linking.form_gangs, batch.jobs, gate.as_seen_by(caller.uid), caller.uid)
     # First without the lock, so that a flood is refused before any of it is written.
     await gate.check_backlog(machine.db.reader, caller.uid, [job.terms.request for job in batch.jobs])
     if dry_run or not batch.jobs:
@@ -71,11 +67,26 @@ async def admit(
     async with machine.db.transaction() as db:
         if earlier := await _earlier(db, caller, receipt):
             return earlier
-        number = await batches.add(db, batch, receipt, time.time())
+        number, ids = await batches.add(db, batch, receipt, time.time())
         await gate.check_backlog(db, caller.uid)
-        ids = await batches.ids_of(db, number)
     machine.announce()
     return Admitted(number, ids, notes=notes)
+
+
+async def _skip_done(db: Connection, batch: NewBatch) -> tuple[NewBatch, list[str]]:
+    successes = await batches.successes(db, {job.identity for job in batch.jobs})
+    done = {index for index, job in enumerate(batch.jobs) if _take(successes, job.identity)}
+    first = next((index for index in range(len(batch.jobs)) if index not in done), len(batch.jobs))
+    steps = [
+        job.entry.line or 0
+        for index, job in enumerate(batch.jobs)
+        if index in done
+        and index > first
+        and not job.terms.request.gpus
+        and job.entry.stage > batch.jobs[first].entry.stage
+    ]
+    kept = await asyncio.to_thread(linking.without, batch.jobs, done)
+    return replace(batch, jobs=kept), [out_of_turn(steps)] if steps else []
 
 
 async def _earlier(db: Connection, caller: Caller, receipt: Receipt | None) -> Admitted | None:
@@ -101,13 +112,15 @@ def _take(counts: Counter[int], key: int) -> bool:
     return counts[key] >= 0
 
 
-def _prepare(submission: Submission, caller: Caller, gate: Gate, defaults: Options, path: str) -> NewBatch:
+def _prepare(
+    submission: Submission, caller: Caller, gate: Gate, after: linking.After, config: Config
+) -> NewBatch:
     if len(submission.entries) > MAX_BATCH_JOBS:
         raise TooLargeError(f"commands: a batch holds at most {MAX_BATCH_JOBS:,} jobs. Split it.")
     for step, setup in enumerate(submission.setups):
         if _NOT_TEXT.search(setup.text) or (setup.parent is not None and setup.parent >= step):
             raise InputError(f"setups[{step}]: it must be text without NUL, and come after its parent.")
-    options: dict[str, Any] = overlay(defaults, submission.options)
+    options: dict[str, Any] = overlay(config.defaults, submission.options)
     cwd, env = gate.folder(options.get("cwd", caller.home)), options.get("env", {})
     known: dict[str, tuple[Terms, str, str]] = {}
     turns: Counter[Likeness] = Counter()
@@ -115,9 +128,13 @@ def _prepare(submission: Submission, caller: Caller, gate: Gate, defaults: Optio
     for index, entry in enumerate(submission.entries):
         try:
             _check(entry, len(submission.setups))
-            key = json.dumps(entry.options, sort_keys=True) if entry.options else ""
+            linking.check_needs(submission.entries, index)
+            own = (
+                {**entry.options, "service": True} if entry.extras and entry.extras.service else entry.options
+            )
+            key = json.dumps(own, sort_keys=True) if own else ""
             if key not in known:
-                terms = _terms(options, entry.options, gate, caller.uid)
+                terms = _terms(options, own, gate, after, caller.uid)
                 assignments = _assignments(env | dict(terms.env or {}))
                 known[key] = (terms, assignments, f"{caller.uid}\0{terms.cwd or cwd}\0{assignments}\0")
         except InputError as error:
@@ -137,13 +154,18 @@ def _prepare(submission: Submission, caller: Caller, gate: Gate, defaults: Optio
             turn = turns[like]
             turns[like] += 1
         digest = hashlib.blake2b(f"{owner}{entry.context}\0{entry.command}".encode(), digest_size=7)
-        jobs.append(NewJob(entry, terms, expanded, int.from_bytes(digest.digest(), "big"), turn))
-    base = {"HOME": caller.home, "USER": caller.name, "LOGNAME": caller.name, "PATH": path}
+        jobs.append(
+            NewJob(
+                entry, terms, expanded, int.from_bytes(digest.digest(), "big"), turn, entry.needs, terms.after
+            )
+        )
+    base = {"HOME": caller.home, "USER": caller.name, "LOGNAME": caller.name, "PATH": config.path}
     return NewBatch(
         caller=caller,
         name=options.get("name", "batch"),
         cwd=cwd,
         env=base | dict(submission.inherited_env) | env,
+        given=list(env),
         umask=submission.umask,
         ulimits=submission.ulimits,
         max_workers=options.get("max_workers"),
@@ -163,17 +185,27 @@ def _check(entry: Entry, setups: int) -> None:
         raise TooLargeError(
             f"the command is longer than {format_size(MAX_COMMAND_BYTES)}. Put it in a script."
         )
+    if entry.extras and (service := entry.extras.service):
+        for probe in filter(None, (service.ready, service.live)):
+            if isinstance(probe.port, str) and probe.port not in service.ports:
+                raise InputError(f"service: a check names the port {probe.port!r}. Add that to `ports`.")
     if entry.setup is not None and entry.setup >= setups:
         raise InputError(f"there is no set-up step {entry.setup}. Name one of `setups`.")
 
 
-def _terms(batch: Options, own: Mapping[str, Any], gate: Gate, uid: int) -> Terms:
+def _terms(batch: Options, own: Mapping[str, Any], gate: Gate, after: linking.After, uid: int) -> Terms:
     options: dict[str, Any] = overlay(batch, own)
     return Terms(
         request=gate.request(options, uid),
         priority=options.get("priority", 0),
         held=options.get("hold", False),
         not_before=options.get("begin") or None,
+        after=tuple(
+            Need(*span, on)
+            for name, on in AFTER.items()
+            if name in options
+            for span in after[tuple(options[name])]
+        ),
         name=own.get("name"),
         cwd=gate.folder(own["cwd"]) if "cwd" in own else None,
         env=own.get("env") or None,

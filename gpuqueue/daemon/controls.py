@@ -54,6 +54,8 @@ async def act(machine: Machine, action: Action, selection: Selection) -> list[in
         elif action is Action.HOLD:
             await jobs.move(db, chosen, State.HELD, Reason.HOLD, now)
         else:
+            if action is Action.RETRY:
+                chosen = sorted({*chosen, *await queue.turned_away_after(db, chosen)})
             await jobs.move(db, chosen, State.QUEUED, None, now)
             if action is Action.RETRY:
                 await jobs.update(db, chosen, failures=0, reruns=0, room=None, not_before=None)

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuqueue.daemon import accounting
@@ -12,7 +11,7 @@ from gpuqueue.model.job import Attempt, Job, Outcome
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import Reason, State
 from gpuqueue.scheduling.fate import FAILING_JOBS, FAILING_SECONDS, fate_of, quick_failure
-from gpuqueue.store import attempts, batches, jobs, queue
+from gpuqueue.store import attempts, batches, jobs
 from gpuqueue.store.database import Connection
 
 log = logging.getLogger(__name__)
@@ -20,6 +19,7 @@ log = logging.getLogger(__name__)
 _STOPS = {
     Reason.OUTGROWN: "it used more GPU memory than its share",
     Reason.PREEMPTED: "it gave way to a job that is not borrowing",
+    Reason.FINISHED: "no job is left that needs it",
     Reason.IDLE: "its GPUs were not being used",
 }
 
@@ -50,7 +50,7 @@ async def record_end(machine: Machine, db: Connection, run: Running) -> None:
         fate.state.value,
     )
 
-    if job.request.is_reservation:
+    if job.request.is_reservation or outcome.reason is Reason.FINISHED:
         return
     if outcome.succeeded:
         # Unwatched, it may have gone far beyond the last peak that was seen.
@@ -79,14 +79,3 @@ async def _hold_if_broken(db: Connection, job: Job, attempt: Attempt, outcome: O
     rest = await jobs.ids(db, Selection(batch=job.batch, states=(State.QUEUED,)))
     await jobs.move(db, rest, State.HELD, Reason.FAILING, outcome.at, detail)
     await batches.keep_going(db, job.batch)
-
-
-async def fail_dependants(db: Connection, due: Iterable[Job]) -> set[int]:
-    """Ends, unrun, those that needed an earlier job to succeed which has not. Returns them."""
-    failed = set()
-    for job in due:
-        if job.needs_success and (cause := await queue.failure_before(db, job)):
-            detail = f"job {cause}, which comes before it, did not succeed"
-            await jobs.move(db, [job.id], State.FAILED, Reason.DEPENDENCY, time.time(), detail)
-            failed.add(job.id)
-    return failed

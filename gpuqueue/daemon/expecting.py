@@ -35,6 +35,7 @@ class Expectations:
     async def _work_out(self) -> dict[int, float]:
         machine, db = self._machine, self._machine.db.reader
         heads, horizon = _within_sight([] if machine.stall else await queue.heads(db, _DEPTH))
+        heads = [job for job in heads if job.gang is None]  # when a gang starts cannot be told
         if not heads:
             return {}
         batches = {job.batch for job in heads} | {run.job.batch for run in machine.running.values()}

@@ -13,10 +13,11 @@ from gpuqueue.model.request import Estimate
 from gpuqueue.model.selection import name_jobs
 from gpuqueue.model.states import Reason, State
 from gpuqueue.model.units import format_duration
+from gpuqueue.scheduling.dependencies import rule
 from gpuqueue.scheduling.filters import Obstacle
 from gpuqueue.scheduling.plan import plan
 from gpuqueue.scheduling.snapshot import Card
-from gpuqueue.store import queue
+from gpuqueue.store import gates, queue
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ def last_obstacle(machine: Machine, job: Job) -> Obstacle | None:
         return Obstacle(Reason.BEGIN, f"its --begin is in {wait}")
     if machine.stall:
         return Obstacle(Reason.STALLED, machine.stall)
+    if job.blocked:
+        return Obstacle(Reason.DEPENDENCY, "it waits for other jobs")
     stage, of_lane = machine.lanes.get(job.lane, (0, None))
     if job.stage > stage:
         return Obstacle(Reason.DEPENDENCY, "earlier jobs of its list have not ended")
@@ -63,17 +66,20 @@ async def _explain(machine: Machine, job: Job) -> Explanation:
     estimate = await machine.estimate(db, job)
     if (job.not_before or machine.stall) and (obstacle := last_obstacle(machine, job)):
         return Explanation(obstacle.reason, obstacle.detail, estimate=estimate)
+    if job.gate and (ruling := rule(await gates.prospects(db, job.gate))).detail:
+        return Explanation(Reason.DEPENDENCY, ruling.detail, estimate=estimate)
     if earlier := await queue.unfinished_before(db, job):
         detail = f"it comes after {name_jobs(earlier)} in its list, which must end first"
         return Explanation(Reason.DEPENDENCY, detail, estimate=estimate)
 
     await machine.monitor.refresh(patience=1.0)
-    heads = {other.id: other for other in await queue.heads(db, LANE_DEPTH)} | {job.id: job}
+    due, crews = await machine.heads(db, LANE_DEPTH)
+    heads = {other.id: other for other in due} | {job.id: job}
     in_order = sorted(heads.values(), key=lambda each: each.order)
     candidates = [await machine.candidate(db, each) for each in in_order]
     count = await queue.count_ahead(db, job)
     snapshot = machine.snapshot(await standings(machine, db, (each.uid for each in in_order)))
-    waits = plan(snapshot, [each for each in candidates if each.job not in machine.running]).waits
+    waits = plan(snapshot, [each for each in candidates if each.job not in machine.running], crews).waits
     if (wait := waits.get(job.id)) is None:
         return Explanation(None, "there is room for it, and it is about to start", count, estimate=estimate)
     cards = [(card, wait.cards[card.gpu.uuid]) for card in snapshot.cards if wait.cards]

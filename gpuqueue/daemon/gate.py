@@ -16,7 +16,7 @@ from gpuqueue.store import queue
 from gpuqueue.store.database import Connection
 
 MOST_LANES = 2000  # of one user of the machine's queue: every pass of the loop costs a little for each
-_OF_CPU_JOBS = ("gpus", "cpus", "mem", "retries", "time", "preemptible", "numa", "image")
+_OF_CPU_JOBS = ("gpus", "cpus", "mem", "retries", "time", "preemptible", "numa", "image", "service")
 
 
 def find_gpus(names: Sequence[str], cards: Sequence[Card]) -> list[str]:
@@ -44,6 +44,9 @@ class Gate:
         why_no_gpu = (monitor.fault or "none is configured").rstrip(".")
         return cls(machine.snapshot(), machine.people, machine.instance.shared, why_no_gpu)
 
+    def as_seen_by(self, uid: int) -> Snapshot:
+        return replace(self.snapshot, users={uid: Standing(self.people[uid].quotas)})
+
     def folder(self, path: str) -> str:
         if not os.path.isabs(path):
             raise InputError(f"cwd: {path} is not an absolute path. Give one that starts with /.")
@@ -66,8 +69,7 @@ class Gate:
         if request.time is None:
             request = replace(request, time=min((quota.time for quota in quotas if quota.time), default=None))
         job = Candidate(0, 0, request, request.declared_share, uid=uid)
-        alone = replace(self.snapshot, users={uid: Standing(quotas)})
-        if problem := impossible(request, self.snapshot) or never_within(job, alone):
+        if problem := impossible(request, self.snapshot) or never_within(job, self.as_seen_by(uid)):
             raise InputError(problem)
         return request
 

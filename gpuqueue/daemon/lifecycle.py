@@ -10,6 +10,7 @@ from dataclasses import replace
 from gpuqueue.daemon.attendance import Attendance
 from gpuqueue.daemon.config import Config, load_config
 from gpuqueue.daemon.disk import Disk
+from gpuqueue.daemon.errands import Errands
 from gpuqueue.daemon.loop import Loop
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.monitor import Monitor
@@ -38,14 +39,14 @@ async def open_machine(
     async with Database.open(instance.database) as db:
         probe = Probe(config.gpus, instance.home / "sim", config.driver_timeout)
         running: dict[int, Running] = {}
+        runner = LocalRunner(instance.jobs, instance.launcher if is_service else None, shared=instance.shared)
         machine = Machine(
             instance=instance,
             config=config,
             db=db,
             disk=Disk(instance.home),
-            runner=LocalRunner(
-                instance.jobs, instance.launcher if is_service else None, shared=instance.shared
-            ),
+            runner=runner,
+            errands=Errands(runner),
             monitor=Monitor(probe, config.headroom, running, await gpus.seen(db.reader, ever=False)),
             running=running,
             pauses=await gpus.pauses(db.reader),

@@ -9,12 +9,13 @@ from dataclasses import replace
 from gpuqueue.daemon.accounting import standings
 from gpuqueue.daemon.attendance import Attendance
 from gpuqueue.daemon.beginnings import record_start
-from gpuqueue.daemon.endings import fail_dependants, record_end
+from gpuqueue.daemon.dependants import fail_later_stages, settle_gates
+from gpuqueue.daemon.endings import record_end
 from gpuqueue.daemon.machine import Machine
+from gpuqueue.daemon.preflight import Preflight
 from gpuqueue.daemon.waiting import wait_for
 from gpuqueue.model.errors import StorageError
 from gpuqueue.model.states import Reason
-from gpuqueue.runners.environment import free_port
 from gpuqueue.scheduling.fate import share_of
 from gpuqueue.scheduling.plan import plan
 from gpuqueue.scheduling.snapshot import Tenant
@@ -25,11 +26,13 @@ log = logging.getLogger(__name__)
 
 LANE_DEPTH = 24
 _RETRY_SECONDS = 1.0
+_READY_SECONDS = 0.25  # between looks at whether a service that others wait for has become ready
 
 
 class Loop:
     def __init__(self, machine: Machine, attendance: Attendance) -> None:
         self._machine, self._attendance = machine, attendance
+        self._preflight = Preflight(machine)
         self._remembered: list[tuple[object, ...]] = []
         self._next_delay_ends: float | None = None
 
@@ -50,7 +53,15 @@ class Loop:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             m.stall = m.pass_began = None
-            await wait_for(m.wake, self._next_delay_ends and self._next_delay_ends - time.time())
+            await wait_for(m.wake, self._patience())
+
+    def _patience(self) -> float | None:
+        if any(
+            run.job.gang and run.job.request.service and not run.attempt.ready
+            for run in self._machine.running.values()
+        ):
+            return _READY_SECONDS
+        return self._next_delay_ends and self._next_delay_ends - time.time()
 
     def _stall(self, error: Exception) -> None:
         m = self._machine
@@ -101,29 +112,35 @@ class Loop:
         async with m.db.transaction() as db:
             await self._follow_usage(db)
             self._next_delay_ends = await queue.end_delays(db, time.time())
-            heads = {job.id: job for job in await queue.heads(db, LANE_DEPTH)}
-            failed = await fail_dependants(db, heads.values())
+            settled = await settle_gates(db)
+            due, crews = await m.heads(db, LANE_DEPTH)
+            heads = {job.id: job for job in due}
+            failed = await fail_later_stages(db, due)
             candidates = [await m.candidate(db, job) for job in heads.values() if job.id not in failed]
             snapshot = m.snapshot(await standings(m, db, (job.uid for job in candidates)))
             vouched = m.monitor.vouched  # now, or a slow pass would never find a reading fresh
-            decided = plan(snapshot, candidates)
+            decided = plan(snapshot, candidates, crews)
             for job in decided.preempts:
                 await self._stop(db, job, Reason.PREEMPTED)
-            ports = {run.attempt.grant.port for run in m.running.values()}
+            ports = {
+                p
+                for run in m.running.values()
+                for p in (run.attempt.grant.port, *run.attempt.grant.ports.values())
+            }
             starts = []
             for tenant in self._vouched_for(decided.starts, vouched):
-                ports.add(port := free_port(ports))
-                starts.append(await record_start(m, db, heads[tenant.job], tenant, snapshot, port))
+                if self._preflight.clears(heads[tenant.job]):
+                    starts.append(await record_start(m, db, heads[tenant.job], tenant, snapshot, ports))
         for run, launch in starts:
             self._attendance.start(run, launch)
         if m.monitor.reading and len(starts) == len(decided.starts):
             m.obstacles = {job: wait.obstacle for job, wait in decided.waits.items()}
             m.lanes = {job.lane: (job.stage, m.obstacles.get(job.id)) for job in heads.values()}
-        if starts or failed:
+        if starts or failed or settled:
             m.changed.send()
         # A lane in which nobody was left waiting may hold more jobs that could start.
         moved = {heads[job].lane for job in [*failed, *(run.job.id for run, _ in starts)]}
-        if moved - {heads[job].lane for job in decided.waits}:
+        if settled or failed or moved - {heads[job].lane for job in decided.waits}:
             m.wake.set()
         m.monitor.jobs_wait = len(heads) > len(starts)
         with suppress(OSError):  # it will be tried again, and reported, when it is needed
@@ -144,7 +161,7 @@ class Loop:
         return starts
 
     async def _follow_usage(self, db: Connection) -> None:
-        """Stores new peaks, stops jobs that outgrew their share or idle, and lets level `auto` jobs share."""
+        """Stores peaks and readiness, stops jobs that outgrew their share or idle, and lets level jobs share."""
         m = self._machine
         live = [run for run in m.running.values() if not run.ended]
         for run in live:
@@ -153,6 +170,9 @@ class Loop:
                 run.attempt = replace(run.attempt, usage=run.usage)
                 if run.usage.outgrew and m.config.stop_outgrown:
                     await self._stop(db, run.job.id, Reason.OUTGROWN)
+            if run.job.request.service and (ready := m.runner.is_ready(run.attempt)) != run.attempt.ready:
+                await attempts.set_ready(db, replace(run.attempt, ready=ready))
+                run.attempt = replace(run.attempt, ready=ready)
             if run.idles and not run.attempt.stop:
                 await self._stop(db, run.job.id, Reason.IDLE)
         level = [

@@ -10,6 +10,7 @@ import psutil
 
 from gpuqueue.daemon.config import Config
 from gpuqueue.daemon.disk import Disk
+from gpuqueue.daemon.errands import Errands
 from gpuqueue.daemon.learning import Learning
 from gpuqueue.daemon.monitor import Monitor
 from gpuqueue.daemon.people import People
@@ -18,11 +19,13 @@ from gpuqueue.daemon.waiting import Broadcast
 from gpuqueue.model.gpu import Gpu
 from gpuqueue.model.instance import Instance
 from gpuqueue.model.job import Job
-from gpuqueue.model.request import Estimate
+from gpuqueue.model.request import Estimate, Request
+from gpuqueue.model.states import State
 from gpuqueue.runners.local import LocalRunner
 from gpuqueue.scheduling.fate import share_of
 from gpuqueue.scheduling.filters import Obstacle, unsuitable
-from gpuqueue.scheduling.snapshot import Candidate, Snapshot, Standing
+from gpuqueue.scheduling.snapshot import Candidate, Crew, Snapshot, Standing
+from gpuqueue.store import queue
 from gpuqueue.store.database import Connection, Database
 from gpuqueue.store.gpus import EVERYTHING
 
@@ -38,6 +41,7 @@ class Machine:
     db: Database
     disk: Disk
     runner: LocalRunner
+    errands: Errands
     monitor: Monitor
     running: dict[int, Running]  # by job; only the loop adds and removes
     pauses: frozenset[str]
@@ -92,4 +96,42 @@ class Machine:
     async def candidate(self, db: Connection, job: Job) -> Candidate:
         share = share_of(job, await self.estimate(db, job))
         seconds, precedence = await self.learning.seconds(db, job), job.priority * job.overrides
-        return Candidate(job.id, job.batch, job.request, share, job.max_workers, seconds, job.uid, precedence)
+        return Candidate(
+            job.id,
+            job.batch,
+            job.request,
+            share,
+            job.max_workers,
+            seconds,
+            job.uid,
+            precedence,
+            gang=job.gang,
+        )
+
+    async def heads(self, db: Connection, depth: int) -> tuple[list[Job], list[Crew]]:
+        """The jobs that could start next, in order, and what their gangs and those under way need."""
+        heads = {job.id: job for job in await queue.heads(db, depth)}
+        begun = {run.job.gang for run in self.running.values()}
+        gangs = {gang for gang in (*begun, *(job.gang for job in heads.values())) if gang is not None}
+        members: dict[int, tuple[list[Candidate], dict[Request, Candidate]]] = {
+            gang: ([], {}) for gang in gangs
+        }
+        for job in await queue.crews(db, gangs):
+            services, clients = members[job.gang or 0]
+            if job.request.service:
+                services.append(await self.candidate(db, job))
+            else:  # as if nothing had been learned, since it stands for others too
+                clients.setdefault(
+                    job.request,
+                    Candidate(
+                        job.id, job.batch, job.request, job.request.declared_share, uid=job.uid, gang=job.gang
+                    ),
+                )
+            # Room that is kept for a gang must not stand empty because its jobs are far down their lane.
+            if job.state is State.QUEUED and not job.blocked and not job.not_before:
+                heads.setdefault(job.id, job)
+        crews = [
+            Crew(gang, tuple(services), tuple(clients.values()))
+            for gang, (services, clients) in members.items()
+        ]
+        return sorted(heads.values(), key=lambda job: job.order), crews

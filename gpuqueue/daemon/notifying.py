@@ -8,16 +8,13 @@ import json
 import logging
 import os
 import time
-from collections import defaultdict
 from dataclasses import replace
 
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.waiting import wait_for
-from gpuqueue.gpus.environment import job_environment
 from gpuqueue.model.errors import StorageError
 from gpuqueue.model.selection import Order, Selection, name_jobs
 from gpuqueue.model.states import Reason, State
-from gpuqueue.runners.tree import new_tag
 from gpuqueue.store import batches, jobs, notifiers, tallies
 from gpuqueue.store.database import Connection
 from gpuqueue.store.notifiers import Notifier
@@ -25,9 +22,6 @@ from gpuqueue.store.notifiers import Notifier
 log = logging.getLogger(__name__)
 
 _QUIET_SECONDS = 60.0  # failures that come sooner after a notification are gathered into the next
-_TIME_LIMIT = 60.0
-_AT_ONCE = 2  # of one user: these run outside the queue
-_LOG_CAP = 1 << 20
 _PACE_SECONDS = 0.25
 
 
@@ -35,7 +29,6 @@ class Notifying:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._runs: dict[int, asyncio.Task[None]] = {}  # by batch
-        self._turns: defaultdict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_AT_ONCE))
 
     async def run(self) -> None:
         m = self._machine
@@ -64,8 +57,7 @@ class Notifying:
                         return
                     notifier, over = news
                     await notifiers.begin(db, notifier, over=over)
-            async with self._turns[notifier.uid]:
-                trouble = await self._deliver(notifier)
+            trouble = await self._deliver(notifier)
             async with m.db.transaction() as db:
                 await notifiers.finish(db, notifier.batch, trouble)
         except (OSError, StorageError) as error:
@@ -76,20 +68,11 @@ class Notifying:
         m, db = self._machine, self._machine.db.reader
         for job in await jobs.find(db, Selection(batch=notifier.batch), limit=1):
             folder = m.runner.folder(job.id, f"notify-{notifier.sent}")
-            await m.runner.released(folder)
-            if not os.path.lexists(folder / "started"):
-                launch = await batches.launch_of(db, job)
-                env = job_environment(launch.env | dict(notifier.pending or {}), [])
-                launch = replace(
-                    launch, setup="", command=notifier.command, expanded="", env=env, tag=new_tag()
-                )
-                m.runner.start(
-                    folder, replace(launch, time=_TIME_LIMIT, grace=m.config.grace, log_cap=_LOG_CAP)
-                )
-                await m.runner.released(folder)
-            if trouble := m.runner.trouble(folder):
+            launch = replace(await batches.launch_of(db, job), setup="")
+            outcome = await m.errands.run(folder, launch, notifier.command, notifier.pending or {})
+            if not outcome.succeeded:
                 log.warning("batch %d: --notify failed", notifier.batch)
-                return f"The --notify command of batch {notifier.batch} failed: {trouble}"
+                return f"The --notify command of batch {notifier.batch} failed: {outcome.summary}"
         return None
 
 

@@ -28,6 +28,7 @@ class Summary:
     tallies: list[Tally]
     finishes: dict[int, float]  # by batch, where it can be told
     notes: list[str]
+    unneeded: int
 
 
 async def resolve(machine: Machine, caller: Caller, selection: Selection) -> Selection:
@@ -85,8 +86,9 @@ async def summarize(machine: Machine, caller: Caller, selection: Selection, pati
         if tally.counts[State.RUNNING] and (at := await _finish(machine, tally))
     }
     settled = settled and not any(tally.counts[State.RUNNING] for tally in found)
+    unneeded = await tallies.unneeded(db, selection) if any(t.counts[State.CANCELLED] for t in found) else 0
     own = selection if caller.admin else replace(selection, uid=caller.uid)  # notes can quote a job's output
-    return Summary(settled, found, finishes, await _notes(machine, own, found, settled=settled))
+    return Summary(settled, found, finishes, await _notes(machine, own, found, settled=settled), unneeded)
 
 
 async def _finish(machine: Machine, tally: Tally) -> float | None:

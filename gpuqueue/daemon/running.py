@@ -61,6 +61,7 @@ class Running:
             dict(self.measured),
             job.uid,
             stopping=stopping,
+            gang=job.gang,
         )
 
     @property

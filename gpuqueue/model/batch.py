@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuqueue.model.caller import Caller
+from gpuqueue.model.needs import Need
 from gpuqueue.model.request import Request
 from gpuqueue.model.states import State
 from gpuqueue.model.submission import Entry, Setup
@@ -17,6 +18,7 @@ class Terms:
     priority: int
     held: bool
     not_before: float | None
+    after: tuple[Need, ...]
     name: str | None  # these three are None where the batch's apply
     cwd: str | None
     env: Mapping[str, str] | None
@@ -29,6 +31,9 @@ class NewJob:
     expanded: str | None
     identity: int
     turn: int
+    needs: tuple[Need, ...]  # by index
+    after: tuple[Need, ...]  # by id
+    gang: int | None = None  # by index
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class NewBatch:
     name: str
     cwd: str
     env: Mapping[str, str]
+    given: Sequence[str]  # the names that --env set
     umask: int
     ulimits: Mapping[str, int]
     max_workers: int | None

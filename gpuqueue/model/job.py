@@ -1,8 +1,11 @@
 """Jobs and their attempts, as stored. Moments are seconds since the epoch."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from gpuqueue.model.caller import Caller
+from gpuqueue.model.extras import Extras
 from gpuqueue.model.request import Estimate, Request, Share
 from gpuqueue.model.states import Reason, State
 
@@ -17,6 +20,7 @@ class Grant:
     cores: tuple[int, ...]  # those that it is pinned to
     port: int
     estimate: Estimate | None
+    ports: Mapping[str, int] = field(default_factory=dict)  # a service's, by name, besides `port`
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ class Attempt:
     usage: Usage = Usage()
     stop: Reason | None = None  # it is to be ended, for this reason
     outcome: Outcome | None = None
+    ready: bool = False  # it is a service, and answers
 
     @property
     def public(self) -> "Attempt":
@@ -74,6 +79,7 @@ class Job:
     lane: int  # jobs of one lane ask for the same, so a few of them stand for all
     name: str
     batch_name: str
+    first_of_batch: int
     uid: int
     user: str
     command: str
@@ -87,6 +93,10 @@ class Job:
     turn: int  # how many like commands come before it in an `auto` batch
     stage: int
     needs_success: bool
+    gate: int | None  # what it waits for
+    blocked: bool  # that gate is not open
+    gang: int | None  # the first of the services that it gets room with
+    extras: Extras
     state: State
     reason: Reason | None
     detail: str | None
@@ -108,7 +118,7 @@ class Job:
         if caller.oversees(self.uid):
             return self
         attempt = self.attempt and self.attempt.public
-        return replace(self, command="", expanded="", cwd="", detail=None, attempt=attempt)
+        return replace(self, command="", expanded="", cwd="", extras=Extras(), detail=None, attempt=attempt)
 
 
 @dataclass(frozen=True)
@@ -144,3 +154,7 @@ class Launch:
     grace: float = 0
     preempt_grace: float = 0
     log_cap: int | None = None
+    affinity: tuple[int, ...] = ()  # where it has no cores of its own
+    log_copy: str | None = None
+    service: dict[str, Any] | None = None  # as in model/extras.py, with each probe's port a number
+    alarm: dict[str, Any] | None = None

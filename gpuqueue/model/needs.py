@@ -31,8 +31,31 @@ class Need:
     on: Wanted = Wanted.SUCCESS
     name: str = ""  # by which the dependant knows these services; see `port_variable`
 
+    @property
+    def span(self) -> range:
+        return range(self.first, self.last + 1)
+
 
 def port_variable(service: str | None, port: str | None = None) -> str:
     """The variable with a job's own port, or with those of a service's replicas, between spaces."""
     name = "_".join(filter(None, ["GPUQUEUE", service, "PORT", port]))
     return re.sub(r"[^A-Z0-9]", "_", name.upper())
+
+
+class Verdict(str, Enum):
+    WAITING = "waiting"
+    OPEN = "open"
+    BROKEN = "broken"  # until a job that they need is retried
+    UNNEEDED = "unneeded"  # they were for a failure that did not come
+
+
+@dataclass(frozen=True)
+class Prospect:
+    """How all that a gate needs in one way stands. Each field is one such job, if there is any."""
+
+    on: Wanted
+    pending: int | None = None  # has yet to do what is wanted of it
+    failed: int | None = None  # or was cancelled
+    lost: int | None = None  # the same, and has been pruned
+    unneeded: int | None = None
+    exited: int | None = None  # a service that ended by itself, with status 0

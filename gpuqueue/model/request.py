@@ -45,7 +45,9 @@ class Request:
     time: float | None = None
     image: str | None = None
     preemptible: bool = False
-    idle: float | None = None  # only a reservation has this, so it is no option of `add`
+    # These two are no options of `add`.
+    idle: float | None = None  # only a reservation has this
+    service: bool = False
 
     @classmethod
     def from_options(cls, options: Options) -> "Request":
@@ -80,8 +82,8 @@ class Request:
 
     @property
     def cores(self) -> int:
-        """A GPU job that names no cores is charged none: its GPU is what bounds it."""
-        return self.cpus or (0 if self.gpus else 1)
+        """A GPU job that names no cores is charged none: its GPU is what bounds it. Nor is a service."""
+        return self.cpus or (0 if self.gpus or self.service else 1)
 
 
 @dataclass(frozen=True)

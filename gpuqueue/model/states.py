@@ -19,7 +19,7 @@ NEXT_STATES = {
     State.QUEUED: {State.RUNNING, State.HELD, State.CANCELLED, State.FAILED},
     State.HELD: {State.QUEUED, State.CANCELLED},
     State.RUNNING: {State.QUEUED, *FINISHED},
-    State.SUCCEEDED: set(),
+    State.SUCCEEDED: {State.QUEUED},  # only a service, which a client that is retried needs again
     State.FAILED: {State.QUEUED},
     State.CANCELLED: {State.QUEUED},
 }
@@ -51,6 +51,10 @@ class Reason(str, Enum):
     CANCELLED = "cancelled"
     PREEMPTED = "preempted"
     IDLE = "idle"
+    FINISHED = "finished"
+    UNREADY = "unready"
+    UNHEALTHY = "unhealthy"
+    MISSING = "missing"
     LAUNCH = "launch"
     LOST = "lost"
     INTERRUPTED = "interrupted"

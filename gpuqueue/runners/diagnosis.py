@@ -59,6 +59,9 @@ def diagnose(record: ExitRecord, output: bytes, *, on_gpu: bool) -> Outcome:
         reason, detail = Reason.TIMEOUT, "it reached its --time"
     elif record.stopped == "stop":
         reason, detail = Reason.CANCELLED, None
+    elif record.stopped in ("unready", "unhealthy"):
+        said = re.findall(rb"\ngpuqueue: (it [^\n]{1,500})\n", output)
+        reason, detail = Reason(record.stopped), last_line(said[-1]) if said else None
     elif record.stopped:
         reason, detail = Reason.INTERRUPTED, "its supervisor was told to end, as at a shutdown"
     elif record.killed_for_memory:

@@ -2,16 +2,17 @@
 
 import random
 import socket
-from collections.abc import Container, Mapping
+from collections.abc import Mapping, Sequence
 
-from gpuqueue.model.job import Attempt, Job
+from gpuqueue.model.job import Attempt, Grant, Job
+from gpuqueue.model.needs import port_variable
 
 # Below the kernel's ephemeral ports, which outgoing connections take, and below PyTorch's 29500.
 _PORTS = range(20000, 29400)
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 
 
-def free_port(taken: Container[int]) -> int:
+def take_port(taken: set[int]) -> int:
     for _ in range(1000):
         if (port := random.choice(_PORTS)) not in taken:
             with socket.socket() as probe:
@@ -19,8 +20,23 @@ def free_port(taken: Container[int]) -> int:
                     probe.bind(("", port))
                 except OSError:
                     continue
+                taken.add(port)
                 return port
     raise OSError(f"no TCP port from {_PORTS.start} to {_PORTS.stop} is free")
+
+
+def identity_of(job: Job) -> dict[str, str]:
+    facts = {"JOB_ID": job.id, "JOB_NAME": job.name, "BATCH": job.batch, "FIRST_JOB_ID": job.first_of_batch}
+    return {f"GPUQUEUE_{name}": str(value) for name, value in facts.items()}
+
+
+def port_variables(service: str | None, grants: Sequence[Grant]) -> dict[str, str]:
+    """For a job's own ports, or for those of a service's replicas."""
+    found: dict[str, list[str]] = {}
+    for grant in grants:
+        for name, port in {"": grant.port, **grant.ports}.items():
+            found.setdefault(port_variable(service, name), []).append(str(port))
+    return {name: " ".join(ports) for name, ports in found.items()}
 
 
 def attempt_environment(env: Mapping[str, str], job: Job, attempt: Attempt) -> dict[str, str]:
@@ -32,5 +48,5 @@ def attempt_environment(env: Mapping[str, str], job: Job, attempt: Attempt) -> d
     # A job that was added by another job inherits that one's port, which nobody chose for it.
     if given.get("MASTER_PORT") == given.get("GPUQUEUE_PORT"):
         given.pop("MASTER_PORT", None)
-    own = {"GPUQUEUE_JOB_ID": str(job.id), "GPUQUEUE_ATTEMPT": str(attempt.number), "GPUQUEUE_PORT": port}
+    own = identity_of(job) | port_variables(None, [attempt.grant]) | {"GPUQUEUE_ATTEMPT": str(attempt.number)}
     return defaults | given | own | {"PWD": job.cwd}

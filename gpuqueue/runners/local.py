@@ -149,25 +149,23 @@ class LocalRunner:
 
     def outcome(self, attempt: Attempt) -> Outcome | None:
         """How an attempt that has `ended` did so. None if it never ran."""
-        folder, now = self.folder(attempt.job, attempt.number), time.time()
+        folder, rebooted = self.folder(attempt.job, attempt.number), attempt.boot_id != self.boot_id
+        outcome = self.outcome_in(folder, on_gpu=bool(attempt.grant.gpus), rebooted=rebooted)
+        return outcome and replace(outcome, at=min(max(outcome.at, attempt.started_at), time.time()))
+
+    def outcome_in(self, folder: Path, *, on_gpu: bool, rebooted: bool = False) -> Outcome | None:
         output = Log.open(folder).tail(_TAIL)
         if record := exit_record(folder):
-            output += Log.open(folder / REDIRECTED).tail(4 * _TAIL)
-            record = replace(record, at=min(max(record.at, attempt.started_at), now))
-            return diagnose(record, output, on_gpu=bool(attempt.grant.gpus))
+            return diagnose(record, output + Log.open(folder / REDIRECTED).tail(4 * _TAIL), on_gpu=on_gpu)
         # Even without `started`, which a power cut can lose: better not run than run twice.
-        if attempt.boot_id != self.boot_id:
-            return Outcome(Reason.INTERRUPTED, now, None, "the machine restarted", last_line(output))
+        if rebooted:
+            return Outcome(Reason.INTERRUPTED, time.time(), None, "the machine restarted", last_line(output))
         if os.path.lexists(folder / "started"):
-            return Outcome(Reason.LOST, now, None, "its supervisor was killed", last_line(output))
+            return Outcome(Reason.LOST, time.time(), None, "its supervisor was killed", last_line(output))
         return None
 
-    def trouble(self, folder: Path) -> str | None:
-        """How a command that was no attempt, and has been `released`, went wrong."""
-        if (record := exit_record(folder)) is None:
-            return "it was lost"
-        outcome = diagnose(record, Log.open(folder).tail(_TAIL), on_gpu=False)
-        return None if outcome.succeeded else outcome.summary
+    def is_ready(self, attempt: Attempt) -> bool:
+        return os.path.lexists(self.folder(attempt.job, attempt.number) / "ready")
 
     def remove(self, jobs: Iterable[int]) -> None:
         for job in jobs:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any, NoReturn
 
-PR_SET_CHILD_SUBREAPER = 36
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 SYS_PIDFD_SEND_SIGNAL = 424
 RLIMIT_LOCKS = 10
 PREEMPT = b"p"  # in the FIFO; any other byte is a plain stop
@@ -38,6 +38,8 @@ TAIL = 64 << 10
 MOST_REDIRECTS = 16
 FIRST_LOOK, LONGEST_BETWEEN_LOOKS = 0.03, 2.0
 RETRY_SECONDS = 0.25
+RESTART_SECONDS = 1.0
+AILMENTS = {3: "unready", 4: "unhealthy"}  # by the sidecar's exit status
 LINGER_SECONDS = 0.5  # for a `tee` or the like to finish by itself after the command has exited
 LONGEST_ARGUMENT = 100_000  # the kernel refuses one of 128 KiB
 
@@ -54,8 +56,20 @@ class Log:
         self.file: int | None = None
         self.end = 0  # of the open segment
         self.tails: list[str] = []
+        self.copy: int | None = None
+
+    def copy_to(self, path: str, umask: int) -> None:
+        own = os.umask(umask)
+        try:
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            self.copy = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o666)
+        finally:
+            os.umask(own)
 
     def write(self, data: bytes = b"") -> None:
+        if self.copy is not None and data:
+            with suppress(OSError):
+                os.write(self.copy, data)
         self.pending += data
         try:
             while self.pending and self.has_room():
@@ -201,8 +215,8 @@ def become_job(order: dict[str, Any], output: int) -> NoReturn:
         os.umask(order["umask"])
         with suppress(ValueError, OSError):
             resource.setrlimit(RLIMIT_LOCKS, (order["tag"], resource.getrlimit(RLIMIT_LOCKS)[1]))
-        if order["cores"]:
-            os.sched_setaffinity(0, order["cores"])
+        if cores := order["cores"] or order["affinity"]:
+            os.sched_setaffinity(0, cores)
         # Set-up goes through a descriptor since it may export secrets, and arguments are public.
         script, command = order["setup"], order["command"]
         if len(command.encode()) > LONGEST_ARGUMENT:
@@ -228,7 +242,30 @@ def become_job(order: dict[str, Any], output: int) -> NoReturn:
     os._exit(126)
 
 
-def supervise(order: dict[str, Any], control: int, log: Log, redirects: Redirects) -> dict[str, Any]:
+def become_sidecar(order: dict[str, Any], log: Log, job: int, ends_at: float, output: int) -> NoReturn:
+    try:
+        libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # it holds the attempt's lock too
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        import runpy
+
+        sidecar = runpy.run_path(f"{os.path.dirname(__file__)}/sidecar.py")["Sidecar"](
+            order,
+            log.folder,
+            log.offset + len(log.pending),
+            lambda text, to: become_job(order | {"command": text}, to),
+        )
+        ailment = sidecar.watch(job, ends_at, output)
+        os._exit(next((status for status, name in AILMENTS.items() if name == ailment), 0))
+    except BaseException as error:
+        os.write(output, f"\ngpuqueue: it cannot be watched: {error!r}\n".encode())
+    os._exit(min(AILMENTS))
+
+
+def supervise(
+    order: dict[str, Any], control: int, log: Log, redirects: Redirects, ends_at: float
+) -> dict[str, Any]:
     """Returns once no process of the job is left."""
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -243,6 +280,9 @@ def supervise(order: dict[str, Any], control: int, log: Log, redirects: Redirect
     job = os.fork()
     if job == 0:
         become_job(order, job_output)
+    sidecar = os.fork() if order["service"] or order["alarm"] else None
+    if sidecar == 0:
+        become_sidecar(order, log, job, ends_at, job_output)
     os.set_blocking(output, False)
 
     status: int | None = None
@@ -250,7 +290,7 @@ def supervise(order: dict[str, Any], control: int, log: Log, redirects: Redirect
     left: int | None = None
     began = time.monotonic()
     look_at = began + FIRST_LOOK
-    term_at = began + (order["time"] or float("inf"))
+    term_at = ends_at
     kill_at: float | None = None
     sources = [output, control, woken]
     while True:
@@ -268,12 +308,18 @@ def supervise(order: dict[str, Any], control: int, log: Log, redirects: Redirect
                 grace = order["preempt_grace"]
             elif not word:
                 sources.remove(control)
+        if cause:
+            order["restarts"] = 0
         # Before reaping: at a shutdown the job gets its own SIGTERM in the same instant.
         if cause == "interrupted" and status is None:
             stopped = stopped or cause
         try:
             while signals and (child := os.waitpid(-1, os.WNOHANG))[0]:
-                if child[0] == job and status is None:
+                if child[0] == sidecar:
+                    sidecar, cause = None, cause or AILMENTS.get(os.waitstatus_to_exitcode(child[1]))
+                elif child[0] == job and status is None:
+                    if sidecar:
+                        os.kill(sidecar, signal.SIGKILL)
                     status = os.waitstatus_to_exitcode(child[1])
                     term_at = min(term_at, time.monotonic() + LINGER_SECONDS)
         except ChildProcessError:
@@ -296,7 +342,32 @@ def supervise(order: dict[str, Any], control: int, log: Log, redirects: Redirect
             kill_at = min(kill_at, now + grace)
     with suppress(BlockingIOError):
         log.write(os.read(output, BACKLOG))
+    signal.set_wakeup_fd(-1)
+    signal.pthread_sigmask(signal.SIG_BLOCK, endings)  # until a restart listens for them again
+    for descriptor in (woken, wake, output, job_output):
+        os.close(descriptor)
     return {"status": status, "stopped": stopped, "left": left}
+
+
+def supervise_with_restarts(
+    order: dict[str, Any], control: int, log: Log, redirects: Redirects
+) -> dict[str, Any]:
+    """A service that crashes or sickens starts again in place, so that it keeps its GPUs and ports."""
+    ends_at = time.monotonic() + (order["time"] or float("inf"))
+    order["restarts"] = order["service"]["restarts"] if order["service"] else 0
+    while True:
+        record = supervise(order, control, log, redirects, ends_at)
+        with suppress(OSError):
+            os.unlink(f"{log.folder}/ready")
+        ailing = record["stopped"] == "unhealthy" or (record["status"] and not record["stopped"])
+        if not ailing or not order["restarts"]:
+            return record
+        order["restarts"] -= 1
+        log.write(
+            f"gpuqueue: restarting the service; restarts left after this: {order['restarts']}\n".encode()
+        )
+        if select.select([control], [], [], RESTART_SECONDS)[0]:
+            return record | {"stopped": "stop"}
 
 
 def as_json(record: dict[str, Any]) -> bytes:
@@ -321,13 +392,17 @@ def run(order_file: int, control: int, place: int, cgroup: str | None = None) ->
     # Exclusive, so that even a second supervisor for this attempt could not run it again.
     os.close(os.open(f"{folder}/started", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644))
     log, redirects = Log(folder, order["log_cap"]), Redirects(order["redirects"], order["tag"])
+    problem = f"cannot enter its folder {order['cwd']}"
     try:
         os.chdir(order["cwd"])
-        record = supervise(order, control, log, redirects)
+        if order["log_copy"]:
+            problem = f"cannot write its log to {order['log_copy']}"
+            log.copy_to(order["log_copy"], order["umask"])
+        problem = f"cannot start it in {order['cwd']}"
+        record = supervise_with_restarts(order, control, log, redirects)
     except OSError as error:
-        problem = "cannot enter its folder" if error.filename else "cannot start it in"
         record = {}
-        log.write(f"gpuqueue: {problem} {order['cwd']}: {error.strerror}\n".encode())
+        log.write(f"gpuqueue: {problem}: {error.strerror}\n".encode(errors="replace"))
     record["at"] = time.time()
     log.finish(control, patient=record.get("stopped") != "stop")
     if record.get("status"):

@@ -36,7 +36,9 @@ def fate_of(job: Job, attempt: Attempt, outcome: Outcome, *, had_company: bool, 
         return replace(fate, state=State.CANCELLED, reason=Reason.CANCELLED, detail=None)
     if outcome.reason is Reason.PREEMPTED:
         return replace(fate, state=State.QUEUED)
-    if job.request.is_reservation and outcome.reason in (Reason.TIMEOUT, Reason.IDLE):
+    if outcome.reason in (Reason.FINISHED, Reason.IDLE) or (
+        job.request.is_reservation and outcome.reason is Reason.TIMEOUT
+    ):
         return replace(fate, state=State.SUCCEEDED)
     crowded_out = outcome.reason is Reason.OOM and not outcome.of_host and had_company and job.request.shares
     misjudged = outcome.reason is Reason.OUTGROWN and job.request.learns

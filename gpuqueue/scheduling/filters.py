@@ -33,6 +33,8 @@ def unsuitable(gpu: Gpu, request: Request) -> str | None:
         return "not in the job's --gpu-pool"
     if not _has_type(gpu, request):
         return f"not of --gpu-type {request.gpu_type}"
+    if request.numa not in (None, gpu.numa_node or 0):  # the driver names no node where there is only one
+        return f"not on NUMA node {request.numa}"
     if gpu.is_slice and request.gpus > 1:
         return "a MIG slice, which cannot be one of a job's several GPUs"
     if isinstance(request.gpu_mem, int) and gpu.memory_total and request.gpu_mem > gpu.memory_total:
@@ -69,7 +71,8 @@ def impossible(request: Request, snapshot: Snapshot) -> str | None:
 def host_obstacle(job: Candidate, snapshot: Snapshot) -> Obstacle | None:
     if snapshot.paused:
         return Obstacle(Reason.PAUSED, "the queue is paused; `gpuqueue resume` goes on")
-    if job.max_workers and sum(t.batch == job.batch for t in snapshot.tenants) >= job.max_workers:
+    workers = (t for t in snapshot.tenants if t.batch == job.batch and not t.request.service)
+    if job.max_workers and not job.request.service and sum(1 for _ in workers) >= job.max_workers:
         return Obstacle(
             Reason.MAX_WORKERS,
             f"its batch runs at most {job.max_workers} at once; "

@@ -1,15 +1,15 @@
-"""Where one job fits: now, once other jobs have ended, or once borrowers have been preempted."""
+"""Where a job, or a gang, fits: now, once other jobs have ended, or once borrowers have been preempted."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpuqueue.model.states import Reason
 from gpuqueue.model.units import plural
 from gpuqueue.scheduling import quotas
-from gpuqueue.scheduling.filters import Obstacle, card_obstacle, host_obstacle
+from gpuqueue.scheduling.filters import Obstacle, card_obstacle, host_obstacle, unsuitable
 from gpuqueue.scheduling.placement import place
-from gpuqueue.scheduling.snapshot import Candidate, Snapshot, Tenant
+from gpuqueue.scheduling.snapshot import Candidate, Card, Crew, Snapshot, Tenant
 
 # Of the reasons that a job's GPUs give, the first here is the one most likely to pass.
 _TELLING = (
@@ -32,9 +32,14 @@ class Wait:
 class Claim:
     """Room kept for a waiting job: the machine as it will be once that job has started."""
 
-    tenant: Tenant
+    job: int
+    tenants: Sequence[Tenant]  # it, or its gang
     future: Snapshot
     at: float | None  # when that will be, if known
+
+    @property
+    def gpus(self) -> set[str]:
+        return {uuid for tenant in self.tenants for uuid in tenant.gpus}
 
     def binds(self, job: Candidate, now: float) -> bool:
         return self.at is None or job.seconds is None or now + job.seconds > self.at
@@ -44,21 +49,21 @@ def fit(job: Candidate, snapshot: Snapshot, claims: Sequence[Claim] = ()) -> Ten
     """A place that is free now and takes nothing that a claim needs, or else why there is none."""
 
     def kept(claim: Claim) -> Obstacle:
-        return Obstacle(Reason.PRIORITY, f"kept for job {claim.tenant.job}, which is ahead in the queue")
+        return Obstacle(Reason.PRIORITY, f"kept for job {claim.job}, which is ahead in the queue")
 
     cards: dict[str, Obstacle | None] = {}
     for card in snapshot.cards if job.request.gpus else ():
-        spoiled = (
-            kept(c) for c in claims if card.gpu.uuid in c.tenant.gpus and card_obstacle(job, card, c.future)
-        )
+        spoiled = (kept(c) for c in claims if card.gpu.uuid in c.gpus and card_obstacle(job, card, c.future))
         cards[card.gpu.uuid] = card_obstacle(job, card, snapshot) or next(spoiled, None)
     if why := quotas.too_long(job, snapshot) or (not job.borrows and quotas.least_excess(job, snapshot)):
         return Wait(Obstacle(Reason.QUOTA, why), cards)
     if obstacle := host_obstacle(job, snapshot):
         return Wait(obstacle, cards)
     for claim in claims:
-        request = claim.tenant.request
-        competes = (request.cores and job.request.cores) or (request.mem and job.request.mem)
+        competes = any(
+            (t.request.cores and job.request.cores) or (t.request.mem and job.request.mem)
+            for t in claim.tenants
+        )
         if competes and host_obstacle(replace(job, max_workers=None), claim.future):
             return Wait(Obstacle(Reason.PRIORITY, f"host cores or memory are {kept(claim).detail}"), cards)
     free = [card for card in snapshot.cards if cards.get(card.gpu.uuid, True) is None]
@@ -76,52 +81,98 @@ def fit(job: Candidate, snapshot: Snapshot, claims: Sequence[Claim] = ()) -> Ten
     return Wait(Obstacle(reason, f"needs {plural(job.request.gpus, 'GPU')}, and {have} room for it"), cards)
 
 
+def seats(
+    crew: Crew, snapshot: Snapshot, claims: Sequence[Claim] = (), *, partly: bool = False
+) -> list[Tenant] | Wait:
+    """A place for each service, and beside them all, one for each kind of client. Those of clients may overlap."""
+    verdict = _seats(crew, snapshot, claims, "")
+    if isinstance(verdict, Wait):  # spreading them may have left no GPU for the last
+        packed = _seats(crew, snapshot, claims, "binpack")
+        return (
+            _seats(crew, snapshot, claims, "", partly=True) if partly and isinstance(packed, Wait) else packed
+        )
+    return verdict
+
+
+def _seats(
+    crew: Crew, snapshot: Snapshot, claims: Sequence[Claim], placement: str, *, partly: bool = False
+) -> list[Tenant] | Wait:
+    def choosiness(job: Candidate) -> tuple[int, ...]:
+        choices = sum(not unsuitable(card.gpu, job.request) for card in snapshot.cards)
+        return (choices - job.request.gpus, not job.share.whole, -(job.share.size or 0))
+
+    # Clients that run now make way for those that come after them.
+    own = [tenant for tenant in snapshot.tenants if tenant.gang == crew.gang and not tenant.request.service]
+    found: list[Tenant] = []
+    for job in [*sorted(crew.services, key=choosiness), *crew.clients]:
+        asking = replace(
+            job, max_workers=None, request=replace(job.request, placement=placement or job.request.placement)
+        )
+        verdict = fit(asking, snapshot if job.request.service else drained(snapshot.without(own)), claims)
+        if isinstance(verdict, Tenant):
+            # It is of no batch until it starts, or it would count toward --max-workers.
+            found.append(seat := replace(verdict, request=job.request, batch=0))
+            if job.request.service:
+                snapshot, claims = (
+                    snapshot.adding(seat),
+                    [replace(c, future=c.future.adding(seat)) for c in claims],
+                )
+        elif not partly:
+            detail = (
+                f"services and their clients start together, and for job {job.job}: {verdict.obstacle.detail}"
+            )
+            return Wait(Obstacle(verdict.obstacle.reason, detail))
+    return found
+
+
+def seats_on_empty_machine(crew: Crew, snapshot: Snapshot) -> bool:
+    cards = tuple(Card(replace(card.gpu, fault=None), headroom=card.headroom) for card in snapshot.cards)
+    return not isinstance(seats(crew, replace(snapshot, cards=cards, tenants=(), paused=False)), Wait)
+
+
 def drained(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, cards=tuple(replace(card, draining=False) for card in snapshot.cards))
 
 
-def soonest_claim(job: Candidate, snapshot: Snapshot, earlier: Sequence[Claim]) -> Claim | None:
+Fitter = Callable[[Snapshot, Sequence[Claim]], list[Tenant] | Wait]
+
+
+def soonest_claim(job: int, fitter: Fitter, snapshot: Snapshot, earlier: Sequence[Claim]) -> Claim | None:
     """The soonest place that ending jobs will leave. None if outsiders, faults or pauses are the cause."""
-    claimed = {uuid for claim in earlier for uuid in claim.tenant.gpus}
-    cards = tuple(card for card in snapshot.cards if card.gpu.uuid not in claimed)
-    future = drained(replace(snapshot, cards=cards, tenants=()))
-    if isinstance(fit(job, future), Wait):
-        return None
 
     def end_of(tenant: Tenant) -> float:
         return snapshot.now if tenant.borrows else math.inf if tenant.ends_at is None else tenant.ends_at
 
-    leaving = sorted(snapshot.tenants, key=end_of)
+    claimed = {uuid for claim in earlier for uuid in claim.gpus}
+    future = drained(
+        replace(snapshot, cards=tuple(card for card in snapshot.cards if card.gpu.uuid not in claimed))
+    )
+    leaving = sorted((tenant for tenant in snapshot.tenants if not tenant.endless), key=end_of)
+    places = fitter(future.without(leaving), ())
+    if isinstance(places, Wait):
+        return None
     # Fewer tenants never make less room, so the fewest that must leave can be found by halving.
     low, high = 0, len(leaving)
     while low < high:
         middle = (low + high) // 2
-        if isinstance(fit(job, replace(future, tenants=tuple(leaving[middle:]))), Tenant):
-            high = middle
-        else:
+        if isinstance(verdict := fitter(future.without(leaving[:middle]), ()), Wait):
             low = middle + 1
-    future = replace(future, tenants=tuple(leaving[low:]))
-    tenant = fit(job, future)
-    assert isinstance(tenant, Tenant)
-    at = end_of(leaving[low - 1]) if low else snapshot.now
-    return Claim(tenant, future.adding(tenant), None if at == math.inf else at)
+        else:
+            high, places = middle, verdict
+    at = end_of(leaving[high - 1]) if high else snapshot.now
+    return Claim(job, places, future.without(leaving[:high]).adding(*places), None if at == math.inf else at)
 
 
-def preempting_claim(job: Candidate, snapshot: Snapshot, earlier: Sequence[Claim]) -> Claim | None:
+def preempting_claim(job: int, fitter: Fitter, snapshot: Snapshot, earlier: Sequence[Claim]) -> Claim | None:
     """A place that borrowers can be made to leave. Its future lacks those that must, and no others."""
     future = drained(snapshot)
-
-    def without(leaving: Sequence[Tenant]) -> Snapshot:
-        gone = {tenant.job for tenant in leaving}
-        return replace(future, tenants=tuple(t for t in future.tenants if t.job not in gone))
-
     # Each is spared if it can be: the oldest first, which has most to lose, and last those that are ending anyway.
     leaving = sorted((t for t in snapshot.tenants if t.borrows or t.stopping), key=lambda t: t.stopping)
-    tenant = fit(job, without(leaving), earlier)
-    if isinstance(tenant, Wait):
+    places = fitter(future.without(leaving), earlier)
+    if isinstance(places, Wait):
         return None
     for spared in list(leaving):
         rest = [other for other in leaving if other is not spared]
-        if isinstance(verdict := fit(job, without(rest), earlier), Tenant):
-            leaving, tenant = rest, verdict
-    return Claim(tenant, without(leaving).adding(tenant), snapshot.now)
+        if not isinstance(verdict := fitter(future.without(rest), earlier), Wait):
+            leaving, places = rest, verdict
+    return Claim(job, places, future.without(leaving).adding(*places), snapshot.now)

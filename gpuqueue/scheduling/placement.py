@@ -10,16 +10,22 @@ from gpuqueue.scheduling.snapshot import Candidate, Card, Snapshot, Tenant
 def place(job: Candidate, cards: Sequence[Card], snapshot: Snapshot) -> Tenant:
     """The job on the best of `cards`, of which there are enough."""
     chosen = _best_cards(job, cards, snapshot) if job.request.gpus else []
+    near = chosen or [
+        card
+        for card in snapshot.cards
+        if job.request.numa is not None and card.gpu.numa_node == job.request.numa
+    ]
     return Tenant(
         job=job.job,
         batch=job.batch,
         request=job.request,
         share=job.share,
         gpus=tuple(card.gpu.uuid for card in sorted(chosen, key=lambda card: card.gpu.index)),
-        cores=_best_cores(job.request.cpus, chosen, snapshot) if job.request.cpus else (),
+        cores=_best_cores(job.request.cpus, near, snapshot) if job.request.cpus else (),
         ends_at=None if job.seconds is None else snapshot.now + job.seconds,
         uid=job.uid,
         borrows=job.borrows,
+        gang=job.gang,
     )
 
 

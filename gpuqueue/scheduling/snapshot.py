@@ -1,6 +1,6 @@
 """The machine at one moment, and the ledger of who is charged what on each GPU."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -66,6 +66,16 @@ class Candidate:
     uid: int = 0
     precedence: int = 0  # a priority that counts between users
     borrows: bool = False  # it is to start beyond its owner's quota
+    gang: int | None = None
+
+
+@dataclass(frozen=True)
+class Crew:
+    """What a gang still has to find room for, all of it or none."""
+
+    gang: int
+    services: tuple[Candidate, ...]  # those that are not running
+    clients: tuple[Candidate, ...]  # one of each kind; there must be room for any one of them
 
 
 @dataclass(frozen=True)
@@ -83,6 +93,12 @@ class Tenant:
     uid: int = 0
     borrows: bool = False  # it is preemptible, and no quota covers it
     stopping: bool = False
+    gang: int | None = None
+
+    @property
+    def endless(self) -> bool:
+        """A service that runs until it is cancelled, so there is no point in waiting for it."""
+        return self.request.service and self.gang is None and self.request.time is None and not self.borrows
 
     def holds(self, card: Card) -> int:
         charged = card.charge(self.share) if card.gpu.uuid in self.gpus else 0
@@ -129,5 +145,9 @@ class Snapshot:
     def idle(self, card: Card) -> bool:
         return not self.on(card) and not card.has_outsider
 
-    def adding(self, tenant: Tenant) -> "Snapshot":
-        return replace(self, tenants=(*self.tenants, tenant))
+    def adding(self, *tenants: Tenant) -> "Snapshot":
+        return replace(self, tenants=(*self.tenants, *tenants))
+
+    def without(self, leaving: Iterable[Tenant]) -> "Snapshot":
+        gone = set(map(id, leaving))
+        return replace(self, tenants=tuple(tenant for tenant in self.tenants if id(tenant) not in gone))

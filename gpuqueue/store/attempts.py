@@ -3,7 +3,7 @@
 from gpuqueue.model.job import Attempt, Grant, Job, Outcome, Usage
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import Reason, State
-from gpuqueue.store import jobs
+from gpuqueue.store import gates, jobs
 from gpuqueue.store.database import Connection, insert, rows
 from gpuqueue.store.rows import ATTEMPT_COLUMNS, encode, to_attempt
 from gpuqueue.store.selections import condition
@@ -30,6 +30,11 @@ async def undo(db: Connection, attempt: Attempt, now: float) -> None:
 
 async def save_usage(db: Connection, attempt: int, usage: Usage) -> None:
     await rows(db, "UPDATE attempts SET usage = ? WHERE id = ?", [encode(usage), attempt])
+
+
+async def set_ready(db: Connection, attempt: Attempt) -> None:
+    await rows(db, "UPDATE attempts SET ready = ? WHERE id = ?", [attempt.ready, attempt.id])
+    await gates.touch(db, [attempt.job])
 
 
 async def finish(db: Connection, attempt: int, usage: Usage, outcome: Outcome) -> None:

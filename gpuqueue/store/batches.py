@@ -3,17 +3,22 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
 
-from gpuqueue.model.batch import NewBatch, Receipt, Terms
+from gpuqueue.model.batch import NewBatch, NewJob, Receipt, Terms
 from gpuqueue.model.job import Job, Launch
 from gpuqueue.model.request import Request
 from gpuqueue.model.states import Reason, State
+from gpuqueue.store import gates
 from gpuqueue.store.database import Connection, column, insert, rows, value
-from gpuqueue.store.rows import encode_request
+from gpuqueue.store.rows import encode, encode_request
 from gpuqueue.store.selections import IN_LIST
 
 
-async def add(db: Connection, batch: NewBatch, receipt: Receipt | None, now: float) -> int:
+async def add(db: Connection, batch: NewBatch, receipt: Receipt | None, now: float) -> tuple[int, range]:
+    """Returns its id, and its jobs', which are consecutive."""
+    first = (await value(db, "SELECT seq FROM sqlite_sequence WHERE name = 'jobs'") or 0) + 1
     number = await insert(
         db,
         "batches",
@@ -21,6 +26,8 @@ async def add(db: Connection, batch: NewBatch, receipt: Receipt | None, now: flo
         user=batch.caller.name,
         name=batch.name,
         cwd=batch.cwd,
+        first_job=first,
+        given=json.dumps(batch.given),
         umask=batch.umask,
         ulimits=json.dumps(batch.ulimits),
         hard_ulimits=json.dumps(batch.caller.limits),
@@ -31,52 +38,70 @@ async def add(db: Connection, batch: NewBatch, receipt: Receipt | None, now: flo
         streak=None if batch.keep_going else 0,
         environment=json.dumps(batch.env),
     )
-    await db.executemany(
-        "INSERT INTO setups VALUES (?, ?, ?, ?)",
-        ((number, step, setup.parent, setup.text) for step, setup in enumerate(batch.setups)),
-    )
+    if batch.setups:
+        await db.executemany(
+            "INSERT INTO setups VALUES (?, ?, ?, ?)",
+            ((number, step, setup.parent, setup.text) for step, setup in enumerate(batch.setups)),
+        )
     if batch.notify:
         await insert(db, "notifiers", batch=number, uid=batch.caller.uid, command=batch.notify)
-    apart = batch.max_workers or any(job.entry.stage for job in batch.jobs)
-    shared: dict[Terms, tuple[object, ...]] = {}
-    for terms in {job.terms: None for job in batch.jobs}:
+    await _add_jobs(db, batch, number, first)
+    return number, range(first, first + len(batch.jobs))
+
+
+async def _add_jobs(db: Connection, batch: NewBatch, number: int, first: int) -> None:
+    apart = batch.max_workers or any(job.entry.stage or job.gang is not None for job in batch.jobs)
+    lanes = {job.terms.request: 0 for job in batch.jobs}
+    for request in lanes:
+        lanes[request] = await lane_for(db, batch.caller.uid, number if apart else 0, request)
+    waits = list({(job.needs, job.after): None for job in batch.jobs if job.needs or job.after})
+    by_id = [
+        [*(replace(n, first=first + n.first, last=first + n.last) for n in own), *after]
+        for own, after in waits
+    ]
+    gate_of = dict(zip(waits, await gates.add(db, number, by_id), strict=True)) if waits else {}
+
+    @cache
+    def shared(terms: Terms) -> tuple[object, ...]:
         state = State.HELD if terms.held else State.QUEUED
         reason = Reason.HOLD.value if terms.held else terms.not_before and Reason.BEGIN.value
-        lane = await lane_for(db, batch.caller.uid, number if apart else 0, terms.request)
-        env = terms.env and json.dumps(terms.env)
-        shared[terms] = (
+        order = (terms.priority, batch.caller.admin, terms.not_before)
+        return (
             number,
-            lane,
+            lanes[terms.request],
             state.value,
             reason,
-            terms.priority,
-            batch.caller.admin,
-            terms.not_before,
+            *order,
             terms.name,
             terms.cwd,
-            env,
+            terms.env and json.dumps(terms.env),
         )
-    await db.executemany(
-        """INSERT INTO jobs (batch, lane, state, reason, priority, overrides, not_before, name, cwd, environment,
-                             turn, identity, expanded, stage, needs_success, line, setup, command)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
-        (
-            (
-                *shared[job.terms],
-                job.turn,
-                job.identity,
-                job.expanded,
-                e.stage,
-                e.needs_success,
-                e.line,
-                e.setup,
-                e.command,
-            )
-            for job in batch.jobs
-            for e in [job.entry]
-        ),
-    )
-    return number
+
+    def row(job: NewJob) -> tuple[object, ...]:
+        e, gate = job.entry, gate_of.get((job.needs, job.after))
+        links = (
+            gate,
+            gate is not None,
+            None if job.gang is None else first + job.gang,
+            e.extras and encode(e.extras),
+        )
+        return (
+            *shared(job.terms),
+            job.turn,
+            job.identity,
+            job.expanded,
+            *links,
+            e.stage,
+            e.needs_success,
+            e.line,
+            e.setup,
+            e.command,
+        )
+
+    columns = """batch, lane, state, reason, priority, overrides, not_before, name, cwd, environment,
+                 turn, identity, expanded, gate, blocked, gang, extras, stage, needs_success, line, setup, command"""
+    places = ", ".join("?" for _ in columns.split(","))
+    await db.executemany(f"INSERT INTO jobs ({columns}) VALUES ({places})", map(row, batch.jobs))
 
 
 async def lane_for(db: Connection, uid: int, batch: int, request: Request) -> int:
@@ -130,6 +155,16 @@ async def launch_of(db: Connection, job: Job) -> Launch:
         json.loads(soft),
         json.loads(hard),
     )
+
+
+async def given_variables(db: Connection, job: Job) -> set[str]:
+    """The names of those that were set for it with --env, and not inherited."""
+    [(common, own)] = await rows(
+        db,
+        "SELECT b.given, j.environment FROM jobs j JOIN batches b ON b.id = j.batch WHERE j.id = ?",
+        [job.id],
+    )
+    return {*json.loads(common), *json.loads(own or "{}")}
 
 
 async def extend_streak(db: Connection, batch: int, failure: str | None) -> int:

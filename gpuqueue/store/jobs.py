@@ -7,6 +7,7 @@ from gpuqueue.model.job import Fate, Job
 from gpuqueue.model.request import Request
 from gpuqueue.model.selection import Order, Selection
 from gpuqueue.model.states import FINISHED, NEXT_STATES, Reason, State
+from gpuqueue.store import gates
 from gpuqueue.store.batches import lane_for
 from gpuqueue.store.database import Connection, column, rows, value
 from gpuqueue.store.rows import JOB_COLUMNS, JOB_JOINS, decode_request, to_job
@@ -57,6 +58,8 @@ async def move(
     detail: str | None = None,
 ) -> None:
     """Every change of state goes through here, so that none can be illegal."""
+    if not jobs:
+        return
     sources = ", ".join(f"'{old.value}'" for old, legal in NEXT_STATES.items() if state in legal)
     cursor = await db.execute(
         f"""UPDATE jobs SET state = ?, reason = ?, detail = ?, finished_at = ?, ready_at = coalesce(?, ready_at)
@@ -72,6 +75,7 @@ async def move(
     )
     if cursor.rowcount != len(jobs):
         raise AssertionError(f"some of jobs {jobs[:10]} cannot become {state.value}")
+    await gates.touch(db, jobs)
 
 
 async def apply_fate(db: Connection, job: int, fate: Fate, now: float) -> None:
@@ -112,6 +116,7 @@ async def remove(db: Connection, jobs: Sequence[int]) -> None:
     """With the batches and lanes that this leaves empty."""
     listed = json.dumps(jobs)
     batches = json.dumps(await column(db, f"SELECT DISTINCT batch FROM jobs WHERE id {IN_LIST}", [listed]))
+    await gates.note_losses(db, jobs)
     await rows(db, f"DELETE FROM jobs WHERE id {IN_LIST}", [listed])
     for table, batch in (("batches", "id"), ("lanes", "batch")):
         empty = f"NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.batch = {table}.{batch})"

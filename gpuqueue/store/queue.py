@@ -1,14 +1,14 @@
 """The queue's order: which jobs could start next, and what stands before a given one."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from gpuqueue.model.job import Job
 from gpuqueue.store.database import Connection, column, rows, value
 from gpuqueue.store.rows import JOB_COLUMNS, JOB_JOINS, to_job
 from gpuqueue.store.selections import IN_LIST
 
-_READY = "jobs INDEXED BY jobs_ready WHERE state = 'queued' AND not_before IS NULL"
+_READY = "jobs INDEXED BY jobs_ready WHERE state = 'queued' AND not_before IS NULL AND blocked = 0"
 _DELAYED = "INDEXED BY jobs_delayed {} WHERE state = 'queued' AND not_before IS NOT NULL"
 
 
@@ -46,10 +46,28 @@ async def heads(db: Connection, depth: int) -> list[Job]:
     return sorted(map(to_job, await rows(db, _HEADS, [depth])), key=lambda job: job.order)
 
 
+async def crews(db: Connection, gangs: Collection[int]) -> list[Job]:
+    """Of each gang's waiting jobs: every service, and of each kind of client a blocked one and a free one."""
+    waiting = f"jobs INDEXED BY jobs_by_gang WHERE gang {IN_LIST} AND state IN ('queued', 'held')"
+    sql = f"""SELECT {JOB_COLUMNS} FROM jobs j {JOB_JOINS} WHERE j.id IN (
+                  SELECT min(id) FROM {waiting} GROUP BY gang, state, lane, blocked,
+                      id * (SELECT json_extract(request, '$.service') FROM lanes WHERE lanes.id = lane))"""
+    return [to_job(row) for row in await rows(db, sql, [json.dumps(list(gangs))])] if gangs else []
+
+
+async def turned_away_after(db: Connection, jobs: Sequence[int]) -> list[int]:
+    """The jobs in later stages of these jobs' lists that a failure kept from running."""
+    sql = f"""SELECT j.id FROM (SELECT batch, min(stage) AS stage FROM jobs WHERE id {IN_LIST} GROUP BY batch) first
+              CROSS JOIN jobs j ON j.batch = first.batch AND j.state = 'failed' AND j.stage > first.stage
+              WHERE j.reason = 'dependency'"""
+    return await column(db, sql, [json.dumps(jobs)])
+
+
 async def count_lanes(db: Connection, uid: int) -> int:
-    """Those with a queued job, whether it is ready or delayed."""
+    """Those with a queued job, whether it is ready, delayed or blocked."""
     sql = f"""WITH RECURSIVE {_ACTIVE} SELECT count(*) FROM lanes WHERE +uid = ?
-              AND id IN (SELECT lane FROM active UNION SELECT lane FROM jobs {_DELAYED.format("")})"""
+              AND id IN (SELECT lane FROM active UNION SELECT lane FROM jobs {_DELAYED.format("")}
+                         UNION SELECT lane FROM jobs INDEXED BY jobs_blocked WHERE state = 'queued' AND blocked = 1)"""
     return int(await value(db, sql, [uid]))
 
 

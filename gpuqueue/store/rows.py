@@ -6,15 +6,18 @@ from dataclasses import asdict
 from functools import lru_cache
 from typing import Any
 
+from gpuqueue.model.extras import Extras
 from gpuqueue.model.job import Attempt, Grant, Job, Outcome, Usage
 from gpuqueue.model.request import Estimate, Request, Share
 from gpuqueue.model.states import Reason, State
 
 ATTEMPT_COLUMNS = """a.id AS attempt, a.job, a.number, a.granted, a.boot_id, a.tag, a.started_at, a.usage, a.stop,
+    a.ready,
     a.reason AS ending, a.finished_at AS ended_at, a.exit_code, a.detail AS ending_detail, a.last_line"""
 
 JOB_COLUMNS = f"""j.id, j.batch, j.lane, j.state, j.reason, j.detail, j.priority, j.turn, j.stage, j.needs_success,
     j.not_before, j.failures, j.reruns, j.room, j.finished_at, j.line, j.command, j.expanded, j.overrides,
+    j.gate, j.blocked, j.gang, j.extras, b.first_job,
     b.name AS batch_name, max(b.submitted_at, coalesce(j.ready_at, 0)) AS ready_at,
     coalesce(j.name, b.name) AS name, coalesce(j.cwd, b.cwd) AS cwd, b.uid, b.user, b.max_workers, b.submitted_at,
     l.request, {ATTEMPT_COLUMNS}"""
@@ -24,7 +27,7 @@ JOB_JOINS = """CROSS JOIN batches b ON b.id = j.batch CROSS JOIN lanes l ON l.id
     LEFT JOIN attempts a ON a.job = j.id AND a.number = j.attempts"""
 
 
-def encode(record: Grant | Usage) -> str:
+def encode(record: Grant | Usage | Extras) -> str:
     return json.dumps(asdict(record))
 
 
@@ -35,6 +38,11 @@ def encode_request(request: Request) -> str:
 @lru_cache(maxsize=1024)
 def decode_request(text: str) -> Request:
     return Request.from_options(json.loads(text))
+
+
+@lru_cache(maxsize=64)
+def _decode_extras(text: str | None) -> Extras:
+    return Extras.from_json(json.loads(text or "{}"))
 
 
 def _decode(text: str) -> Any:
@@ -63,6 +71,7 @@ def to_attempt(row: sqlite3.Row) -> Attempt:
         usage=Usage(**_decode(row["usage"])),
         stop=row["stop"] and Reason(row["stop"]),
         outcome=outcome,
+        ready=bool(row["ready"]),
     )
 
 
@@ -73,6 +82,7 @@ def to_job(row: sqlite3.Row) -> Job:
         lane=row["lane"],
         name=row["name"],
         batch_name=row["batch_name"],
+        first_of_batch=row["first_job"],
         uid=row["uid"],
         user=row["user"],
         command=row["command"],
@@ -86,6 +96,10 @@ def to_job(row: sqlite3.Row) -> Job:
         turn=row["turn"],
         stage=row["stage"],
         needs_success=bool(row["needs_success"]),
+        gate=row["gate"],
+        blocked=bool(row["blocked"]),
+        gang=row["gang"],
+        extras=_decode_extras(row["extras"]),
         state=State(row["state"]),
         reason=row["reason"] and Reason(row["reason"]),
         detail=row["detail"],

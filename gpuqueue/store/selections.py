@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpuqueue.model.errors import NotFoundError
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import UNFINISHED
-from gpuqueue.store.database import Connection, column, value
+from gpuqueue.store.database import Connection, column, rows, value
 
 IN_LIST = "IN (SELECT value FROM json_each(?))"
 _IS_UNFINISHED = "j.state IN ('queued', 'held', 'running')"
@@ -66,6 +66,23 @@ async def resolve(db: Connection, selection: Selection, uid: int) -> Selection:
             raise NotFoundError(f"there is no batch @{batch}. {hint}")
         batches.append(found)
     return replace(selection, batches=tuple(batches))
+
+
+async def spans(db: Connection, selection: Selection, uid: int) -> list[tuple[int, int]]:
+    """The selection as few ranges of ids, none of which reaches a job that has yet to be added."""
+    selection = await resolve(db, selection, uid)
+    newest = await value(db, "SELECT max(id) FROM jobs")
+    sql = f"SELECT first_job, (SELECT max(id) FROM jobs WHERE batch = b.id) FROM batches b WHERE id {IN_LIST}"
+    found = [(low, high) for low, high in await rows(db, sql, [json.dumps(selection.batches)])]
+    found += [(job, job) for job in selection.ids] + [
+        (low, min(high, newest)) for low, high in selection.ranges
+    ]
+    merged: list[tuple[int, int]] = []
+    for low, high in sorted(found):
+        if merged and low <= merged[-1][1] + 1:
+            low, high = merged[-1][0], max(high, merged.pop()[1])
+        merged.append((low, high))
+    return merged
 
 
 async def current_batches(db: Connection, uid: int) -> list[int]:

@@ -4,6 +4,7 @@ from gpuqueue.model.batch import Tally
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import State
 from gpuqueue.store.database import Connection, column, rows, value
+from gpuqueue.store.gates import covering
 from gpuqueue.store.selections import condition
 
 
@@ -23,9 +24,24 @@ async def is_settled(db: Connection, selection: Selection) -> bool:
     behind_held = (
         "EXISTS (SELECT 1 FROM jobs h WHERE h.batch = j.batch AND h.state = 'held' AND h.stage < j.stage)"
     )
-    sql = f"""SELECT 1 FROM jobs j WHERE {where} AND j.state IN ('running', 'queued')
-              AND (j.state = 'running' OR NOT {behind_held}) LIMIT 1"""
-    return not await value(db, sql, parameters)
+    moving = f"""SELECT 1 FROM jobs j WHERE {where} AND j.state IN ('running', 'queued') AND (j.state = 'running'
+                 OR NOT {behind_held} AND {{}}) LIMIT 1"""
+    if await value(db, moving.format("NOT j.blocked"), parameters):
+        return False
+    # Only now, since this can be slow: the gates behind a held job, and those behind them.
+    needing = f"CROSS JOIN needs n ON n.rowid IN ({covering('h.id', 'h.id')})"
+    stuck = f"""(j.gate IS NULL OR j.gate NOT IN (WITH RECURSIVE stuck(gate) AS (
+                    SELECT n.gate FROM jobs h {needing} WHERE h.state = 'held'
+                    UNION SELECT n.gate FROM stuck
+                    CROSS JOIN jobs h ON h.gate = stuck.gate AND h.state = 'queued' {needing})
+                SELECT gate FROM stuck))"""
+    return not await value(db, moving.format(stuck), parameters)
+
+
+async def unneeded(db: Connection, selection: Selection) -> int:
+    where, parameters = condition(selection)
+    sql = f"SELECT count(*) FROM jobs j WHERE {where} AND j.state = 'cancelled' AND j.reason != 'cancelled'"
+    return int(await value(db, sql, parameters))
 
 
 async def rerun_for_memory(db: Connection, selection: Selection) -> list[int]:

@@ -1,0 +1,48 @@
+"""What follows for other jobs when one changes state: they may start, end unrun, come back, or be dismissed."""
+
+import time
+from collections.abc import Iterable
+
+from gpuqueue.model.job import Job
+from gpuqueue.model.needs import Verdict
+from gpuqueue.model.states import Reason, State
+from gpuqueue.scheduling.dependencies import rule
+from gpuqueue.store import attempts, gates, jobs, queue
+from gpuqueue.store.database import Connection
+
+_AT_A_TIME = 100  # a long chain's failure does not hold up other jobs
+_TURNED_AWAY = {Verdict.BROKEN: State.FAILED, Verdict.UNNEEDED: State.CANCELLED}
+
+
+async def settle_gates(db: Connection) -> bool:
+    """True if there were any to settle; there may then be more."""
+    for count in range(_AT_A_TIME):
+        if (found := await gates.stale(db)) is None:
+            return count > 0
+        await _settle(db, *found)
+    return True
+
+
+async def _settle(db: Connection, gate: int, before: Verdict) -> None:
+    ruling, now = rule(await gates.prospects(db, gate)), time.time()
+    await gates.settle(db, gate, before, ruling.verdict, now)
+    if before in _TURNED_AWAY and ruling.verdict is not before:
+        await jobs.move(db, await gates.turned_away(db, gate), State.QUEUED, None, now)
+    if state := _TURNED_AWAY.get(ruling.verdict):
+        await jobs.move(db, await gates.queued(db, gate), state, Reason.DEPENDENCY, now, ruling.detail)
+    running, waiting, dismissed = await gates.services_to_change(db, gate)
+    for job in running:
+        await attempts.order_stop(db, job, Reason.FINISHED)
+    await jobs.move(db, waiting, State.CANCELLED, Reason.FINISHED, now, "no job is left that needs it")
+    await jobs.move(db, dismissed, State.QUEUED, None, now)
+
+
+async def fail_later_stages(db: Connection, due: Iterable[Job]) -> set[int]:
+    """Ends, unrun, those that needed an earlier job of their list to succeed which has not. Returns them."""
+    failed = set()
+    for job in due:
+        if job.needs_success and (cause := await queue.failure_before(db, job)):
+            detail = f"job {cause}, which comes before it, did not succeed"
+            await jobs.move(db, [job.id], State.FAILED, Reason.DEPENDENCY, time.time(), detail)
+            failed.add(job.id)
+    return failed

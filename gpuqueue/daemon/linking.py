@@ -1,0 +1,105 @@
+"""Tying a new batch's jobs to those that they need, in it and in the queue, and to their gangs."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from gpuqueue.model.batch import NewJob
+from gpuqueue.model.errors import InputError, TooLargeError
+from gpuqueue.model.needs import AFTER, Need, Wanted
+from gpuqueue.model.request import Request
+from gpuqueue.model.selection import parse_selection
+from gpuqueue.model.submission import Entry, Submission
+from gpuqueue.scheduling.fitting import seats_on_empty_machine
+from gpuqueue.scheduling.gangs import find_gangs
+from gpuqueue.scheduling.snapshot import Candidate, Crew, Snapshot
+from gpuqueue.store import selections
+from gpuqueue.store.database import Connection
+
+_MOST_NEEDS = 1_000_000
+_LARGEST_CREW = 256  # services, and kinds of client
+
+After = Mapping[tuple[str, ...], list[tuple[int, int]]]  # the ranges of ids that some words select
+
+
+async def look_up(db: Connection, submission: Submission, uid: int) -> After:
+    found: dict[tuple[str, ...], list[tuple[int, int]]] = {}
+    for options in [submission.options, *(entry.options for entry in submission.entries if entry.options)]:
+        for name in AFTER.keys() & options.keys():
+            if isinstance(words := options[name], list) and tuple(words) not in found:
+                try:
+                    found[tuple(words)] = await selections.spans(db, parse_selection(words), uid)
+                except InputError as error:
+                    raise InputError(f"--{name.replace('_', '-')}: {error}") from None
+    return found
+
+
+def check_needs(entries: Sequence[Entry], index: int) -> None:
+    for need in entries[index].needs:
+        if not need.first <= need.last < index:
+            raise InputError(
+                "needs: each is a range, `first` to `last`, of commands that come before this one."
+            )
+
+
+def without(jobs: Sequence[NewJob], done: set[int]) -> list[NewJob]:
+    """The rest, by new indices. A service stays for as long as any job that needs it does."""
+    served = {i for own in {job.needs for job in jobs} for n in own if n.on is Wanted.READY for i in n.span}
+    kept: list[int] = []
+    wanted: set[int] = set()
+    for index in reversed(range(len(jobs))):
+        if index in wanted or (index not in done and index not in served):
+            kept.append(index)
+            wanted.update(i for need in jobs[index].needs if need.on is Wanted.READY for i in need.span)
+    kept.reverse()
+
+    def moved(need: Need) -> Need:
+        return replace(need, first=bisect_left(kept, need.first), last=bisect_left(kept, need.last + 1) - 1)
+
+    return [replace(jobs[index], needs=tuple(map(moved, jobs[index].needs))) for index in kept]
+
+
+def form_gangs(jobs: Sequence[NewJob], machine: Snapshot, uid: int) -> None:
+    """Sets each member's `gang`, and makes services wait for whatever else their clients do."""
+    kinds = {(job.needs, job.after) for job in jobs}
+    if sum(len(own) + len(after) for own, after in kinds) > _MOST_NEEDS:
+        raise TooLargeError(f"needs: a batch holds at most {_MOST_NEEDS:,} different ones. Split it.")
+    is_service = [job.terms.request.service for job in jobs]
+    for need in {need for own, _ in kinds for need in own if need.on is Wanted.READY}:
+        if not all(is_service[need.first : need.last + 1]):
+            raise InputError("needs: only a service can be `ready`. Give it `service`, or need its success.")
+    for gang in find_gangs([job.needs for job in jobs], is_service):
+        members = [jobs[index] for span in gang.members for index in span]
+        _check_crew(members, machine, uid)
+        before = tuple(Need(span[0], span[-1], Wanted.ANY) for span in gang.prerequisites)
+        # One that is only to have started may never end.
+        starts = {i for job in members for n in job.needs if n.on is Wanted.START for i in n.span}
+        before = tuple(replace(n, on=Wanted.START) if n.first in starts else n for n in before)
+        after = {
+            n if n.on is Wanted.START else replace(n, on=Wanted.ANY) for job in members for n in job.after
+        }
+        for job in members:
+            job.gang = gang.members[0].start
+            if job.terms.request.service:
+                job.needs, job.after = job.needs + before, (*job.after, *after)
+
+
+def _check_crew(members: Sequence[NewJob], machine: Snapshot, uid: int) -> None:
+    where = f"the services from line {members[0].entry.line}" if members[0].entry.line else "the services"
+    if any(job.terms.request.preemptible or job.entry.stage for job in members):
+        raise InputError(f"{where} and their clients cannot be preemptible, or have stages. Leave that out.")
+    services = [job.terms.request for job in members if job.terms.request.service]
+    clients = {job.terms.request for job in members if not job.terms.request.service}
+    if len(services) + len(clients) > _LARGEST_CREW:
+        raise TooLargeError(
+            f"{where} and their different kinds of client number over {_LARGEST_CREW}. Use fewer."
+        )
+
+    def candidates(requests: Collection[Request]) -> tuple[Candidate, ...]:
+        return tuple(Candidate(0, 0, request, request.declared_share, uid=uid) for request in requests)
+
+    if not seats_on_empty_machine(Crew(0, candidates(services), candidates(clients)), machine):
+        raise InputError(
+            f"{where} and one of their clients must run together, and this machine or your quota has no room for "
+            "that. Let them share GPUs with gpu_mem, give those that need none `gpus: 0`, or use fewer replicas."
+        )

@@ -1,0 +1,43 @@
+"""Whether the jobs behind a gate may start, from how the jobs that they need stand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpuqueue.model.needs import Prospect, Verdict, Wanted
+
+
+@dataclass(frozen=True)
+class Ruling:
+    verdict: Verdict
+    detail: str = ""
+
+
+_AWAITED = {
+    Wanted.SUCCESS: "succeed",
+    Wanted.FAILURE: "end",
+    Wanted.ANY: "end",
+    Wanted.START: "start",
+    Wanted.READY: "be ready",
+}
+
+
+def rule(prospects: Sequence[Prospect]) -> Ruling:
+    vital = [each for each in prospects if each.on in (Wanted.SUCCESS, Wanted.READY)]
+    for each in vital:
+        if each.lost:
+            return Ruling(
+                Verdict.BROKEN, f"job {each.lost}, which it needs, did not succeed and has been pruned"
+            )
+        if each.failed:
+            return Ruling(Verdict.BROKEN, f"job {each.failed}, which it needs, did not succeed")
+        if each.on is Wanted.READY and each.exited:
+            return Ruling(Verdict.BROKEN, f"job {each.exited}, a service that it needs, has exited")
+    for each in prospects:
+        if each in vital and each.unneeded:
+            return Ruling(Verdict.UNNEEDED, f"job {each.unneeded}, which it needs, was not needed")
+        if each.on is Wanted.FAILURE and not (each.pending or each.failed or each.lost):
+            return Ruling(Verdict.UNNEEDED, "it was to run after a failure, and there was none")
+    for each in prospects:
+        if each.pending:
+            return Ruling(Verdict.WAITING, f"it waits for job {each.pending} to {_AWAITED[each.on]}")
+    return Ruling(Verdict.OPEN)

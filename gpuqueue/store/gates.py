@@ -1,0 +1,120 @@
+"""What jobs wait for: storing it, finding the gates that a change touches, and how their needs stand."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from gpuqueue.model.needs import Need, Prospect, Verdict, Wanted
+from gpuqueue.store.database import Connection, column, rows, value
+from gpuqueue.store.selections import IN_LIST
+
+_UNFINISHED = "state IN ('queued', 'held', 'running')"
+
+
+def covering(low: str, high: str) -> str:
+    """SQL for the rowids of the needs that reach into that range of jobs."""
+    return f"""SELECT rowid FROM needs WHERE first = last AND first BETWEEN {low} AND {high}
+               UNION ALL SELECT rowid FROM needs WHERE first < last AND last >= {low} AND first <= {high}"""
+
+
+def _one(condition: str) -> str:
+    """SQL for one job of the need `n`, found by index however many it spans."""
+    return (
+        f"(SELECT id FROM jobs INDEXED BY jobs_by_state WHERE id BETWEEN n.first AND n.last AND {condition})"
+    )
+
+
+_IS_READY = "(SELECT ready AND stop IS NULL FROM attempts WHERE job = jobs.id AND number = jobs.attempts)"
+_DISMISSED = "state IN ('succeeded', 'cancelled') AND reason = 'finished'"
+_PROSPECTS = f"""
+    SELECT wanted,
+        min(CASE wanted WHEN 'start' THEN {_one("state IN ('queued', 'held')")}
+            WHEN 'ready' THEN coalesce({_one(f"{_UNFINISHED} AND NOT (state = 'running' AND {_IS_READY})")},
+                                       {_one(_DISMISSED)})
+            ELSE {_one(_UNFINISHED)} END),
+        min(coalesce({_one("state = 'failed'")}, {_one("state = 'cancelled' AND reason = 'cancelled'")})),
+        min(lost),
+        min({_one("state = 'cancelled' AND reason = 'dependency'")}),
+        min(CASE wanted WHEN 'ready' THEN {_one("state = 'succeeded' AND reason != 'finished'")} END)
+    FROM needs n WHERE gate = ? GROUP BY wanted"""
+
+
+async def add(db: Connection, batch: int, gates: Sequence[Iterable[Need]]) -> range:
+    """Returns their ids."""
+    first = (await value(db, "SELECT max(id) FROM gates") or 0) + 1
+    ids = range(first, first + len(gates))
+    await db.executemany("INSERT INTO gates (id, batch) VALUES (?, ?)", ((gate, batch) for gate in ids))
+    await db.executemany(
+        "INSERT INTO needs (gate, first, last, wanted, name) VALUES (?, ?, ?, ?, ?)",
+        (
+            (gate, n.first, n.last, n.on.value, n.name)
+            for gate, needs in zip(ids, gates, strict=True)
+            for n in needs
+        ),
+    )
+    return ids
+
+
+async def touch(db: Connection, jobs: Sequence[int]) -> None:
+    """Marks the gates that these jobs stand behind, or are needed by."""
+    if jobs:
+        sql = f"""UPDATE gates SET stale = 1 WHERE id IN (
+                      SELECT gate FROM needs WHERE rowid IN ({covering("?1", "?2")})
+                      UNION ALL SELECT gate FROM jobs WHERE id IN (SELECT value FROM json_each(?3)))"""
+        await rows(db, sql, [min(jobs), max(jobs), json.dumps(jobs)])
+
+
+async def note_losses(db: Connection, pruned: Sequence[int]) -> None:
+    """Or a failure that has been pruned would pass for a success."""
+    sql = f"SELECT id FROM jobs WHERE id {IN_LIST} AND (+state = 'failed' OR reason = 'cancelled')"
+    await db.executemany(
+        f"UPDATE needs SET lost = ?1 WHERE rowid IN ({covering('?1', '?1')})",
+        [(job,) for job in await column(db, sql, [json.dumps(pruned)])],
+    )
+
+
+async def stale(db: Connection) -> tuple[int, Verdict] | None:
+    found = await rows(db, "SELECT id, verdict FROM gates INDEXED BY gates_stale WHERE stale LIMIT 1")
+    return (found[0][0], Verdict(found[0][1])) if found else None
+
+
+async def prospects(db: Connection, gate: int) -> list[Prospect]:
+    return [Prospect(Wanted(on), *jobs) for on, *jobs in await rows(db, _PROSPECTS, [gate])]
+
+
+async def settle(db: Connection, gate: int, before: Verdict, verdict: Verdict, now: float) -> None:
+    await rows(db, "UPDATE gates SET verdict = ?, stale = 0 WHERE id = ?", [verdict.value, gate])
+    if (verdict is Verdict.OPEN) != (before is Verdict.OPEN):
+        sql = "UPDATE jobs SET blocked = ?, ready_at = ? WHERE gate = ?"
+        await rows(db, sql, [verdict is not Verdict.OPEN, now, gate])
+
+
+async def queued(db: Connection, gate: int) -> list[int]:
+    return await column(db, "SELECT id FROM jobs WHERE gate = ? AND state = 'queued'", [gate])
+
+
+async def turned_away(db: Connection, gate: int) -> list[int]:
+    sql = "SELECT id FROM jobs WHERE gate = ? AND state IN ('failed', 'cancelled') AND reason = 'dependency'"
+    return await column(db, sql, [gate])
+
+
+async def services(db: Connection, gate: int) -> list[Need]:
+    sql = "SELECT first, last, name FROM needs WHERE gate = ? AND wanted = 'ready' ORDER BY rowid"
+    return [Need(first, last, Wanted.READY, name) for first, last, name in await rows(db, sql, [gate])]
+
+
+async def services_to_change(db: Connection, gate: int) -> tuple[list[int], list[int], list[int]]:
+    """Of those that the gate needs: the running and the waiting that nobody needs, and the dismissed that it does."""
+    of_gate = (
+        "FROM needs n JOIN jobs s ON s.id BETWEEN n.first AND n.last WHERE n.gate = ?1 AND n.wanted = 'ready'"
+    )
+    has_jobs = f"EXISTS (SELECT 1 FROM jobs WHERE gate = {{}} AND {_UNFINISHED})"
+    needed = f"""EXISTS (SELECT 1 FROM needs other WHERE other.rowid IN ({covering("s.id", "s.id")})
+                         AND other.wanted = 'ready' AND {has_jobs.format("other.gate")})"""
+    sql = f"""SELECT DISTINCT s.id, s.state {of_gate}
+              AND CASE WHEN {has_jobs.format("?1")} THEN +s.{_DISMISSED} ELSE +s.{_UNFINISHED} AND NOT {needed} END"""
+    found = await rows(db, sql, [gate])
+    running, waiting, dismissed = (
+        [job for job, state in found if state in states]
+        for states in (("running",), ("queued", "held"), ("succeeded", "cancelled"))
+    )
+    return running, waiting, dismissed
