@@ -17,7 +17,7 @@ from gpuqueue.daemon.gate import Gate
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.model.batch import NewBatch, NewJob, Receipt, Terms
 from gpuqueue.model.caller import Caller
-from gpuqueue.model.errors import ConflictError, ForbiddenError, InputError, TooLargeError
+from gpuqueue.model.errors import ConflictError, ForbiddenError, InputError, QueueError, TooLargeError
 from gpuqueue.model.footprint import Likeness
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES
 from gpuqueue.model.needs import AFTER, Need
@@ -43,8 +43,19 @@ class Admitted:
 async def admit(
     machine: Machine, caller: Caller, submission: Submission, receipt: Receipt | None, *, dry_run: bool
 ) -> Admitted:
-    if earlier := await _earlier(machine.db.reader, caller, receipt):
-        return earlier
+    try:
+        admitted = await _admit(machine, caller, submission, receipt, dry_run=dry_run)
+    except QueueError:
+        # A repeat gets the first answer, even where the first has since used up a quota or the disk.
+        if earlier := await _earlier(machine.db.reader, caller, receipt):
+            return earlier
+        raise
+    return admitted if admitted.batch else await _earlier(machine.db.reader, caller, receipt) or admitted
+
+
+async def _admit(
+    machine: Machine, caller: Caller, submission: Submission, receipt: Receipt | None, *, dry_run: bool
+) -> Admitted:
     if refusal := machine.runner.refusal(caller.uid):
         raise ForbiddenError(f"{refusal}. Add jobs as an ordinary user, without sudo.")
     wants_gpus = any(
@@ -69,7 +80,7 @@ async def admit(
             return earlier
         number, ids = await batches.add(db, batch, receipt, time.time())
         await gate.check_backlog(db, caller.uid)
-    machine.announce()
+    machine.announce_arrival()
     return Admitted(number, ids, notes=notes)
 
 

@@ -29,6 +29,7 @@ from gpuqueue.store import queue
 from gpuqueue.store.database import Connection, Database
 from gpuqueue.store.gpus import EVERYTHING
 
+_BURST_SECONDS = 0.05
 _LONGEST_PASS = 120.0
 _CORES = tuple(sorted(os.sched_getaffinity(0)))
 _MEMORY = psutil.virtual_memory().total
@@ -57,6 +58,7 @@ class Machine:
     pass_began: float | None = None  # the loop is at work, and has been since then
     closing: bool = False
     started_at: float = field(default_factory=time.time)
+    _gathering: bool = False
 
     @property
     def known_gpus(self) -> dict[str, Gpu]:
@@ -74,6 +76,19 @@ class Machine:
     def announce(self) -> None:
         self.wake.set()
         self.changed.send()
+
+    def announce_arrival(self) -> None:
+        """While jobs wait already, one pass serves a burst of submissions."""
+        if not self.monitor.jobs_wait:
+            self.wake.set()
+        elif not self._gathering:
+            self._gathering = True
+            asyncio.get_running_loop().call_later(_BURST_SECONDS, self._end_burst)
+        self.changed.send()
+
+    def _end_burst(self) -> None:
+        self._gathering = False
+        self.wake.set()
 
     def snapshot(self, users: Mapping[int, Standing] | None = None) -> Snapshot:
         return Snapshot(

@@ -13,6 +13,7 @@ from gpuqueue.model.units import MIB, is_number, parse_duration, parse_moment, p
 
 AUTO = "auto"
 T = TypeVar("T")
+_NO_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # the other surrogates stand for undecodable bytes
 
 # An option's value after parsing. It is JSON, and parsing it again changes nothing.
 Value = bool | int | float | str | list[str] | dict[str, str] | None
@@ -120,7 +121,8 @@ def variables(value: object) -> dict[str, str]:
     if not isinstance(value, dict):
         raise InputError("give names with their values.")
     for name, content in value.items():
-        if not name or "=" in name or re.search("[\0\ud800-\udc7f\udd00-\udfff]", name + content):
+        text = name + content
+        if not name or "=" in name or "\0" in text or (not text.isascii() and _NO_BYTE.search(text)):
             raise InputError(f"{name.partition('=')[0]!r} is not a variable that a process can be given.")
     return value
 
