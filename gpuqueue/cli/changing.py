@@ -3,11 +3,11 @@
 from argparse import Namespace
 from functools import partial
 
-from gpuqueue.cli.common import add_selection, connect, flag, options_of
+from gpuqueue.cli.common import add_selection, connect, options_of
 from gpuqueue.cli.terminal import notice, print_json
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.flags import FlagParser
-from gpuqueue.model.options import OPTIONS
+from gpuqueue.model.options import OPTIONS, parse_field
 from gpuqueue.model.selection import name_jobs
 from gpuqueue.model.units import format_duration, parse_duration, plural
 
@@ -61,7 +61,9 @@ def prune_flags(parser: FlagParser) -> None:
 
 
 def prune(args: Namespace) -> None:
-    age = flag("--older-than", args.older_than, parse_duration) or (0 if args.select or args.all else _OLD)
+    age = parse_field("--older-than", args.older_than, parse_duration) or (
+        0 if args.select or args.all else _OLD
+    )
     body = {"older_than": age, "dry_run": args.dry_run}
     answer = connect().call("POST", "/v1/selection/prune", {"select": args.select}, body)
     nothing = f"no job ended over {format_duration(age)} ago" if age else "no such job has ended"

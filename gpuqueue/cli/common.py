@@ -2,8 +2,6 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Callable
-from typing import TypeVar
 
 from gpuqueue.cli.terminal import notice
 from gpuqueue.client.connection import Connection
@@ -11,8 +9,6 @@ from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import Value, parse_options
 from gpuqueue.model.selection import parse_selection
-
-T = TypeVar("T")
 
 
 def connect(*, start: bool = True) -> Connection:
@@ -34,13 +30,6 @@ def one_job(word: str) -> int:
     if len(selection.ids) != 1 or len(selection.words) != 1:
         raise InputError(f"{word!r} is not one job. Give a job's id, as `gpuqueue ls {word}` shows it.")
     return selection.ids[0]
-
-
-def flag(name: str, value: str | None, parse: Callable[[object], T]) -> T | None:
-    try:
-        return None if value is None else parse(value)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
 
 
 def folder(path: str) -> str:

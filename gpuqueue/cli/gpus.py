@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from gpuqueue.cli.common import add_json, connect
 from gpuqueue.cli.terminal import print_json, print_table, safe
-from gpuqueue.client import wording
+from gpuqueue.client import tables, wording
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import gpu_list
 from gpuqueue.model.selection import format_ids
@@ -20,24 +20,8 @@ def gpus(args: Namespace) -> None:
     if not answer["gpus"]:
         print(safe(f"No GPU was found: {answer['detail'] or 'none is configured.'}"))
         return
-    rows = [
-        (
-            gpu["index"],
-            gpu["name"],
-            gpu["state"],
-            f"{wording.size(gpu['memory_used']) or '?'} / {wording.size(gpu['memory_total']) or '?'}",
-            wording.size(gpu["memory_outsiders"] or None),
-            "" if gpu["utilization"] is None else f"{gpu['utilization']}%",
-            ", ".join(gpu["users"]),
-            format_ids(gpu["jobs"]),
-        )
-        for gpu in answer["gpus"]
-    ]
-    print_table(
-        ["GPU", "NAME", "STATE", "MEMORY", "OUTSIDERS", "BUSY", "USERS", "JOBS"],
-        rows,
-        spare=["BUSY", "OUTSIDERS"],
-    )
+    table = tables.of_gpus(answer["gpus"])
+    print_table(table.header, table.rows, spare=["BUSY", "OUTSIDERS"])
     processes = [
         (
             gpu["index"],
@@ -52,9 +36,8 @@ def gpus(args: Namespace) -> None:
     if processes:
         print()
         print_table(["GPU", "PID", "USER", "MEMORY", "JOB"], processes)
-    for gpu in answer["gpus"]:
-        if gpu["detail"]:
-            print(safe(f"GPU {gpu['index']}: {gpu['detail']}"))
+    for fault in table.footer:
+        print(safe(fault))
 
 
 def pause_flags(parser: FlagParser) -> None:

@@ -5,14 +5,14 @@ import textwrap
 from argparse import Namespace
 from itertools import chain, islice
 
-from gpuqueue.cli.common import add_selection, connect, flag
+from gpuqueue.cli.common import add_selection, connect
 from gpuqueue.cli.terminal import columns, print_json, print_table, safe, shorten
 from gpuqueue.client import wording
 from gpuqueue.client.sampling import ROWS, sample
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.limits import MAX_NUMBER
-from gpuqueue.model.options import whole_number
+from gpuqueue.model.options import parse_field, whole_number
 from gpuqueue.model.states import State
 
 _RECENT = 24 * 3600
@@ -30,7 +30,7 @@ def ls_flags(parser: FlagParser) -> None:
 
 
 def ls(args: Namespace) -> None:
-    limit, daemon = flag("--limit", args.limit, whole_number(1, MAX_NUMBER)), connect()
+    limit, daemon = parse_field("--limit", args.limit, whole_number(1, MAX_NUMBER)), connect()
     recent = None if args.all or args.select or args.state else _RECENT
     query = {"select": args.select, "state": args.state, "user": args.user, "recent": recent}
     every = islice(chain.from_iterable(daemon.pages(**query, limit=min(limit or 5000, 5000))), limit)

@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import closing
 
-from gpuqueue.cli.common import connect, flag, one_job
+from gpuqueue.cli.common import connect, one_job
 from gpuqueue.cli.terminal import notice
 from gpuqueue.client.connection import Connection
 from gpuqueue.client.logs import Log, output, whole_lines
@@ -15,7 +15,7 @@ from gpuqueue.client.wording import Answer
 from gpuqueue.model.errors import QueueError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.limits import MAX_NUMBER
-from gpuqueue.model.options import whole_number
+from gpuqueue.model.options import parse_field, whole_number
 
 _writing = threading.Lock()
 
@@ -29,8 +29,8 @@ def logs_flags(parser: FlagParser) -> None:
 
 def logs(args: Namespace) -> None:
     job, daemon = one_job(args.id), connect()
-    attempt = flag("--attempt", args.attempt, whole_number(1, MAX_NUMBER))
-    lines = flag("-n", args.lines, whole_number(0, MAX_NUMBER))
+    attempt = parse_field("--attempt", args.attempt, whole_number(1, MAX_NUMBER))
+    lines = parse_field("-n", args.lines, whole_number(0, MAX_NUMBER))
     for chunk in output(daemon, job, notice, attempt=attempt, lines=lines, follow=args.follow):
         _write(chunk)
 

@@ -43,6 +43,7 @@ def _facts(daemon: Connection, job: Answer) -> Iterator[tuple[str, str]]:
     yield "batch", f"@{job['batch']} {job['name']}" + (f", line {job['line']}" if job["line"] else "")
     yield "user", job["user"]
     yield "options", " ".join(_options(job))
+    yield "service", f"on port {job['port']}" if job["service"] and job["state"] == "running" else ""
     yield "added", wording.local_time(job["submitted_at"])
     if job["gpu_mem"] == "auto" and job["command"]:
         guess = (
@@ -59,7 +60,7 @@ def _facts(daemon: Connection, job: Answer) -> Iterator[tuple[str, str]]:
 def _options(job: Answer) -> Iterator[str]:
     defaults = vars(Request()) | {"gpus": None, "priority": 0, "max_workers": None, "begin": None}
     for name, default in defaults.items():
-        if (value := job[name]) == default:
+        if (value := job[name]) == default or name == "service":
             continue
         if name in ("gpu_mem", "mem"):
             value = wording.size(value).replace(" ", "")

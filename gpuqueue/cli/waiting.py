@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
 
-from gpuqueue.cli.common import add_selection, connect, flag
+from gpuqueue.cli.common import add_selection, connect
 from gpuqueue.cli.output import Follower
 from gpuqueue.cli.terminal import columns, notice, paint, print_json, safe, shorten
 from gpuqueue.client import wording
@@ -14,6 +14,7 @@ from gpuqueue.client.progress import Progress
 from gpuqueue.client.waiter import Waiter
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.flags import FlagParser
+from gpuqueue.model.options import parse_field
 from gpuqueue.model.selection import name_jobs
 from gpuqueue.model.units import parse_duration, plural
 
@@ -29,7 +30,7 @@ def wait_flags(parser: FlagParser) -> None:
 
 
 def wait(args: Namespace) -> int:
-    timeout, daemon = flag("--timeout", args.timeout, parse_duration), connect()
+    timeout, daemon = parse_field("--timeout", args.timeout, parse_duration), connect()
     first = daemon.get("/v1/summary", select=args.select, current=not args.select)
     follows = args.follow and not args.json and first["select"]
     follower = Follower(daemon, first["select"], "[job {job}] ", 0, 0) if follows else None

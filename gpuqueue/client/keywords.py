@@ -12,7 +12,7 @@ from gpuqueue.model.options import OPTIONS, parse_options
 if TYPE_CHECKING:
     from gpuqueue.client.jobs import Batch, Job
 
-Jobs: TypeAlias = "int | str | Job | Batch | Sequence[int | str | Job | Batch]"
+Jobs: TypeAlias = "int | str | Job | Batch | Sequence[int | str | Job | Batch] | None"
 
 
 class ResourceOptions(TypedDict, total=False):
@@ -45,10 +45,10 @@ class CallOptions(ResourceOptions, total=False):
     preemptible: bool | None
     notify: str | None
     numa: int | None
-    after: Jobs | None
-    after_failure: Jobs | None
-    after_any: Jobs | None
-    after_start: Jobs | None
+    after: Jobs
+    after_failure: Jobs
+    after_any: Jobs
+    after_start: Jobs
 
 
 class JobOptions(CallOptions, total=False):

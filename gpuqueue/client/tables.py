@@ -72,13 +72,14 @@ def of_gpus(gpus: Sequence[Answer]) -> Table:
             wording.gpu_memory(gpu),
             wording.size(gpu["memory_outsiders"] or None),
             "" if gpu["utilization"] is None else f"{gpu['utilization']}%",
+            ", ".join(gpu["users"]),
             format_ids(gpu["jobs"]),
         )
         for gpu in gpus
     ]
     faults = [f"GPU {gpu['index']}: {gpu['detail']}" for gpu in gpus if gpu["detail"]]
     return Table(
-        ["GPU", "NAME", "STATE", "MEMORY", "OUTSIDERS", "BUSY", "JOBS"],
+        ["GPU", "NAME", "STATE", "MEMORY", "OUTSIDERS", "BUSY", "USERS", "JOBS"],
         rows,
         faults if gpus else ["No GPUs."],
     )

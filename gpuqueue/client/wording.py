@@ -46,6 +46,10 @@ def state(job: Answer) -> str:
     """With its reason, where that adds something."""
     if job["state"] == "running" and job["reason"]:
         return "running (stopping)"
+    if job["state"] == "running" and job["service"]:
+        return "running (ready)" if job["ready"] else "running (starting)"
+    if job["state"] == "cancelled" and job["reason"] != "cancelled":
+        return "cancelled (not needed)"
     plain = job["state"] in ("succeeded", "cancelled") or job["reason"] in (None, "hold", "resources")
     return str(job["state"] if plain else f"{job['state']} ({ending(job)})")
 

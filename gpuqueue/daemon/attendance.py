@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import time
 
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.running import Running
-from gpuqueue.model.job import Launch
+from gpuqueue.model.job import Launch, Outcome
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import Reason, State
 from gpuqueue.store import jobs
@@ -34,6 +35,7 @@ class Attendance:
         runner = self._machine.runner
         try:
             runner.start(runner.folder(run.job.id, run.attempt.number), launch)
+            run.handed_over = True
         except OSError as error:  # its watcher will find that it never ran
             log.error("job %d cannot be started: %s", run.job.id, error)
         self._watch(run)
@@ -65,9 +67,20 @@ class Attendance:
             except OSError as error:  # such as too many open files, which is no reason to give the job up
                 log.error("job %d cannot be watched: %s", run.job.id, error)
                 await asyncio.sleep(_RETRY_SECONDS)
+        if run.outcome is None and run.handed_over and await self._launcher_works():
+            # The fault is this job's or its owner's, so trying again would only hold up everybody else.
+            detail = "its supervisor ended before it could start it: is its --mem tiny, or its owner's disk quota full?"
+            run.outcome = Outcome(Reason.LAUNCH, time.time(), detail=detail)
         m.monitor.vacate([*run.gpus, *run.measured])
         if run.outcome and run.outcome.reason is Reason.OOM:
             # Whoever crowded it out may have come since the last reading.
             await m.monitor.refresh(patience=2.0)
         self.over.append(run)
         m.wake.set()
+
+    async def _launcher_works(self) -> bool:
+        try:
+            await self._machine.runner.controllers()
+        except OSError:
+            return False
+        return self._machine.runner.launcher is not None

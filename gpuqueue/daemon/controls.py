@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any
 
 from gpuqueue.daemon.admission import out_of_turn
+from gpuqueue.daemon.dependants import settle_gates
 from gpuqueue.daemon.gate import Gate, find_gpus
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.model.caller import Caller
@@ -62,6 +63,7 @@ async def act(machine: Machine, action: Action, selection: Selection) -> list[in
             await notifiers.rearm(db, chosen)
             for uid in set((await jobs.owners(db, chosen)).values()):
                 await (gate.check_backlog if action is Action.RETRY else gate.check_lanes)(db, uid)
+        await settle_gates(db)  # so that the next command finds their dependants changed too
     machine.announce()
     # Most jobs end at once, and then the answer can say so.
     deadline = time.monotonic() + _CANCEL_PATIENCE

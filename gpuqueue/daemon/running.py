@@ -27,6 +27,7 @@ class Running:
     usage: Usage = field(init=False)
     share: Share = field(init=False)  # the grant's, until `auto` has seen enough to lower it
     measured: dict[str, int] = field(default_factory=dict)
+    handed_over: bool = False  # this daemon has sent its order
     listed: bool = False  # the driver has named a process of it
     had_neighbour: bool = False  # another job has been on one of its GPUs
     ended: bool = False

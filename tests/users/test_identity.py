@@ -220,3 +220,39 @@ def test_a_machines_queue_that_is_down_is_never_replaced(lab):
         assert "another user's" in lab.ada.run("add", "--", "true", status=3).stderr
         with impostor.accept()[0] as client:
             assert client.recv(1) == b""
+
+
+def test_a_supervisor_that_cannot_begin_fails_its_own_job_and_stalls_nobody(lab):
+    lab.ada.add("true", hold=True)
+    lab.gpuqueue.sh(
+        "umask 077; mkdir -p /var/lib/gpuqueue/jobs/1/1/exit.new"
+    )  # as unwritable as over a disk quota
+    lab.ada.run("release", 1)
+    assert "disk quota" in lab.ada.reaches(1, state="failed", reason="launch")["detail"]
+    lab.bob.run("add", "--wait", "--", "true")
+
+
+def test_notify_and_checks_run_as_the_owner_too(lab):
+    ready = {"kind": "command", "target": "id -un > probed"}
+    service = {
+        "command": "sleep 300",
+        "preflight": "id -un > checked",
+        "service": {"ready": ready},
+        "log_copy": "copy",
+    }
+    lab.ada.add(
+        service,
+        {"command": "true", "needs": [{"first": 0, "last": 0, "on": "ready"}]},
+        notify="id -un > told",
+    )
+    assert [lab.ada.read(name) for name in ("checked", "probed", "told")] == ["ada"] * 3
+    assert (lab.ada.work / "copy").stat().st_uid == lab.ada.uid
+
+
+def test_a_notebook_uses_the_machines_queue_as_its_user(lab):
+    cell = """if True:
+        import gpuqueue, os
+        with gpuqueue.Executor() as pool, gpuqueue.connect().reserve() as cards:
+            print(pool.submit(lambda: os.getuid()).result(), len(cards), os.environ["CUDA_VISIBLE_DEVICES"])"""
+    done = lab.ada.sh(f"python -c {shlex.quote(cell)}")
+    assert done.stdout.split() == [str(lab.ada.uid), "1", "0"], done.stderr
