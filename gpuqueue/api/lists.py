@@ -1,4 +1,4 @@
-"""The route that adds jobs from the text of a list, as the page's form sends it."""
+"""The route that adds jobs from the text of a file, as the page's form sends it."""
 
 import asyncio
 import json
@@ -19,18 +19,24 @@ from gpuqueue.api.bodies import BatchOptions, NewJobs
 from gpuqueue.api.parameters import TheCaller, TheMachine, TheReceipt
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import InputError
-from gpuqueue.model.options import Options
+from gpuqueue.model.options import Options, overlay
 
 router = APIRouter()
 
 _LONGEST_TEXT = 16 << 20
 _PATIENCE_SECONDS = 30
-_UNREADABLE = "text: the daemon cannot read this list. Save it, and give it to `gpuqueue add`."
+_UNREADABLE = "text: the daemon cannot read this file. Save it, and give it to `gpuqueue add`."
 _turns: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()  # one reader at a time for each uid
 
 
 class NewList(BatchOptions):
-    text: str = Field(max_length=_LONGEST_TEXT, description="a list, as `gpuqueue add` reads from a file")
+    text: str = Field(
+        max_length=_LONGEST_TEXT, description="a list, a YAML job file, an `#SBATCH` script or a manifest"
+    )
+    set: dict[str, str] = Field(
+        {}, description="values that replace those of a job file's `vars` and matrices"
+    )
+    no_container: bool = Field(False, description="run on the host, whatever image the file names")
     dry_run: bool = Field(False, description="check and answer with `planned`, but store nothing")
 
 
@@ -48,21 +54,23 @@ async def add_list(
     response: Response,
     receipt: TheReceipt,
 ) -> answers.Added:
-    """Queue a list as one batch; `jobs` is left empty. What takes a shell or a file to read is refused."""
+    """Queue a file's text as one batch; `jobs` is left empty. What takes a shell or a file to read is refused."""
     options = {"cwd": caller.home} | body.parsed_options()
     async with _turns.setdefault(caller.uid, asyncio.Lock()):
-        output = await _read(body.text, options, caller)
-    given = body.model_dump(exclude={"text"}, exclude_none=True)
+        output = await _read(body, options, caller)
+    given = body.model_dump(exclude={"text", "set", "no_container"}, exclude_none=True)
     jobs, notices = await asyncio.to_thread(_as_jobs, output, given)
     added = await add_jobs(jobs, machine, caller, response, receipt, "return=minimal")
     added.notes[:0] = notices
     return added
 
 
-async def _read(text: str, options: Options, caller: Caller) -> bytes:
+async def _read(body: NewList, options: Options, caller: Caller) -> bytes:
     own = options.get("env")
     env = {"HOME": caller.home, "USER": caller.name, "LOGNAME": caller.name}
-    asked = {"text": text, "options": options, "env": env | (own if isinstance(own, dict) else {})}
+    env |= own if isinstance(own, dict) else {}
+    reading = {"settings": body.set, "containers": not body.no_container}
+    asked = {"text": body.text, "options": options, "env": env, "reading": reading}
     reader = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "gpuqueue.jobfiles.pasted"),
         stdin=PIPE,
@@ -88,8 +96,8 @@ def _as_jobs(output: bytes, given: dict[str, Any]) -> tuple[NewJobs, list[str]]:
     read = json.loads(output)
     if "refusal" in read:
         raise InputError(read["refusal"])
-    notices = read.pop("notices")
+    notices, options = read.pop("notices"), read.pop("options")
     try:
-        return NewJobs.model_validate({"name": "list", "source": "list"} | given | read), notices
+        return NewJobs.model_validate({"source": "list"} | overlay(options, given) | read), notices
     except ValidationError:
         raise InputError(_UNREADABLE) from None

@@ -11,12 +11,13 @@ from gpuqueue.cli.common import add_json, connect, folder, options_of
 from gpuqueue.cli.terminal import notice, print_json, print_table, safe
 from gpuqueue.client import wording
 from gpuqueue.client.connection import Connection
-from gpuqueue.client.submitting import for_reading, new_jobs, new_key, post
+from gpuqueue.client.submitting import for_reading, new_jobs, post_file
 from gpuqueue.client.wording import Answer
-from gpuqueue.jobfiles.reader import read_command, read_file
+from gpuqueue.jobfiles.reader import Reading, read_command, read_file, with_snapshot
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.gpu import VISIBLE_DEVICES
+from gpuqueue.model.needs import Need, Wanted
 from gpuqueue.model.options import OPTIONS
 from gpuqueue.model.submission import Entry
 from gpuqueue.model.units import plural
@@ -28,12 +29,27 @@ _RUN_OWN = ("gpu_pool", "interpreter", "max_workers", "keep_going")
 def add_flags(parser: FlagParser) -> None:
     parser.usage = "%(prog)s [options] FILE | - | -- CMD..."
     file = parser.add_argument(
-        "file", metavar="FILE", nargs="*", help="one command a line; - for standard input"
+        "file",
+        metavar="FILE",
+        nargs="*",
+        help="a list, a script, a YAML job file or a manifest; - for standard input",
     )
     vars(file)["complete"] = {"bash": "_shtab_compgen_files", "zsh": "_files"}
     parser.hint = f"`gpuqueue add --help` lists the options. Put {COMMAND_HINT}"
     parser.add_options(OPTIONS.values())
-    parser.add_argument("--as", dest="form", choices=["list", "script"], help="how to read FILE")
+    parser.add_argument("--as", dest="form", choices=["list", "script", "spec"], help="how to read FILE")
+    parser.add_argument(
+        "--set",
+        action="append",
+        metavar="K=V",
+        help="replace a value of a job file's vars or matrices; repeatable",
+    )
+    parser.add_argument(
+        "--snapshot", action="store_true", help="run from a copy of the files that git tracks"
+    )
+    parser.add_argument(
+        "--no-container", action="store_true", help="run on the host, whatever image FILE names"
+    )
     parser.add_argument("--dry-run", action="store_true", help="show the jobs, and create none")
     parser.add_argument("--wait", action="store_true", help="wait for the jobs to end")
     parser.add_argument("--follow", action="store_true", help="wait, and show their output")
@@ -47,14 +63,29 @@ def add(args: Namespace) -> int:
         raise InputError(f"give one FILE, or - for standard input, or {COMMAND_HINT}")
     if args.json and args.follow:
         raise InputError("--json prints nothing but JSON, so it cannot --follow. Use --wait.")
+    if args.no_container and args.image:
+        raise InputError("--image asks for a container, and --no-container for none. Give one of them.")
     options = options_of(args)
     source = args.file[0] if args.file else None
     daemon = connect()
-    added = _submit(daemon, args, options, source, args.form)
+    reading = Reading(_settings(args.set or []), args.snapshot, not args.no_container, daemon.local)
+    added = _submit(daemon, args, options, source, args.form, reading)
     if added["batch"] is None or not (args.wait or args.follow):
         return 0
     prefix = "[job {job}] " if added["count"] > 1 else ""
     return _await_batch(daemon, added, prefix if args.follow else None, report=not args.json)
+
+
+def _settings(words: list[str]) -> dict[str, str]:
+    settings: dict[str, str] = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not equals or key in settings:
+            raise InputError(
+                f"--set {word}: write KEY=VALUE, once for each key. For several values, use a matrix."
+            )
+        settings[key] = value
+    return settings
 
 
 def run_flags(parser: FlagParser) -> None:
@@ -81,7 +112,7 @@ def run(args: Namespace) -> int:
         cards = len(options["gpu_pool"])
         options["per_gpu"] = math.ceil(options.setdefault("max_workers", cards) / cards)
     daemon = connect()
-    added = _submit(daemon, args, options, args.cmd_pool, "list")
+    added = _submit(daemon, args, options, args.cmd_pool, "list", Reading())
     if added["batch"] is None:
         return 0
     prefix = f"[ID: {{place}}/{added['count']} GPU: {{gpus}}] " if args.verbose else ""
@@ -99,18 +130,25 @@ def _await_batch(daemon: Connection, added: Answer, prefix: str | None, *, repor
 
 
 def _submit(
-    daemon: Connection, args: Namespace, options: dict[str, Any], source: str | None, form: str | None
+    daemon: Connection,
+    args: Namespace,
+    options: dict[str, Any],
+    source: str | None,
+    form: str | None,
+    reading: Reading,
 ) -> Answer:
     options["cwd"] = options.get("cwd") or folder(".")
     env = for_reading(daemon, os.environ, options)
     if source == "-" and sys.stdin.isatty():
         notice("type one command a line, and then Ctrl-D.")
-    read = (
-        read_command(args.command, options, env) if source is None else read_file(source, options, env, form)
-    )
+    if source is None:
+        reading.require_no_settings("a command")
+        read = with_snapshot(read_command(args.command, options, env), options, env, reading)
+    else:
+        read = read_file(source, options, env, form, reading)
     body = new_jobs(daemon, read, options, os.environ)
     body |= {"source": "stdin" if source == "-" else source, "dry_run": args.dry_run}
-    added = post(daemon, body, new_key(), with_jobs=args.json)
+    added = post_file(daemon, read, body, with_jobs=args.json)
     for text in [*read.notices, *added["notes"]]:
         notice(text)
     own = next((name for name in VISIBLE_DEVICES if env.get(name)), None)
@@ -141,12 +179,30 @@ def _print_plan(added: Answer, entries: list[Entry]) -> None:
     stages = {stage: place for place, stage in enumerate(sorted({job["stage"] for job in planned}), 1)}
     if len(stages) > 1:
         table["STAGE"] = [stages[job["stage"]] for job in planned]
-    values = {(entry.line, entry.command): f"  # {entry.values}" for entry in entries if entry.values}
-    table["COMMAND"] = [job["command"] + values.get((job["line"], job["command"]), "") for job in planned]
+    rest = iter(entries)  # those that were skipped are not among the planned
+    kept = [
+        next(each for each in rest if (each.line or None, each.command) == (job["line"], job["command"]))
+        for job in planned
+    ]
+    if any("name" in entry.options for entry in kept):
+        table["NAME"] = [entry.options.get("name", "-") for entry in kept]
+    if any(entry.needs for entry in kept):
+        table["WAITS FOR"] = [
+            ", ".join(_need(need, entries) for need in entry.needs) or "-" for entry in kept
+        ]
+    table["COMMAND"] = [entry.command + f"  # {entry.values}" * bool(entry.values) for entry in kept]
     if planned:
         print_table(list(table), list(zip(*table.values(), strict=True)), fit=False)
     order = " A stage starts when the one before it has ended." * (len(stages) > 1)
     print(f"Would add {plural(len(planned), 'job')}.{_skipped(added)}{order}")
+
+
+def _need(need: Need, entries: list[Entry]) -> str:
+    first = entries[need.first]
+    name = need.name or first.options.get("name") or f"line {first.line}"
+    count = [f"all {need.last - need.first + 1:,}"] * (need.last > need.first)
+    terms = count + [need.on.value] * (need.on is not Wanted.SUCCESS)
+    return f"{name} ({', '.join(terms)})" if terms else str(name)
 
 
 def _print_receipt(added: Answer, name: str, *, follows: bool) -> None:

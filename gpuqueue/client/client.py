@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from functools import partial
@@ -18,16 +18,18 @@ from gpuqueue.client.keywords import JobOptions, ResourceOptions, parse_keywords
 from gpuqueue.client.notices import notice
 from gpuqueue.client.pool import Pool
 from gpuqueue.client.reserving import reserve
-from gpuqueue.client.submitting import for_reading, new_jobs, new_key, own_environment, post
+from gpuqueue.client.submitting import for_reading, new_jobs, own_environment, post_file
 from gpuqueue.client.wording import Answer
 from gpuqueue.jobfiles.notices import SIDE_BY_SIDE
-from gpuqueue.jobfiles.reader import JobFile, read_file
+from gpuqueue.jobfiles.reader import JobFile, Reading, read_file, with_snapshot
 from gpuqueue.model.errors import ConflictError
 from gpuqueue.model.options import RESERVABLE, Options
 from gpuqueue.model.units import plural
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_Read = Callable[[Options, dict[str, str]], JobFile]
 
 
 def connect(url: str | None = None, token: str | None = None) -> Client:
@@ -50,25 +52,42 @@ class Client:
         """Private: use `connect`."""
         self._pool, self._address = pool, address
 
-    def submit(self, command: Command, **options: Unpack[JobOptions]) -> Job:
-        """Queue a line of shell, or a list of arguments. `python` in it means this very interpreter."""
-        added, _ = self._add(partial(read_one, command), options)
+    def submit(self, command: Command, *, snapshot: bool = False, **options: Unpack[JobOptions]) -> Job:
+        """Queue a line of shell, or a list of arguments. `python` in it means this very interpreter.
+
+        With `snapshot`, it runs in a copy of the files that git tracks, as they are now.
+        """
+        added, _ = self._add(self._moved(partial(read_one, command), snapshot), options)
         if added["batch"] is None:
             raise ConflictError(
                 "skip_done: this has succeeded before, so no job was added. Leave skip_done out to run it again."
             )
         return Job(self._pool, added["first"], Page(self._pool, [added["first"]]))
 
-    def submit_many(self, commands: Iterable[Command], **options: Unpack[JobOptions]) -> Batch:
+    def submit_many(
+        self, commands: Iterable[Command], *, snapshot: bool = False, **options: Unpack[JobOptions]
+    ) -> Batch:
         """Queue a job for each command, as one batch: all of them, or none."""
         if isinstance(commands, str | os.PathLike):
             raise TypeError("submit_many() takes a list. Use submit() for one command, or submit_file().")
-        return self._batch(*self._add(partial(read_many, list(commands)), options))
+        return self._batch(*self._add(self._moved(partial(read_many, list(commands)), snapshot), options))
 
-    def submit_file(self, path: str | os.PathLike[str], **options: Unpack[JobOptions]) -> Batch:
-        """Queue a list or a script as one batch, as `gpuqueue add FILE` does."""
-        source = os.path.expanduser(path)
-        return self._batch(*self._add(partial(read_file, source), options, source))
+    def submit_file(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        set: Mapping[str, object] | None = None,
+        snapshot: bool = False,
+        no_container: bool = False,
+        **options: Unpack[JobOptions],
+    ) -> Batch:
+        """Queue a list, a script, a YAML job file or a manifest as one batch, as `gpuqueue add FILE` does.
+
+        `set` replaces values of a job file's `vars` and matrices.
+        """
+        source, settings = os.path.expanduser(path), {key: str(value) for key, value in (set or {}).items()}
+        reading = Reading(settings, snapshot, not no_container, self._pool.model.local)
+        return self._batch(*self._add(partial(read_file, source, reading=reading), options, source))
 
     def job(self, id: int) -> Job:
         """Raises `NotFoundError` if there is none with that id."""
@@ -115,9 +134,13 @@ class Client:
     def __repr__(self) -> str:
         return f"<Client of {self._address}>"
 
+    def _moved(self, read: _Read, snapshot: bool) -> _Read:
+        reading = Reading(snapshot=snapshot, local=self._pool.model.local)
+        return lambda options, env: with_snapshot(read(options, env), options, env, reading)
+
     def _add(
         self,
-        read: Callable[[Options, dict[str, str]], JobFile],
+        read: _Read,
         keywords: JobOptions,
         source: str | None = None,
     ) -> tuple[Answer, str]:
@@ -126,7 +149,7 @@ class Client:
         with self._pool.borrow() as daemon:
             body = new_jobs(daemon, jobs, options, env) | {"source": source}
             try:
-                added = post(daemon, body, new_key())
+                added = post_file(daemon, jobs, body)
             except KeyboardInterrupt:
                 notice(f"these jobs were added all together or not at all. See q.batch({body['name']!r}).")
                 raise

@@ -4,13 +4,12 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
 
+from gpuqueue.client.jobs import Batch, EmptyBatch, Job
 from gpuqueue.model.errors import InputError
+from gpuqueue.model.needs import AFTER
 from gpuqueue.model.options import OPTIONS, parse_options
-
-if TYPE_CHECKING:
-    from gpuqueue.client.jobs import Batch, Job
 
 Jobs: TypeAlias = "int | str | Job | Batch | Sequence[int | str | Job | Batch] | None"
 
@@ -66,7 +65,21 @@ def parse_keywords(given: Mapping[str, object], known: Collection[str] = OPTIONS
             near = get_close_matches(name, known, n=1)
             hint = f"Did you mean {near[0]!r}?" if near else f"Choose from {', '.join(known)}."
             raise TypeError(f"{name!r} is not an option here. {hint}")
-    return parse_options({name: plain(value) for name, value in given.items()})
+    return parse_options(
+        {name: _selection(name, value) if name in AFTER else plain(value) for name, value in given.items()}
+    )
+
+
+def _selection(name: str, jobs: object) -> list[object] | None:
+    """A batch that `skip_done` left empty has succeeded already."""
+    listed = list(jobs) if isinstance(jobs, list | tuple | set | range) else [jobs]
+    left = [each for each in listed if not isinstance(each, EmptyBatch)]
+    if jobs is None or (listed and not left and name != "after_failure"):
+        return None
+    return [
+        each.id if isinstance(each, Job) else f"@{each.id}" if isinstance(each, Batch) else each
+        for each in left
+    ]
 
 
 def plain(value: object) -> object:

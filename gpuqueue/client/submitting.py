@@ -9,7 +9,9 @@ from typing import Any
 
 from gpuqueue.client.connection import Connection
 from gpuqueue.client.wording import Answer
+from gpuqueue.jobfiles.folders import Folders
 from gpuqueue.jobfiles.reader import JobFile
+from gpuqueue.model.errors import QueueError
 from gpuqueue.model.options import Options, overlay
 from gpuqueue.model.submission import ULIMITS, Entry
 
@@ -59,6 +61,25 @@ def post(daemon: Connection, body: object, key: Mapping[str, str], *, with_jobs:
     headers = {**key} if with_jobs else {**key, "Prefer": "return=minimal"}
     added: Answer = daemon.call("POST", "/v1/jobs", body=body, headers=headers)
     return added
+
+
+def post_file(
+    daemon: Connection, read: JobFile, body: Mapping[str, Any], *, with_jobs: bool = False
+) -> Answer:
+    """With the folders that its jobs rely on. An interrupt leaves them, since the jobs may have been added."""
+    if body.get("dry_run"):
+        return post(daemon, body, new_key(), with_jobs=with_jobs)
+    folders = Folders(read)
+    folders.make()
+    try:
+        added = post(daemon, body, new_key(), with_jobs=with_jobs)
+    except QueueError:
+        folders.remove()
+        raise
+    if added["batch"] is None:
+        folders.remove()
+        return added
+    return {**added, "notes": [*added["notes"], *folders.notices()]}
 
 
 def _umask() -> int:

@@ -10,22 +10,25 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
-from gpuqueue.jobfiles.reader import read_sealed
+from gpuqueue.jobfiles.reader import Reading, read_sealed
 from gpuqueue.model.errors import InputError
 
 _MEMORY = 1 << 30
 
 
-def _answer(text: str, options: dict[str, Any], env: dict[str, str]) -> dict[str, Any]:
+def _answer(
+    text: str, options: dict[str, Any], env: dict[str, str], reading: dict[str, Any]
+) -> dict[str, Any]:
     os.environ["HOME"] = env["HOME"]  # what `~` means in a `# gpuqueue:` comment
     try:
-        read = read_sealed(text, options, env)
+        read = read_sealed(text, options, env, Reading(**reading))
     except InputError as error:
         return {"refusal": str(error)}
     return {
         "commands": [entry.to_json() for entry in read.entries],
         "setups": [asdict(step) for step in read.setups],
         "notices": read.notices,
+        "options": {"name": read.name, **read.options},
     }
 
 

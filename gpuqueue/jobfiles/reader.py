@@ -5,59 +5,123 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from gpuqueue.jobfiles import notices
 from gpuqueue.jobfiles.batch import Batch
 from gpuqueue.jobfiles.commands import with_interpreter
 from gpuqueue.jobfiles.hami.reader import read_manifest
 from gpuqueue.jobfiles.jobfile import JobFile
-from gpuqueue.jobfiles.parser import Item, parse, parse_statements
+from gpuqueue.jobfiles.parser import Item, parse
 from gpuqueue.jobfiles.planner import Planner
+from gpuqueue.jobfiles.reading import Reading
 from gpuqueue.jobfiles.sbatch.reader import read_sbatch
 from gpuqueue.jobfiles.scripts import read_script
+from gpuqueue.jobfiles.single import plan_command
 from gpuqueue.jobfiles.source import Source, decode, load, printable, quote
 from gpuqueue.jobfiles.surroundings import Surroundings
-from gpuqueue.jobfiles.syntax import NAME, PlainLines
+from gpuqueue.jobfiles.syntax import NAME
 from gpuqueue.jobfiles.values import Values
 from gpuqueue.jobfiles.vocabulary import KEYWORDS, WRAPPERS
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
 
-__all__ = ["JobFile", "read_command", "read_file", "read_sealed", "with_interpreter"]
+if TYPE_CHECKING:
+    from gpuqueue.jobfiles.snapshot import Snapshot
+
+__all__ = [
+    "JobFile",
+    "Reading",
+    "read_command",
+    "read_file",
+    "read_sealed",
+    "with_interpreter",
+    "with_snapshot",
+]
+
+_PLAINLY = Reading()
+_SEALED = Reading(local=False)
+# No command starts as a YAML or JSON mapping does.
+_YAML_START = re.compile(r"""(?:[ \t]*(?:\#.*)?\n)*[ ]*(?:---\s|%YAML|[\w-]+:\s|\{\s*"?[\w-]+"?:)""")
 
 
-def read_file(path: str, options: Options, env: Mapping[str, str], form: str | None = None) -> JobFile:
-    """`path` may be "-" or a pipe. `form` is "list" or "script", where the file is not to decide."""
+def read_file(
+    path: str, options: Options, env: Mapping[str, str], form: str | None = None, reading: Reading = _PLAINLY
+) -> JobFile:
+    """`path` may be "-" or a pipe. `form` is "list", "script" or "spec", where the file is not to decide."""
     label = "stdin" if path == "-" else printable(path)
     data = load(path, label)
-    text = decode(data, label)
+    source = Source(label, text := decode(data, label))
     is_file = (
         path != "-" and os.path.isfile(path) and not path.startswith(("/dev/fd/", "/dev/stdin", "/proc/"))
     )
     name = _stem(label) if is_file else "stdin"
-    if form != "list" and (read := read_sbatch(Source(label, text), name, options, env)):
-        return read
-    if form in (None, "spec") and (read := read_manifest(Source(label, text), name, options)):
-        return read
+    form = form or ("spec" if path.lower().endswith((".yaml", ".yml")) else None)
+    if read := _read_declared(source, data, name, options, env, form, reading):
+        return with_snapshot(read, options, env, reading)
     if form == "script" or (form is None and (text.startswith("#!") or path.endswith(".py"))):
+        snapshot, where = _plan_snapshot(options, env, reading), os.path.abspath(path) if is_file else None
         entry, setup, told = read_script(
-            Source(label, text), data, os.path.abspath(path) if is_file else None, options
+            source, data, snapshot.path_of(where) if snapshot and where else where, options
         )
-        return JobFile([entry], [setup], told, name)
+        return with_snapshot(JobFile([entry], [setup], told, name, snapshot=snapshot), options, env, reading)
     del data
     values = Values(os.path.abspath(path) if is_file else "bash", str(options["cwd"]), env)
-    return _read_list(label, text, name, values, options)
+    return with_snapshot(_read_list(label, text, name, values, options), options, env, reading)
 
 
-def read_sealed(text: str, options: Options, env: Mapping[str, str]) -> JobFile:
-    """Someone else's list. What would have to be evaluated, or looked up in their files, is refused."""
+def read_sealed(text: str, options: Options, env: Mapping[str, str], reading: Reading = _SEALED) -> JobFile:
+    """Someone else's file. What would have to be evaluated, or looked up in their files, is refused."""
     label = "list"
     text = decode(text.encode(errors="surrogatepass"), label)
+    if read := _read_declared(
+        Source(label, text), b"", label, options, env, None, replace(reading, local=False)
+    ):
+        return read
     if text.startswith("#!"):
         raise InputError(
             f"{label}:1: `#!` marks a script. Remove that line, or give the file to `gpuqueue add`."
         )
     return _read_list(label, text, label, Values("bash", str(options["cwd"]), env, sealed=True), options)
+
+
+def _read_declared(
+    source: Source,
+    data: bytes,
+    name: str,
+    options: Options,
+    env: Mapping[str, str],
+    form: str | None,
+    reading: Reading,
+) -> JobFile | None:
+    """An `#SBATCH` script, a manifest or a YAML job file. None if it is none of them."""
+    read = read_sbatch(source, name, options, env) if form in (None, "script") else None
+    if not read and form in (None, "spec"):
+        read = read_manifest(source, name, options, containers=reading.containers)
+        if not read and (form or _YAML_START.match(source.text[: 1 << 16])):
+            from gpuqueue.jobfiles.spec.reader import read_spec  # slow to load, and a list needs none of it
+
+            return read_spec(source, data, name, options, env, reading)
+    reading.require_no_settings(source.name)
+    return read
+
+
+def _plan_snapshot(options: Options, env: Mapping[str, str], reading: Reading) -> "Snapshot | None":
+    if not reading.snapshot:
+        return None
+    from gpuqueue.jobfiles.snapshot import Snapshot
+
+    reading.require_local("--snapshot")
+    return Snapshot.plan("--snapshot", str(options["cwd"]), env)
+
+
+def with_snapshot(read: JobFile, options: Options, env: Mapping[str, str], reading: Reading) -> JobFile:
+    """Its jobs, moved into the snapshot that it or the caller asks for."""
+    snapshot = read.snapshot or _plan_snapshot(options, env, reading)
+    if snapshot is None:
+        return read
+    entries, setups = snapshot.around(read.entries, read.setups)
+    return replace(read, entries=entries, setups=setups, snapshot=snapshot)
 
 
 def _read_list(label: str, text: str, name: str, values: Values, options: Options) -> JobFile:
@@ -81,22 +145,10 @@ def read_command(argv: Sequence[str], options: Options, env: Mapping[str, str]) 
     line = argv[0] if len(argv) == 1 else _join(argv)
     if "\0" in line:
         raise InputError("The command holds a NUL, which no program can be given. Remove it.")
-    source = Source("command", line + "\n")
-    items = parse(source)
-    if not items:
-        raise InputError("The command is empty. Give one after `--`.")
-    with closing(Values("bash", str(options["cwd"]), env)) as values:
-        here = Surroundings(source, values)
-        batch = Batch(source, here, options)
-        if isinstance(items[0], PlainLines) and len(items) == len(items[0].lines) == 1:
-            batch.add_plain(items[0])
-        else:
-            Planner(source, here, batch).plan_one(
-                [each for item in items for each in parse_statements(source, item)]
-            )
-    told = [sentence.partition(": ")[2] for sentence in batch.notices.sentences()]
-    entry = replace(batch.entries[0], line=None)
-    return JobFile([entry], here.replay.setups, [each[0].upper() + each[1:] for each in told], _name_of(line))
+    entry, setups, told = plan_command(line, Values("bash", str(options["cwd"]), env), options)
+    return JobFile(
+        [replace(entry, line=None)], setups, [each[0].upper() + each[1:] for each in told], _name_of(line)
+    )
 
 
 def _parse_list(label: str, text: str) -> tuple[Source, list[Item]]:

@@ -1,0 +1,22 @@
+"""Asks git about the caller's working tree, without changing it."""
+
+import os
+import subprocess
+
+from gpuqueue.model.errors import InputError
+
+
+def git(folder: str, *args: str) -> bytes:
+    """Raises `InputError` with git's complaint."""
+    command = ["git", "--no-optional-locks", "-C", folder, *args]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    except OSError as error:
+        raise InputError(f"git cannot be run: {error.strerror}") from None
+    if done.returncode:
+        raise InputError(done.stderr.decode(errors="replace").partition("\n")[0].removeprefix("fatal: "))
+    return done.stdout
+
+
+def root_of(folder: str) -> str:
+    return os.fsdecode(git(folder, "rev-parse", "--show-toplevel")).removesuffix("\n")

@@ -1,0 +1,51 @@
+"""The folder that says what a run was: its job file, its commands, and the state of the code."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gpuqueue.jobfiles.git import git
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.options import Options, variables
+
+SNAPSHOT = "snapshot"
+# Whatever git is configured to show, `git apply` must be able to read it.
+_DIFF = ("--binary", "--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/")
+
+
+def fresh_name() -> str:
+    """Jobs name the folder before it is made, so it cannot take the next free number."""
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+
+
+@dataclass(frozen=True)
+class Record:
+    folder: str
+    cwd: str
+    data: bytes  # the job file
+    settings: Mapping[str, str]
+    options: Options
+    commands: Mapping[str, str]  # by the job's folder within this one
+
+    def fill(self) -> None:
+        commit = None
+        with suppress(InputError):  # outside a repository, or before its first commit
+            head = git(self.cwd, "rev-parse", "--verify", "HEAD").decode().strip()
+            self._write("git.diff", git(self.cwd, "-c", "diff.relative=false", "diff", *_DIFF, head, "--"))
+            commit = head
+        options = dict(self.options)
+        if "env" in options:
+            options["env"] = list(variables(options["env"]))  # the values may be secrets
+        about = {"commit": commit, "set": dict(self.settings), "options": options}
+        self._write("run.json", json.dumps(about, indent=2).encode() + b"\n")
+        self._write("job.yaml", self.data)
+        for folder, command in self.commands.items():
+            os.makedirs(os.path.join(self.folder, folder))
+            self._write(os.path.join(folder, "command.sh"), os.fsencode(command + "\n"))
+
+    def _write(self, name: str, data: bytes) -> None:
+        with open(os.path.join(self.folder, name), "xb") as file:
+            file.write(data)

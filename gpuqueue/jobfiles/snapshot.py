@@ -1,0 +1,93 @@
+"""A copy of the tracked code, and the set-up that moves jobs into it.
+
+A job's `cwd` stays the original folder, so `--skip-done` and `--gpu-mem auto` know it from run to run.
+"""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from gpuqueue.jobfiles.git import git, root_of
+from gpuqueue.jobfiles.record import fresh_name
+from gpuqueue.jobfiles.source import printable, quote
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.submission import Entry, Setup
+
+_NOT_LINKED = (".git", "__pycache__")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    root: str  # of the working tree
+    folder: str
+
+    @classmethod
+    def plan(cls, asker: str, cwd: str, env: Mapping[str, str], folder: str | None = None) -> "Snapshot":
+        try:
+            root = root_of(cwd)
+        except InputError as error:
+            raise InputError(
+                f"{asker} copies the files that git tracks, but in {printable(cwd)}: {error}. Add from a repository."
+            ) from None
+        state = env.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        home = os.path.abspath(env.get("GPUQUEUE_HOME") or os.path.join(state, "gpuqueue"))
+        return cls(
+            root, folder or os.path.join(home, "snapshots", f"{os.path.basename(root)}-{fresh_name()}")
+        )
+
+    def path_of(self, path: str) -> str:
+        """Where a file of the working tree will be."""
+        real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        return self.folder + real.removeprefix(self.root) if real.startswith(self.root + "/") else path
+
+    def around(self, entries: list[Entry], setups: list[Setup]) -> tuple[list[Entry], list[Setup]]:
+        """Jobs move before their set-up, and again after it, since it may `cd` by an absolute path."""
+        root, copy = quote(self.root), quote(self.folder)
+        gone = quote(f"gpuqueue: the snapshot {self.folder} is gone, so the job did not run.")
+        enter = f"""gpuqueue_enter() {{
+  [[ -d {copy} ]] || {{ echo {gone} >&2; exit 1; }}
+  set -- "$(pwd -P)/" "$(cd {copy} && pwd -P)/" {root}/
+  [[ $1 == "$2"* || $1 != "$3"* || ! -d $2${{1#"$3"}} ]] || cd "$2${{1#"$3"}}"
+}}
+gpuqueue_enter"""
+        steps = [
+            Setup(enter),
+            *(Setup(each.text, 0 if each.parent is None else each.parent + 1) for each in setups),
+        ]
+        last: dict[int | None, int] = {None: 0}
+        for entry in entries:
+            if entry.setup is not None and entry.setup not in last:
+                last[entry.setup] = len(steps)
+                steps.append(Setup("gpuqueue_enter", entry.setup + 1))
+        return [replace(entry, setup=last[entry.setup]) for entry in entries], steps
+
+    def fill(self) -> None:
+        """What git does not track is linked, so that data and virtual environments are still found."""
+        listed = git(self.root, "ls-files", "-z", "--recurse-submodules").split(b"\0")[:-1]
+        tracked, folders = set(map(os.fsdecode, listed)), {""}
+        for name in tracked:
+            while (name := os.path.dirname(name)) not in folders:
+                folders.add(name)
+        pending = [""]
+        while pending:
+            folder = pending.pop()
+            with os.scandir(os.path.join(self.root, folder)) as found:
+                for each in found:
+                    name = os.path.join(folder, each.name)
+                    copy = os.path.join(self.folder, name)
+                    if name in folders and each.is_dir(follow_symlinks=False):
+                        os.mkdir(copy)
+                        pending.append(name)
+                    elif name in tracked and each.is_file(follow_symlinks=False):
+                        shutil.copy2(each.path, copy)
+                    elif (
+                        name in tracked and each.is_symlink() and _stays_inside(name, os.readlink(each.path))
+                    ):
+                        os.symlink(os.readlink(each.path), copy)
+                    elif each.name not in _NOT_LINKED:
+                        os.symlink(each.path, copy)
+
+
+def _stays_inside(link: str, target: str) -> bool:
+    return not os.path.normpath(os.path.join(os.path.dirname(link), target)).startswith(("/", ".."))
