@@ -7,6 +7,7 @@ demo: .venv/installed  ## a small sweep, on the real GPUs or else on simulated o
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash docs/examples/demo.sh
 
 test: .venv/installed-test  ## needs gcc, and no GPU
+	$(BIN)/python -m compileall -q gpuqueue  # or, where Python may not cache, each of a thousand commands does
 	$(BIN)/pytest -n auto --maxprocesses 8
 
 lint: .venv/installed-lint

@@ -81,7 +81,11 @@ class _Queue(Collector):
         yield from _of_gpus(views.gpus(machine).gpus)
 
 
-@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+@router.get(
+    "/metrics",
+    response_class=Response,
+    responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}},
+)
 async def get_metrics(machine: TheMachine, watching: TheWatching) -> Response:
     """The GPUs, the count of jobs and the daemon's health, in Prometheus's text format."""
     registry = CollectorRegistry()

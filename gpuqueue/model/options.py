@@ -138,7 +138,7 @@ OPTIONS = {option.name: option for option in (
     Option("max_used_ratio", "R", ratio, float,
            "skip a GPU where processes outside the queue use more than R of its memory (default: 0.5)"),
     Option("gpu_pool", "LIST", gpu_list, list[int | str] | str, "the GPUs allowed, by index or UUID: 0,2"),
-    Option("gpu_type", "NAME", text, str, "only GPUs with this in their name, in any case: a100"),
+    Option("gpu_type", "NAME", text, str, "only GPUs with one of these in their name: a100,h100; !t4 leaves one out"),
     Option("placement", "HOW", one_of("spread", "binpack"), str,
            "spread: idle GPUs first (default); binpack: fill one GPU before the next"),
     Option("numa", "NODE", whole_number(0, 1023), int, "only GPUs of this NUMA node, and only its cores"),

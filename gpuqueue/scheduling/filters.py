@@ -20,7 +20,12 @@ def _has_type(gpu: Gpu, request: Request) -> bool:
     def spelled(name: str) -> str:
         return "".join(filter(str.isalnum, name.lower()))
 
-    return request.gpu_type is None or spelled(request.gpu_type) in spelled(gpu.name)
+    words = [word.strip() for word in (request.gpu_type or "").split(",") if word.strip()]
+    wanted = [spelled(word) in spelled(gpu.name) for word in words if word[0] != "!"]
+    barred = (
+        spelled(w) in spelled(gpu.name) or spelled(w) == spelled(gpu.uuid) for w in words if w[0] == "!"
+    )
+    return (any(wanted) or not wanted) and not any(barred)
 
 
 def _in_pool(gpu: Gpu, request: Request) -> bool:

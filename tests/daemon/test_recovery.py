@@ -1,11 +1,13 @@
 """The daemon, the machine or the disk fails, and nothing is lost or run twice."""
 
+import json
 import os
 import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing, suppress
 
 import psutil
@@ -221,4 +223,5 @@ def test_a_jump_of_the_clock_does_not_move_a_time_limit(make_queue, tmp_path, cl
     queue.add("touch jump; echo wake the supervisor; sleep 1; echo again; sleep 1", time=3600)
     [ended] = queue.drain()
     assert ended["state"] == "succeeded"
-    assert ended["finished_at"][:10] > ended["started_at"][:10], "the supervisor's clock did jump"
+    recorded = json.loads((queue.home / "jobs/1/1/exit").read_text())["at"]
+    assert recorded > time.time() + 80_000, "the supervisor's clock did jump"

@@ -201,3 +201,9 @@ def test_a_request_that_can_never_be_met_is_named(options, message):
     snapshot = machine([card(), card(outsiders="23G"), card("10G", is_slice=True)])
     assert message in impossible(job(**options).request, snapshot)
     assert impossible(job(gpus=2).request, snapshot) is None
+
+
+def test_a_gpu_type_may_list_names_and_leave_some_out():
+    mixed = machine([card(name="Tesla T4"), card(name="A100-SXM4"), card(name="H100 PCIe")])
+    assert outcome(mixed, *(job(gpu_type="a100, H100") for _ in range(3))) == [[1], [2], "resources"]
+    assert outcome(mixed, job(gpu_type="!t4,!sxm")) == [[2]]
