@@ -56,10 +56,13 @@ def read_file(
         path != "-" and os.path.isfile(path) and not path.startswith(("/dev/fd/", "/dev/stdin", "/proc/"))
     )
     name = _stem(label) if is_file else "stdin"
-    form = form or ("spec" if path.lower().endswith((".yaml", ".yml")) else None)
+    if form is None and path.lower().endswith((".yaml", ".yml")):
+        form = "spec"
+    elif form is None and (text.startswith("#!") or path.endswith(".py")):
+        form = "script"
     if read := _read_declared(source, data, name, options, env, form, reading):
         return with_snapshot(read, options, env, reading)
-    if form == "script" or (form is None and (text.startswith("#!") or path.endswith(".py"))):
+    if form == "script":
         snapshot, where = _plan_snapshot(options, env, reading), os.path.abspath(path) if is_file else None
         entry, setup, told = read_script(
             source, data, snapshot.path_of(where) if snapshot and where else where, options
@@ -74,11 +77,10 @@ def read_sealed(text: str, options: Options, env: Mapping[str, str], reading: Re
     """Someone else's file. What would have to be evaluated, or looked up in their files, is refused."""
     label = "list"
     text = decode(text.encode(errors="surrogatepass"), label)
-    if read := _read_declared(
-        Source(label, text), b"", label, options, env, None, replace(reading, local=False)
-    ):
+    form, reading = "script" if text.startswith("#!") else None, replace(reading, local=False)
+    if read := _read_declared(Source(label, text), b"", label, options, env, form, reading):
         return read
-    if text.startswith("#!"):
+    if form:
         raise InputError(
             f"{label}:1: `#!` marks a script. Remove that line, or give the file to `gpuqueue add`."
         )

@@ -31,20 +31,26 @@ class Record:
     commands: Mapping[str, str]  # by the job's folder within this one
 
     def fill(self) -> None:
-        commit = None
+        shared = self._shared()
+        for name, data in shared.items():
+            self._write(name, data)
+        for folder, command in self.commands.items():
+            os.makedirs(os.path.join(self.folder, folder))
+            self._write(os.path.join(folder, "command.sh"), os.fsencode(command + "\n"))
+            for name in shared:
+                os.symlink("../" * (folder.count("/") + 1) + name, os.path.join(self.folder, folder, name))
+
+    def _shared(self) -> dict[str, bytes]:
+        files, commit = {"job.yaml": self.data}, None
         with suppress(InputError):  # outside a repository, or before its first commit
-            head = git(self.cwd, "rev-parse", "--verify", "HEAD").decode().strip()
-            self._write("git.diff", git(self.cwd, "-c", "diff.relative=false", "diff", *_DIFF, head, "--"))
-            commit = head
+            commit = git(self.cwd, "rev-parse", "--verify", "HEAD").decode().strip()
+        if commit:
+            files["git.diff"] = git(self.cwd, "-c", "diff.relative=false", "diff", *_DIFF, commit, "--")
         options = dict(self.options)
         if "env" in options:
             options["env"] = list(variables(options["env"]))  # the values may be secrets
         about = {"commit": commit, "set": dict(self.settings), "options": options}
-        self._write("run.json", json.dumps(about, indent=2).encode() + b"\n")
-        self._write("job.yaml", self.data)
-        for folder, command in self.commands.items():
-            os.makedirs(os.path.join(self.folder, folder))
-            self._write(os.path.join(folder, "command.sh"), os.fsencode(command + "\n"))
+        return files | {"job.json": json.dumps(about, indent=2).encode() + b"\n"}
 
     def _write(self, name: str, data: bytes) -> None:
         with open(os.path.join(self.folder, name), "xb") as file:

@@ -167,7 +167,7 @@ class Entries:
     def _command(self, job: Job, names: Names) -> tuple[Template, list[str], Options]:
         """With its set-up steps and the options that it shows. Launchers are treated as by `add -- CMD`."""
         node = job.fields["run"]
-        text = node.as_text("`run`").rstrip()
+        text = fields.command(node)
         template = names.command(node, text)
         steps = ["set -e"] * ("\n" in text)
         if text not in self._checked and len(self._checked) < _MOST_SYNTAX_CHECKS and fields.has_syntax(text):
@@ -229,4 +229,4 @@ class Entries:
         label = label if len(label) <= 200 else f"{label[:180]}-{digest(label)}"
         self.folders.append(folder := os.path.join(job.name, label).rstrip("/"))
         steps = [f"{_RUN}={quote(self._run)}", f'export GPUQUEUE_OUTPUT="${_RUN}"/{quote(folder)}']
-        return steps, os.path.join(self._run, folder, "log").replace("$", "$$")
+        return steps, os.path.join(self._run, folder, "job.log").replace("$", "$$")

@@ -1,4 +1,4 @@
-"""Options and paths, as functions of a job's case."""
+"""The values of single keys: a command, and options and paths as functions of a job's case."""
 
 import os
 import re
@@ -9,12 +9,25 @@ from gpuqueue.jobfiles.spec import keys
 from gpuqueue.jobfiles.spec.templates import Case, Names, Template
 from gpuqueue.jobfiles.yamltree import Node, Scalar
 from gpuqueue.model.errors import InputError
+from gpuqueue.model.limits import MAX_COMMAND_BYTES
 from gpuqueue.model.needs import AFTER
 from gpuqueue.model.options import OPTIONS, Value
 
 
 def where(node: Node) -> str:
     return f"{node.file}:{node.line}"
+
+
+def command(node: Node) -> str:
+    """YAML joins the lines of a value unless it starts with `|`, and bash would misread what comes of that."""
+    text = node.as_text("`run`").rstrip()
+    if len(text) > MAX_COMMAND_BYTES:
+        raise node.error("this command is longer than 1 MiB. Put it in a script.")
+    if isinstance(node, Scalar) and node.style in ("", ">") and re.search(r" \\ +-|(?<!\\)\n +--?\w", text):
+        raise node.error(
+            "YAML joins these lines wrongly. Write `run: |`, and end each line but the last with `\\`."
+        )
+    return text
 
 
 def has_syntax(command: str) -> bool:

@@ -152,9 +152,13 @@ class Names:
             before = text[max(0, start - 100) : start]
             slot = self._slot(name, node, quietly=bool(each[1]))
             if slot is None:
-                # Bash has `{fd}>file`, and git has `@{u}`.
-                is_code = before.endswith(("@", "^")) or (quoting and text.startswith((">", "<"), end))
-                lenient = foreign or bool(is_code) or quoting not in (None, Quoting.BARE)
+                # Git has `@{u}`, and bash has `exec {fd}>file`.
+                if quoting and (
+                    before.endswith(("@", "^"))
+                    or (before.endswith("exec ") and text.startswith((">", "<"), end))
+                ):
+                    continue
+                lenient = foreign or quoting not in (None, Quoting.BARE)
                 if (name, lenient) not in verdicts:
                     verdicts[name, lenient] = self._unknown(node, text, each, lenient)
                 if (error := verdicts[name, lenient]) is None:
