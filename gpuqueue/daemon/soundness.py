@@ -49,8 +49,8 @@ def _everything() -> Iterator[Path]:
         for folder, folders, files in os.walk(root):
             # The base Python's own packages, which are a root of their own where they are used.
             folders[:] = [name for name in folders if name != "site-packages"]
-            for name in folders + files:
-                yield from _leading_to(Path(folder, name), seen)
+            for path in (Path(folder, name) for name in folders + files):
+                yield from _leading_to(path, seen) if path.is_symlink() else [path]
 
 
 def require_sound_installation() -> None:

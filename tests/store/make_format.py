@@ -29,10 +29,18 @@ def fill(queue):
     add(*staged, setups=steps, env={"GIVEN": "given"}, hold=True, gpu_pool=[0], gpu_mem="50%", name="waiting")
     queue.api("POST", f"/v1/jobs/{add('true', hold=True)[0]}/cancel")
     add("echo $PPID; sleep 2; exit 7", "echo $PPID; sleep 300", name="unrecorded")
+    server = {"command": "echo up; sleep 300", "service": {"ready": {"kind": "log", "target": "up"}}}
+    client = {
+        "command": "echo $GPUQUEUE_DB_PORT",
+        "needs": [{"first": 0, "last": 0, "on": "ready", "name": "db"}],
+    }
+    add(server, client, gpus=0, after=8, notify="echo $GPUQUEUE_EVENT", name="served")
     ends, _ = (int(until(lambda job=job: queue.log(job))) for job in (10, 11))
     queue.run("pause", "--gpu", 1)
     ended = [job for job in queue.jobs() if job["finished_at"]]
     answers = {"jobs": ended, "logs": {job["id"]: queue.log(job["id"]) for job in ended}}
+    answers["token"] = queue.api("POST", "/v1/tokens", {"name": "kept", "read_only": True})["token"]
+    answers["usage"] = queue.api("GET", "/v1/usage")["batches"][:3]
     queue.run("daemon", "stop")
     until(lambda: not is_alive(ends))
     return answers
