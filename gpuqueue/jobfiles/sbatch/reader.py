@@ -9,4 +9,11 @@ from gpuqueue.model.options import Options
 
 def read_sbatch(source: Source, name: str, options: Options, env: Mapping[str, str]) -> JobFile | None:
     """None if it has no directives. It evaluates nothing and opens no file, since the daemon calls it too."""
-    return None
+    if not source.text.startswith("#SBATCH") and "\n#SBATCH" not in source.text:
+        return None
+    # Only now, so that a plain list does not wait for them.
+    from gpuqueue.jobfiles.sbatch.directives import read_directives
+    from gpuqueue.jobfiles.sbatch.jobs import make_jobs
+
+    directives = read_directives(source)
+    return make_jobs(directives, name, options, env) if directives else None

@@ -1,0 +1,119 @@
+"""Makes the jobs of a script from its directives."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from gpuqueue.jobfiles import devices, notices
+from gpuqueue.jobfiles.jobfile import JobFile
+from gpuqueue.jobfiles.sbatch import values
+from gpuqueue.jobfiles.sbatch.allocation import allocate
+from gpuqueue.jobfiles.sbatch.directives import Directives
+from gpuqueue.jobfiles.sbatch.staging import FUNCTION, Streams, staging
+from gpuqueue.jobfiles.source import digest, quote
+from gpuqueue.model.extras import Alarm, Extras
+from gpuqueue.model.needs import AFTER
+from gpuqueue.model.options import Options, Value, one_of, text, whole_number
+from gpuqueue.model.submission import Entry, Setup
+
+_LABELS = ("partition", "account", "qos")
+_MODULES = "this uses the cluster's `module` command, which fails here unless this machine has one too."
+_ALL_EXPORTED = "the job gets all of your variables, and not only those that --export names."
+_NO_LIMIT = "--signal counts back from the time limit, and there is none. Add --time."
+_LITERAL = "only $HOME and $USER are filled in; any other `$` stays as it is, as in Slurm."
+
+
+def make_jobs(directives: Directives, name: str, typed: Options, env: Mapping[str, str]) -> JobFile:
+    source, take = directives.source, directives.take
+    allocation, array = allocate(directives, typed), take("array", values.array)
+    options = allocation.options | _timing(directives, typed)
+    options = {key: value for key, value in options.items() if value is not None and key not in typed}
+    options |= _surroundings(directives, typed, env)
+    job_name, file = take("job-name", text), os.path.basename(source.name)
+    variables = allocation.variables | {
+        "JOB_NAME": typed.get("name") or job_name or file,
+        "SUBMIT_DIR": typed.get("cwd"),
+        **{f"JOB_{key.upper()}": given.value for key, given in directives.given.items() if key in _LABELS},
+    }
+    if array:
+        facts = {"COUNT": len(array.indices), "MIN": array.indices[0], "MAX": array.indices[-1]}
+        variables |= {f"ARRAY_TASK_{key}": value for key, value in (facts | {"STEP": array.step}).items()}
+    streams = Streams(
+        _path(directives, "input", env) or os.devnull,
+        _path(directives, "output", env) or ("slurm-%A_%a.out" if array else "slurm-%j.out"),
+        _path(directives, "error", env) or "",
+        appends=take("open-mode", one_of("append", "truncate")) == "append",
+    )
+    # A job that was added by another inherits that one's markers, and the signal would stop at its shell.
+    marker = "GPUQUEUE_SBATCH"
+    while marker in env:
+        marker += "_"
+    extras = None
+    if warning := take("signal", values.warning_signal):
+        target = marker if warning.to_script else f"{marker}_TASK"
+        extras = Extras(alarm=Alarm(warning.number, warning.before, target))
+        if "time" not in options and "time" not in typed:
+            directives.note("signal", _NO_LIMIT)
+
+    command, context = f"{FUNCTION} {quote(source.name)}", digest(source.text)
+    prefixes = [f"SLURM_ARRAY_TASK_ID={index} " for index in array.indices] if array else [""]
+    line = min((given.line for given in directives.given.values()), default=1)
+    return JobFile(
+        [
+            Entry(each + command, line, 0, options=options, context=context, extras=extras)
+            for each in prefixes
+        ],
+        [Setup(staging(source.text, variables, streams, marker))],
+        _notices(directives),
+        job_name or name,
+        {"max_workers": array.at_once} if array and array.at_once else {},
+    )
+
+
+def _timing(directives: Directives, typed: Options) -> dict[str, Value]:
+    take = directives.take
+    options: dict[str, Value] = {
+        "time": take("time", values.time_limit),
+        "begin": take("begin", (lambda _: None) if "begin" in typed else values.moment),
+        "hold": take("hold", lambda _: True),
+        "priority": take("nice", lambda value: -whole_number(-(10**9), 10**9)(value or 100)),
+    }
+    # Left unread if the command line has its own, which is then the way past one that cannot be met here.
+    after = take("dependency", (lambda _: None) if AFTER.keys() & typed.keys() else values.dependencies)
+    return {**options, **(after or {})}
+
+
+def _surroundings(directives: Directives, typed: Options, env: Mapping[str, str]) -> dict[str, Value]:
+    options: dict[str, Value] = {}
+    if folder := _path(directives, "chdir", env):
+        options["cwd"] = os.path.normpath(os.path.join(str(typed.get("cwd", "")), folder))
+    everything, assigned = directives.take("export", values.exported) or (True, {})
+    if not everything:
+        directives.note("export", _ALL_EXPORTED)
+    given = typed.get("env")
+    if assigned := {k: v for k, v in assigned.items() if not (isinstance(given, dict) and k in given)}:
+        options["env"] = assigned
+    return options
+
+
+def _path(directives: Directives, name: str, env: Mapping[str, str]) -> str | None:
+    if (path := directives.take(name, text)) is None:
+        return None
+    known = r"^~(?=/|$)|\$(HOME|USER)\b|\$\{(HOME|USER)\}"
+    path = re.sub(known, lambda found: env.get(found[1] or found[2] or "HOME", found[0]), path)
+    if "$" in path:
+        directives.note(name, _LITERAL)
+    return path
+
+
+def _notices(directives: Directives) -> list[str]:
+    text, told = directives.source.text, directives.notices
+    if ignored := [name for name in directives.given if name not in directives.taken]:
+        sentence = f"ignored, having no meaning on this machine: --{', --'.join(ignored)}."
+        for name in ignored:
+            directives.note(name, sentence)
+    if module := re.search(r"(?m)^[ \t]*module (load|add|purge)\b", text):
+        told.add(_MODULES, text.count("\n", 0, module.start()) + 1)
+    for index in devices.lines_that_choose(text):
+        told.add(notices.OWN_DEVICE, index + 1)
+    return told.sentences()
