@@ -1,0 +1,59 @@
+"""The objects of a manifest: those that run become jobs, and the rest is answered or named."""
+
+from gpuqueue.jobfiles.hami.containers import Reading
+from gpuqueue.jobfiles.hami.fields import Fields
+from gpuqueue.jobfiles.hami.quotas import config_lines
+from gpuqueue.jobfiles.hami.variables import stored_values
+from gpuqueue.jobfiles.hami.workloads import KINDS, Workloads
+from gpuqueue.jobfiles.jobfile import JobFile
+from gpuqueue.jobfiles.notices import Notices
+from gpuqueue.jobfiles.source import Source
+from gpuqueue.jobfiles.yamltree import Mapping, Node, load_documents
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.options import Options
+
+_STORES = ("ConfigMap", "Secret")
+_MOST_NAMED = 50
+_QUOTA = "a quota is no job. For the same limits, an administrator adds this to the queue's config.toml:"
+
+
+def read_objects(source: Source, name: str, typed: Options, *, containers: bool) -> JobFile | None:
+    documents = load_documents(source)
+    if not any(isinstance(each, Mapping) and each.get("apiVersion") for each in documents):
+        return None
+    objects = [each for document in documents for each in _objects(document)]
+    told = Notices(source.name)
+    stores = {
+        (kind, each.part("metadata").text("name")): stored_values(each, kind)
+        for kind, each in objects
+        if kind in _STORES
+    }
+    workloads, names = Workloads(Reading(typed, containers, stores, told)), []
+    alone = sum(kind in KINDS for kind, _ in objects) == 1
+    for kind, each in objects:
+        if kind in KINDS:
+            names.append(workloads.add(each, kind, alone=alone))
+        elif kind == "ResourceQuota":
+            each.part("metadata").text("name")
+            told.add(f"{_QUOTA}\n{config_lines(each)}", each.node.line)
+        elif kind not in _STORES:
+            told.add(f"a {kind} has no meaning on one machine, so it is ignored.", each.node.line)
+            continue
+        if unread := [f"{key} (line {line})" for key, line in each.unread()]:
+            more = f" and {len(unread) - _MOST_NAMED:,} more" * (len(unread) > _MOST_NAMED)
+            sentence = f"ignored, having no meaning on this machine: {', '.join(unread[:_MOST_NAMED])}{more}."
+            told.add(sentence, each.node.line)
+    if not workloads.entries:
+        opening = f"{source.name} makes no jobs. Only a Pod, Job or Deployment with replicas does."
+        raise InputError("\n".join([opening, *told.sentences()]))
+    return JobFile(workloads.entries, [], told.sentences(), names[0] if alone else name, workloads.options)
+
+
+def _objects(node: Node) -> list[tuple[str, Fields]]:
+    """With their kinds. `kubectl get -o yaml` wraps several in a List."""
+    fields = Fields(node, "this object")
+    fields.node.require("kind", "this object")
+    fields.text("apiVersion")
+    if (kind := fields.text("kind")).endswith("List"):
+        return [each for item in fields.parts("items") for each in _objects(item.node)]
+    return [(kind, fields)]
