@@ -72,6 +72,9 @@ gpuqueue_enter"""
         pending = [""]
         while pending:
             folder = pending.pop()
+            # A private folder stays private.
+            mode = os.stat(os.path.join(self.root, folder)).st_mode
+            os.chmod(os.path.join(self.folder, folder), mode & 0o777 | 0o700)
             with os.scandir(os.path.join(self.root, folder)) as found:
                 for each in found:
                     name = os.path.join(folder, each.name)

@@ -146,6 +146,8 @@ def _syntax_error(source: Source, error: Any) -> InputError:
     line = min((error.context_mark if is_open else error.problem_mark).line + 1, len(lines))
     if re.match(r" *\t", lines[line - 1]):
         advice = "Indent with spaces, not tabs."
+    elif any("\xa0" in each for each in lines[max(0, line - 2) : line]):
+        advice = "Here or on the line above is a no-break space. Type an ordinary one instead."
     else:
         advice = f"Check the indentation and the quotes. If it holds `: ` or starts with a sign, {_QUOTE}."
     problem = " ".join(filter(None, [error.problem, error.context]))

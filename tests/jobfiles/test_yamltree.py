@@ -54,6 +54,7 @@ CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in rang
         ("a: 1\nb: 2\na: 3\n", "3: 'a' is on line 1 already"),
         ("a: 1\nb: echo x: y\n", "2: this is not valid YAML"),
         ("a: 1\nb: 'open\nc: 2\nd: 3\n", "2: this is not valid YAML"),
+        ("a: 1\nb:\xa02\nc: 3\n", "2: .* no-break space"),
         ("a:\n\tb: 1\n", "2: .* not tabs"),
         ("a: 1\nb: !!python/object:x y\n", "2: the tag"),
         ("run: ! grep x log\n", "1: the tag '!'"),

@@ -22,9 +22,10 @@ function body() {
 
 function plan({ planned, notes }) {
   const staged = planned.some((job) => job.stage);
-  const row = ({ line, command, gpus, gpu_mem, stage }) => {
+  const row = ({ line, name, command, gpus, gpu_mem, stage }) => {
     const share = gpu_mem && `, ${typeof gpu_mem === "number" ? size(gpu_mem) : gpu_mem}`;
-    const terms = [staged && `step ${stage + 1}, `, gpus ? plural(gpus, "GPU") : "no GPU", share];
+    const step = staged && `step ${stage + 1}, `;
+    const terms = [name && `${name}, `, step, gpus ? plural(gpus, "GPU") : "no GPU", share];
     return h(
       "li",
       { value: line },

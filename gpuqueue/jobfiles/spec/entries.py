@@ -30,7 +30,11 @@ from gpuqueue.model.options import OPTIONS, Options, Value, overlay, variables
 from gpuqueue.model.submission import Entry
 
 _RUN = "gpuqueue_run"  # the variable with the run's folder, which keeps a command the same from run to run
-_REWRITTEN = re.compile(r"torchrun|torch\.distributed|accelerate|deepspeed|_VISIBLE_DEVICES=|\A\S+\.py(?!\S)")
+# What the reader of lists changes in a command, or refuses: the last are typographic spaces, dashes and quotes.
+_REWRITTEN = re.compile(
+    r"torchrun|torch\.distributed|accelerate|deepspeed|_VISIBLE_DEVICES=|\A\S+\.py(?!\S)|&\Z"
+    r"|[\xa0\u2000-\u201f\u202f\u2212\u3000]"
+)
 _MOST_SYNTAX_CHECKS = 200  # each starts a bash
 _NEED_BYTES = 64
 _UNCOUNTED = "how many GPUs this uses is not known before it runs, so it gets one. For more, add `gpus`."
@@ -177,7 +181,10 @@ class Entries:
         shown: Options = {}
         if _REWRITTEN.search(text) or "interpreter" in self._options:
             values = Values("bash", str(self._options["cwd"]), self._env, sealed=not self._reading.local)
-            entry, setups, sentences = node.parse("run", lambda _: plan_command(text, values, self._options))
+            try:
+                entry, setups, sentences = plan_command(text, values, self._options)
+            except InputError as error:
+                raise node.error(re.sub(r"^command:\d+: ", "", str(error))) from None
             text, shown = entry.command, entry.options
             template = names.command(node, text)
             steps += [step.text for step in setups]

@@ -107,6 +107,8 @@ FILE = {
     "name": _about("of the batch (default: the file's name)", _TEXT),
     **_options(Scope.BATCH),
 }
+# What other tools call a key.
+_ELSEWHERE = {"command": "run", "cmd": "run", "script": "run", "depends_on": "needs", "environment": "env"}
 ANCHORS = "x-"  # starts the keys at the top that only hold anchors
 
 
@@ -121,7 +123,7 @@ def take(node: Node, what: str, known: dict[str, Schema]) -> dict[str, Node]:
             if known in (FILE, DEFAULTS, JOB) and (key in FILE or key in JOB):
                 home = "at the top of the file" if key in FILE else "to a job, below `jobs`"
                 raise place.error(f"`{key}` is not a key of {what}. It belongs {home}.")
-            hint = suggest(key, [name for name in known if "-" not in name])
+            hint = suggest(_ELSEWHERE.get(key, key), [name for name in known if "-" not in name])
             raise place.error(f"{key[:80]!r} is not a key of {what}. {hint}")
         if (name := key.replace("-", "_")) in taken:
             raise place.error(f"`{name}` is given twice, once with `-` and once with `_`. Remove one.")

@@ -6,8 +6,8 @@ from typing import Any
 
 from gpuqueue.jobfiles.spec import keys
 from gpuqueue.jobfiles.spec.outline import MAIN_PORT, Job
-from gpuqueue.jobfiles.spec.templates import Case, Names
-from gpuqueue.jobfiles.yamltree import Node
+from gpuqueue.jobfiles.spec.templates import Case, Names, Slot, Variable
+from gpuqueue.jobfiles.yamltree import Node, Scalar
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.extras import Probe, Service
 from gpuqueue.model.options import whole_number
@@ -19,6 +19,14 @@ _READY_COMMAND_EVERY = 1.0  # each one replays the set-up
 
 def read_service(job: Job, names: Names, case: Case) -> Service:
     def filled(node: Node, key: str) -> Node:
+        if key in ("tcp", "port"):
+            parts = [part for part in names.template(node, f"`{key}`").parts if part]
+            if len(parts) == 1 and isinstance(slot := parts[0], Slot) and isinstance(slot.value, Variable):
+                return Scalar(
+                    node.file,
+                    node.line,
+                    MAIN_PORT if slot.name == "port" else slot.name.removeprefix("port."),
+                )
         return node if key in ("command", "log") else names.filled(node, f"`{key}`", case)
 
     def check(key: str, known: dict[str, keys.Schema]) -> dict[str, Node]:

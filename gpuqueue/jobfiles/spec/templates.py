@@ -17,6 +17,7 @@ Case = Mapping[str, str]
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\{)?((?!\d+(?:-|\.\.|\}))\w[\w-]*(?:\.[\w-]+)*)\}(?(1)\})", re.ASCII)
 _HARMLESS = re.compile(r"[\w@%+:./=,-]+", re.ASCII)
+_GIT_OR_BASH = re.compile(r"(?s)(?:[@^]\{(?:u|upstream|push|commit|tree)\}.?|exec \{\w+\}[<>])\Z")
 _AWK = ("print", "next", "exit", "getline", "nextfile")
 
 
@@ -152,11 +153,7 @@ class Names:
             before = text[max(0, start - 100) : start]
             slot = self._slot(name, node, quietly=bool(each[1]))
             if slot is None:
-                # Git has `@{u}`, and bash has `exec {fd}>file`.
-                if quoting and (
-                    before.endswith(("@", "^"))
-                    or (before.endswith("exec ") and text.startswith((">", "<"), end))
-                ):
+                if quoting and _GIT_OR_BASH.search(before + each[0] + text[end : end + 1]):
                     continue
                 lenient = foreign or quoting not in (None, Quoting.BARE)
                 if (name, lenient) not in verdicts:

@@ -75,6 +75,7 @@ def test_a_snapshot_keeps_the_tracked_code_and_still_finds_the_data(desk, name, 
     (desk.folder / "sub/deleted").unlink()
     code.write_text("edited ")
     data = desk.write("sub/data/big", "old")
+    (desk.folder / "sub").chmod(0o700)
     read = desk.read(text, name=name, snapshot=flag)
     assert not Path(read.snapshot.folder).exists()
     (folders := Folders(read)).make()
@@ -83,6 +84,7 @@ def test_a_snapshot_keeps_the_tracked_code_and_still_finds_the_data(desk, name, 
     done = desk.run(read)
     assert (done.stdout, done.stderr) == ("edited edited later", "")
     assert Path(read.snapshot.folder, "sub/result").exists()
+    assert Path(read.snapshot.folder, "sub").stat().st_mode & 0o777 == 0o700
     assert not (desk.folder / "sub/result").exists()
     folders.remove()
     assert data.exists()

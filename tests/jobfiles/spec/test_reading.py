@@ -112,7 +112,7 @@ def test_a_service_has_its_checks_and_others_name_its_ports(desk):
             replicas: 2
             ports: admin
             ready: {log: "up {replica} in \\\\d{1,3}", deadline: 1m}
-            live: {http: /ok, port: admin, every: 2s, timeout: 1s, failures: 5}
+            live: {http: /ok, port: "{port.admin}", every: 2s, timeout: 1s, failures: 5}
             restarts: 4
           client:
             needs: my-db
@@ -143,6 +143,10 @@ def test_a_launcher_gets_its_gpus_and_its_own_port(desk):
     [entry] = desk.read("vars: {a: 1}\njobs:\n  a:\n    run: torchrun --nproc_per_node 2 t.py {a}").entries
     assert entry.command == "torchrun --master_port=$GPUQUEUE_PORT --nproc_per_node 2 t.py 1"
     assert entry.options["gpus"] == 2
+
+
+def test_a_final_ampersand_does_not_end_the_job_at_once(desk):
+    assert desk.commands("jobs:\n  a:\n    run: nohup python t.py > log &") == ["python t.py > log"]
 
 
 def job(*lines):
@@ -182,6 +186,10 @@ MISTAKEN = [
     (job("run: x", "matrix: {a: [1, 1]}"), "5: the matrix has 'a=1' on line 5 already"),
     (job("run: x", "matrix:", "- {a: 1}", "- {b: 1}"), "6: this case has no `b`"),
     (job("run: |", "  x", "  y {z}"), "6: {z} has no value here"),
+    (job("run: x\xa0y"), "4: 'x\\xa0y' has a special space"),
+    (job("run: x \u2013lr 1"), "4: '\u2013lr' has a typographic dash"),
+    (job("command: x"), "4: 'command' is not a key of the job `a`. Did you mean 'run'?"),
+    (job("run: ssh me@{host}"), "4: {host} has no value here"),
     (job("run: x 'open"), "4: bash cannot read line 1"),
     (job("run: x \\", "  --lr 1"), "4: YAML joins these lines wrongly"),
     (job("run: >", "  x", "    --lr 1"), "4: YAML joins these lines wrongly"),
