@@ -67,8 +67,10 @@ def post_file(
     daemon: Connection, read: JobFile, body: Mapping[str, Any], *, with_jobs: bool = False
 ) -> Answer:
     """With the folders that its jobs rely on. An interrupt leaves them, since the jobs may have been added."""
-    if body.get("dry_run"):
+    if body.get("dry_run") or not (read.record or read.snapshot):
         return post(daemon, body, new_key(), with_jobs=with_jobs)
+    # A snapshot may go into the daemon's folder, which only the daemon's start makes private.
+    daemon.get("/v1/jobs", limit=1)
     folders = Folders(read)
     folders.make()
     try:

@@ -16,7 +16,8 @@ EXAMPLES = Path(__file__).parents[3] / "docs/examples/jobfiles"
 
 @pytest.fixture
 def queue(make_queue):
-    queue = make_queue()
+    queue = make_queue(start=False)
+    queue.home.rmdir()
     shutil.copytree(EXAMPLES, queue.work, dirs_exist_ok=True)
     return queue
 
@@ -76,7 +77,7 @@ def test_rest_takes_a_job_file_and_looks_for_what_it_requires_before_the_start(q
           b: {run: "true", requires: [no/file, no-program]}
     """
     body = {"text": text, "cwd": str(queue.work), "set": {"word": "a  b"}, "no_container": True}
-    assert queue.api("POST", "/v1/lists", body)["count"] == 2
+    assert queue.start().api("POST", "/v1/lists", body)["count"] == 2
     first, second = queue.drain()
     assert (queue.log(1), first["state"], second["reason"], second["attempts"]) == (
         "a  b\n",
@@ -95,12 +96,14 @@ def test_python_sets_values_takes_snapshots_and_waits_for_jobs_and_batches(queue
     desk.write("f.yaml", "vars: {n: 1}\njobs: {a: {run: 'echo {n}; cat code'}}")
     desk.write("code", "before")
     desk.commit()
+    queue.run("add", "--snapshot", "--hold", "--", "cat", "code", cwd=desk.folder)
+    assert queue.home.stat().st_mode & 0o777 == 0o700
     with gpuqueue.connect() as q:
-        held = q.submit("cat code", cwd=desk.folder, snapshot=True, hold=True)
+        held = q.job(1)
         batch = q.submit_file(
             desk.folder / "f.yaml", set={"n": 2}, snapshot=True, cwd=desk.folder, after=held
         )
-        queue.run("add", "--snapshot", "--after", held.id, "--", "cat", "code", cwd=desk.folder)
+        q.submit("cat code", cwd=desk.folder, snapshot=True, after=batch)
         last = q.submit("cat code", cwd=desk.folder, after=[held, batch])
         desk.write("code", "after")
         assert last.state == "queued"
