@@ -6,7 +6,8 @@ import os
 import signal
 import socket
 import sys
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from logging.handlers import RotatingFileHandler
 
 import uvicorn
@@ -102,7 +103,8 @@ class _Server(uvicorn.Server):
         return machine.closing
 
 
-def serve(instance: Instance, *, foreground: bool) -> None:
+def serve(instance: Instance, on_ready: Callable[[], None] | None = None) -> None:
+    """In the foreground, unless somebody waits to be told that it listens."""
     systemd = Systemd()
     if instance.shared and not systemd.listener:
         raise UnavailableError(
@@ -114,13 +116,13 @@ def serve(instance: Instance, *, foreground: bool) -> None:
     try:
         with home.claim(instance, activated=bool(systemd.listener)):
             handlers: list[logging.Handler] = [RotatingFileHandler(instance.log, "a", 5 * MIB, 3, "utf-8")]
-            handlers += [logging.StreamHandler()] * foreground
+            handlers += [logging.StreamHandler()] * (on_ready is None)
             logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=handlers)
             logging.getLogger("gpuqueue").setLevel(logging.INFO)
             logging.getLogger("uvicorn").setLevel(logging.ERROR)  # anybody can cause its warnings
             if warning := home.network_warning(instance.home):
                 print(f"gpuqueue: {warning}", file=sys.stderr)
-            asyncio.run(_serve(instance, config, systemd, foreground))
+            asyncio.run(_serve(instance, config, systemd, on_ready))
     except OSError as error:
         where = error.filename or instance.home
         raise UnavailableError(
@@ -128,7 +130,9 @@ def serve(instance: Instance, *, foreground: bool) -> None:
         ) from None
 
 
-async def _serve(instance: Instance, config: Config, systemd: Systemd, foreground: bool) -> None:
+async def _serve(
+    instance: Instance, config: Config, systemd: Systemd, on_ready: Callable[[], None] | None
+) -> None:
     async with open_machine(instance, config, is_service=bool(systemd.listener)) as (machine, tasks):
         server = _Server(machine, tasks, systemd)
         # uvicorn raises a signal again once it has stopped, which must not cut the rest of the shutdown short.
@@ -138,8 +142,8 @@ async def _serve(instance: Instance, config: Config, systemd: Systemd, foregroun
         await server.open_ports()
         with nullcontext(systemd.listener) if systemd.listener else home.listen(instance) as listener:
             log.info("gpuqueue %s (pid %d) listens on %s", __version__, os.getpid(), instance.socket)
-            if not foreground:  # whoever started it reads standard error until this closes it
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+            if on_ready:
+                on_ready()
             await server.serve([listener])
         for task in tasks:
             if task.done():
@@ -150,9 +154,28 @@ async def _serve(instance: Instance, config: Config, systemd: Systemd, foregroun
     log.info("stopped; running jobs run on")
 
 
+def _detach() -> Callable[[], None]:
+    """Leaves the starter's family, which an editor or a notebook may kill whole, jobs and all.
+
+    The first process stays until the returned function is called, so that it can pass on a failure's exit status.
+    """
+    waiting, ready = os.pipe()
+    if daemon := os.fork():
+        os.close(ready)
+        os._exit(0 if os.read(waiting, 1) else max(0, os.waitstatus_to_exitcode(os.waitpid(daemon, 0)[1])))
+    os.close(waiting)
+
+    def on_ready() -> None:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # the starter reads it to its end
+        with suppress(OSError), open(ready, "wb", buffering=0) as pipe:
+            pipe.write(b"\n")
+
+    return on_ready
+
+
 if __name__ == "__main__":
     try:
-        serve(Instance.find(os.environ), foreground=False)
+        serve(Instance.find(os.environ), _detach())
     except QueueError as error:
         print(f"gpuqueue: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -26,7 +26,7 @@ def daemon(args: Namespace) -> None:
     if args.action == "run":
         from gpuqueue.api.server import serve
 
-        serve(Instance.find(os.environ), foreground=True)
+        serve(Instance.find(os.environ))
         return
     if args.action == "stop":
         try:

@@ -1,10 +1,8 @@
 """`reserve` and `shell`."""
 
-import ctypes
 import os
 import shlex
 import signal
-import subprocess
 import threading
 import time
 from argparse import Namespace
@@ -12,6 +10,7 @@ from contextlib import suppress
 
 import psutil
 
+from gpuqueue.cli import subshell
 from gpuqueue.cli.common import add_json, connect, options_of
 from gpuqueue.cli.terminal import notice, print_json
 from gpuqueue.client import wording
@@ -21,10 +20,6 @@ from gpuqueue.model.errors import InputError, NotFoundError, QueueError, Unavail
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import OPTIONS, RESERVABLE, parse_field, whole_number
 from gpuqueue.model.units import format_duration, parse_duration
-
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_GRACE_SECONDS = 5
-_RAN_OUT = 124
 
 
 def shell_flags(parser: FlagParser) -> None:
@@ -66,55 +61,27 @@ def shell(args: Namespace) -> int:
     job = granted["job"]
     notice(f"{_terms(job)}. Then, or at `exit`, all that this shell has started is ended.")
     env = {name: value for name, value in (os.environ | granted["env"]).items() if value is not None}
-    prctl = ctypes.CDLL(None).prctl
-    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    over = threading.Event()
-    for number in (signal.SIGINT, signal.SIGQUIT):
-        signal.signal(number, lambda *_: None)  # these are the shell's
-    for number in (signal.SIGHUP, signal.SIGTERM):
-        signal.signal(number, lambda *_: over.set())
-    try:
-        child = subprocess.Popen(
-            [program := os.environ.get("SHELL") or "bash"],
-            env=env | {"GPUQUEUE_RESERVATION": str(job["id"])},
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGHUP), 0, 0, 0),
-        )
-    except OSError as error:
-        raise InputError(f"cannot start {program}: {error.strerror}. Set SHELL to a shell.") from None
-    threading.Thread(target=_await_end, args=(daemon.twin(), job["id"], over), daemon=True).start()
-    while child.poll() is None and not over.wait(0.1):
-        pass
-    status = child.poll()
-    _end_descendants()
+    keeper = subshell.start(env | {"GPUQUEUE_RESERVATION": str(job["id"])})
+    ending: list[str] = []
+    threading.Thread(target=_close_at_end, args=(daemon, job["id"], keeper, ending), daemon=True).start()
+    # It is left unreaped, so that its pid stays its own for the thread.
+    status = os.waitid(os.P_PID, keeper, os.WEXITED | os.WNOWAIT)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # a shell that was killed has not handed the terminal back
-    with suppress(OSError, QueueError):
-        if status is None:
-            ended = daemon.get(f"/v1/jobs/{job['id']}")
-            notice(f"the shell was closed: {ended['detail'] or 'the reservation was cancelled'}.")
-    return _RAN_OUT if status is None else status if status >= 0 else 128 - status
+    for why in ending:
+        notice(f"the shell was closed: {why}.")
+    return status.si_status if status else subshell.ENDED
 
 
-def _await_end(daemon: Connection, job: int, over: threading.Event) -> None:
-    while not over.is_set():
+def _close_at_end(daemon: Connection, job: int, keeper: int, ending: list[str]) -> None:
+    while not ending:
         try:
             if daemon.get("/v1/summary", select=job, wait=30)["settled"]:
-                over.set()
+                ending.append(daemon.get(f"/v1/jobs/{job}")["detail"] or "the reservation was cancelled")
         except NotFoundError:
-            over.set()
+            ending.append("the reservation has ended")
         except QueueError:  # the reservation outlasts the daemon, and so does the shell
             time.sleep(1)
-
-
-def _end_descendants() -> None:
-    numbers = [signal.SIGHUP, signal.SIGTERM, signal.SIGCONT]
-    for _ in range(3):
-        family = psutil.Process().children(recursive=True)
-        for process in family:
-            with suppress(psutil.Error):
-                for number in numbers:
-                    process.send_signal(number)
-        psutil.wait_procs(family, _GRACE_SECONDS)
-        numbers = [signal.SIGKILL]
+    os.kill(keeper, signal.SIGTERM)
 
 
 def _terms(job: Answer) -> str:

@@ -27,6 +27,8 @@ class Gpu:
     utilization: int | None
     """Percent."""
     jobs: list[int]
+    users: list[str]
+    """The owners of those jobs."""
 
     def __hash__(self) -> int:
         return hash(self.uuid)

@@ -11,11 +11,10 @@ from gpuqueue.model.instance import Instance
 
 def start_daemon(instance: Instance, env: dict[str, str], is_up: Callable[[], bool]) -> list[str]:
     """Returns, with its warnings, once it listens or has been killed. Raises what kept it from starting."""
-    if (
-        instance.jobs / env.get("GPUQUEUE_JOB_ID", "-") / env.get("GPUQUEUE_ATTEMPT", "-") / "control"
-    ).exists():
+    job = env.get("GPUQUEUE_JOB_ID") or env.get("GPUQUEUE_RESERVATION") or "-"
+    if (instance.jobs / job / env.get("GPUQUEUE_ATTEMPT", "1") / "control").exists():
         raise UnavailableError(
-            "the daemon is down, and one started from inside a job would be ended with that job, along with "
+            "the daemon is down, and one started from inside a job or its shell would be ended with it, along with "
             "all that it had started. Run `gpuqueue daemon start` outside the queue."
         )
     try:
@@ -47,13 +46,8 @@ def _spawn(instance: Instance, env: dict[str, str], is_up: Callable[[], bool]) -
     with daemon.stderr:
         lines = daemon.stderr.read().splitlines()
     said = [line.removeprefix("gpuqueue: ") for line in lines if line.startswith("gpuqueue: ")]
-    if is_up():
-        return said
-    try:
-        status = daemon.wait(timeout=10)
-    except subprocess.TimeoutExpired:
-        status = 0
-    if status <= 0:
+    status = daemon.wait()  # of its first process, which leaves once the daemon is up
+    if status <= 0 or is_up():
         return said
     error = InputError if status == InputError.exit_status and said else UnavailableError
     raise error(said[-1] if said else f"the daemon did not start: {lines[-1] if lines else status}")

@@ -3,6 +3,8 @@
 import signal
 import subprocess
 
+import psutil
+
 from tests.harness import is_alive, until
 
 HOLD = "python -m gpuqueue.gpus.hold"
@@ -67,3 +69,18 @@ def test_a_shell_has_its_gpus_and_takes_what_it_started_with_it(make_queue):
     for done, gpus in ((first, "1"), (second, "0,1")):
         assert done.stdout.split()[0] == gpus
         assert not is_alive(int(done.stdout.split()[1]))
+
+
+def test_a_shell_ends_when_its_command_is_killed_and_spares_the_daemon_that_it_started(make_queue):
+    queue = make_queue(start=False)
+    queue.env["SHELL"] = "/bin/bash"
+    with queue.spawn("shell", stdin=subprocess.PIPE) as command:
+        command.stdin.write("gpuqueue add -- sleep 300 >&2; setsid sleep 300 & echo $!; wait\n")
+        command.stdin.flush()
+        left, daemon = int(command.stdout.readline()), queue.pid
+        queue.reaches(2, state="running")
+        assert daemon not in [child.pid for child in psutil.Process(command.pid).children(recursive=True)]
+        command.kill()
+        until(lambda: not is_alive(left))
+    queue.reaches(1, state="succeeded")
+    assert (queue.pid, queue.job(2)["state"]) == (daemon, "running")
