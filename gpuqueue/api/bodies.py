@@ -109,7 +109,7 @@ class Command(Body):
     needs_success: bool = Field(False, description="and only if they all succeeded")
     expanded: str | None = Field(None, description="with variables filled in; tells `auto` what is alike")
     context: str = Field("", description="stands for the set-up's values when `skip_done` compares jobs")
-    needs: list[Need] = Field([], fail_fast=True)
+    needs: Annotated[list[Need], Field(fail_fast=True)] | None = None
     service: Service | None = None
     preflight: _Text | None = Field(None, description="shell text that must succeed before it is given a GPU")
     log_copy: _Text | None = Field(None, description="a file to append its log to; ${NAME} is its variable")
@@ -119,7 +119,7 @@ class Command(Body):
         fields: dict[str, Any] = dict(
             vars(self), options=self.options.parsed_options() if self.options else {}
         )
-        fields["needs"] = tuple(needs.Need(**vars(need)) for need in self.needs)
+        fields["needs"] = tuple(needs.Need(**vars(need)) for need in self.needs or ())
         given = [fields.pop(name) for name in _EXTRAS]
         if any(given):
             fields["extras"] = extras.Extras.from_json(self.model_dump(include=_EXTRAS))

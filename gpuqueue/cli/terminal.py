@@ -30,7 +30,8 @@ _COLOURS = {
 
 
 def notice(message: str) -> None:
-    print(f"gpuqueue: {safe(message)}", file=sys.stderr)
+    """Further lines are indented, so that none can pass for a notice of its own."""
+    print("gpuqueue:", "\n  ".join(map(safe, message.split("\n"))), file=sys.stderr)
 
 
 def print_json(body: object) -> None:

@@ -47,10 +47,8 @@ class _Walk:
         self._outlook = snapshot  # once those who are preempted have left, and their heirs have started
         self._claims: list[Claim] = []
         self._heirs: list[Claim] = []
-        self._kept: dict[
-            int, list[Tenant]
-        ] = {}  # by gang that has begun: the seats that are kept for its clients
-        self._started: set[int] = set()
+        self._kept: dict[int, list[Tenant]] = {}  # the clients' seats of each gang that has begun
+        self._decided: set[int] = set()
         # Room only shrinks within a pass, so what held up one job holds up every job like it.
         self._known: dict[object, Wait] = {}
 
@@ -69,7 +67,7 @@ class _Walk:
             if may_borrow and not quotas.is_limited(job.uid, self._snapshot):
                 uncovered.append(job)
                 continue
-            count, wait = len(self.result.starts), None if job.job in self._started else self._decide(job)
+            count, wait = len(self.result.starts), None if job.job in self._decided else self._decide(job)
             for tenant in self.result.starts[count:]:
                 turns.charge(tenant)
             if wait and may_borrow and wait.obstacle.reason is Reason.QUOTA:
@@ -104,7 +102,7 @@ class _Walk:
         if not isinstance(verdict, Wait):
             if crew:
                 self._seat(crew.gang, verdict)
-                return None if job.job in self._started else self._decide(job)
+                return None if job.job in self._decided else self._decide(job)
             self._start(verdict[0], binding)
             return None
         # A gang that has begun has its seats, and keeps no more.
@@ -123,11 +121,14 @@ class _Walk:
         """Starts its services that are due, and a client if it has none running; and keeps the other places."""
         due = {job.job: job for job in self._queue if job.gang == gang}
         draining = {card.gpu.uuid for card in self._snapshot.cards if card.draining}
-        for seat in places:
-            if seat.request.service and seat.job in due and not draining.intersection(seat.gpus):
+        for seat in (seat for seat in places if seat.request.service):
+            if seat.job in due and not draining.intersection(seat.gpus):
                 self._start(replace(seat, batch=due[seat.job].batch), self._claims)
-            elif seat.request.service:
-                self._take(seat, self._claims)
+                continue
+            self._take(seat, self._claims)
+            if seat.job in due:
+                self._decided.add(seat.job)
+                self.result.waits[seat.job] = Wait(Obstacle(Reason.RESOURCES, "its GPU is about to be free"))
         busy = any(t.gang == gang and not t.request.service for t in self._snapshot.tenants)
         for job in () if busy else due.values():
             if not job.request.service and isinstance(verdict := fit(job, self._snapshot), Tenant):
@@ -136,16 +137,10 @@ class _Walk:
         self._kept[gang] = [seat for seat in places if not seat.request.service]
         for seat in self._kept[gang]:
             self._take(seat, self._claims)
-        for seat in places:
-            if seat.request.service and seat.job in due and seat.job not in self._started:
-                self._started.add(seat.job)
-                self.result.waits[seat.job] = Wait(
-                    Obstacle(Reason.RESOURCES, "its GPU is about to come free")
-                )
 
     def _start(self, tenant: Tenant, binding: Sequence[Claim]) -> None:
         self.result.starts.append(tenant)
-        self._started.add(tenant.job)
+        self._decided.add(tenant.job)
         self._take(tenant, binding)
 
     def _take(self, tenant: Tenant, binding: Sequence[Claim]) -> None:
