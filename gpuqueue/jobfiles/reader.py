@@ -122,6 +122,10 @@ def with_snapshot(read: JobFile, options: Options, env: Mapping[str, str], readi
     snapshot = read.snapshot or _plan_snapshot(options, env, reading)
     if snapshot is None:
         return read
+    if "image" in options or any("image" in entry.options for entry in read.entries):
+        raise InputError(
+            "a job in a container cannot run from a snapshot. Leave out the snapshot, or the image."
+        )
     entries, setups = snapshot.around(read.entries, read.setups)
     return replace(read, entries=entries, setups=setups, snapshot=snapshot)
 

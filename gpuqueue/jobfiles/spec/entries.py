@@ -36,6 +36,7 @@ _REWRITTEN = re.compile(
     r"|[\xa0\u2000-\u201f\u202f\u2212\u3000]"
 )
 _MOST_SYNTAX_CHECKS = 200  # each starts a bash
+_MOUNTS = "GPUQUEUE_MOUNTS"
 _NEED_BYTES = 64
 _UNCOUNTED = "how many GPUs this uses is not known before it runs, so it gets one. For more, add `gpus`."
 _ENV_IS_TEXT = (
@@ -89,6 +90,8 @@ class Entries:
             if cwd:
                 own["cwd"] = folder = os.path.normpath(os.path.join(folder, cwd(case)))
             env = {name: template.text(case) for name, template in constants.items()}
+            if self._run and ("image" in own or "image" in self._options):
+                env |= self._mounts(self._run, folder, env)
             if env:
                 own["env"] = env
             script = setup(case) if setup else None
@@ -127,6 +130,13 @@ class Entries:
             raise TooLargeError(
                 f"written out, the jobs come to more than {2 * MAX_FILE_BYTES >> 20} MiB. Split them."
             )
+
+    def _mounts(self, run: str, folder: str, env: dict[str, str]) -> dict[str, str]:
+        """A container has only the job's folder, and the runs may be kept elsewhere."""
+        if run.startswith(folder + "/"):
+            return {}
+        given = (env | variables(self._options.get("env", {}))).get(_MOUNTS)
+        return {_MOUNTS: ",".join(filter(None, [given, os.path.dirname(run)]))}
 
     def _can_look(self, own: Options) -> bool:
         """Not into a container, nor at what jobs that are in the queue already may yet make."""

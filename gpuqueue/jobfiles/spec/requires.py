@@ -141,4 +141,4 @@ class Requirements:
 
 def source(script: str) -> str:
     """Bash would look for a bare name on PATH first."""
-    return f"source {quote(script if '/' in script else f'./{script}')}"
+    return f". {quote(script if '/' in script else f'./{script}')}"

@@ -64,6 +64,7 @@ SHOW = "cat code.txt link data/big; echo new > result"
         ("f.yaml", f"output: runs\njobs:\n  a:\n    run: cd sub; {SHOW}", True),
         ("f.txt", f"cd $HOME/work/sub\n{SHOW}", True),
         ("f.sh", f"#!/bin/sh\ncd sub; {SHOW}", True),
+        ("f.sh", f"#!/bin/sh\n#SBATCH -J j\ncd sub; {SHOW}", True),
     ],
 )
 def test_a_snapshot_keeps_the_tracked_code_and_still_finds_the_data(desk, name, text, flag):
@@ -81,7 +82,7 @@ def test_a_snapshot_keeps_the_tracked_code_and_still_finds_the_data(desk, name, 
     (folders := Folders(read)).make()
     for path in (code, data, desk.folder / name):
         path.write_text("later")
-    done = desk.run(read)
+    done = desk.run(read, GPUQUEUE_JOB_ID="1", GPUQUEUE_FIRST_JOB_ID="1", GPUQUEUE_ATTEMPT="1")
     assert (done.stdout, done.stderr) == ("edited edited later", "")
     assert Path(read.snapshot.folder, "sub/result").exists()
     assert Path(read.snapshot.folder, "sub").stat().st_mode & 0o777 == 0o700
@@ -94,3 +95,14 @@ def test_a_snapshot_keeps_the_tracked_code_and_still_finds_the_data(desk, name, 
 def test_a_snapshot_needs_a_repository(desk):
     with pytest.raises(InputError, match=r"f.yaml:1: `snapshot` copies the files that git tracks"):
         desk.read("snapshot: true\njobs: {a: {run: x}}")
+
+
+def test_a_container_is_given_the_runs_but_takes_no_snapshot(desk):
+    text = "output: ../runs\njobs: {a: {run: x, image: i, env: {GPUQUEUE_MOUNTS: /data}}}"
+    assert desk.read(text).entries[0].options["env"] == {
+        "GPUQUEUE_MOUNTS": f"/data,{desk.folder.parent}/runs"
+    }
+    desk.commit()
+    with pytest.raises(InputError, match="cannot run from a snapshot"):
+        desk.read(text, snapshot=True)
+    assert desk.read(text, snapshot=True, containers=False).snapshot

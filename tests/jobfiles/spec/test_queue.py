@@ -89,6 +89,10 @@ def test_rest_takes_a_job_file_and_looks_for_what_it_requires_before_the_start(q
     assert queue.api("GET", "/v1/summary?select=@pasted")["counts"]["failed"] == 1
     refused = queue.request("POST", "/v1/lists", {"text": (EXAMPLES / "sweep.yaml").read_text()})
     assert (refused.status, "`gpuqueue add`" in refused.json["detail"]) == (422, True)
+    script = "#!/bin/sh\n#SBATCH --array=1-3%2\necho $SLURM_ARRAY_TASK_ID"
+    pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec: {containers: [{name: c, image: i, command: [echo]}]}"
+    for text, count in ((script, 3), (pod, 1)):
+        assert queue.api("POST", "/v1/lists", {"text": text, "dry_run": True})["count"] == count
 
 
 def test_python_sets_values_takes_snapshots_and_waits_for_jobs_and_batches(queue, join, desk):  # noqa: F811
