@@ -20,6 +20,7 @@ from gpuqueue.runners.supervisor import LONGEST_ARGUMENT
 _ALWAYS_GIVEN = ("PYTHONUNBUFFERED", "MASTER_PORT", "GPUQUEUE_ATTEMPT", "CUDA_DEVICE_ORDER", *VISIBLE_DEVICES)
 # Values that are meant for the image, and would mislead bash or Podman outside it.
 _STEERING = re.compile(r"HOME|PATH|TMPDIR|BASH_ENV|(LD|XDG|DBUS|CONTAINERS?)_\w+")
+_MARKER = "GPUQUEUE_IN_CONTAINER"
 _REMOVAL_SECONDS = 3  # of the grace time, in which Podman removes a container that has not ended
 _SHELL = ("/bin/sh", "-c", 'exec "$(command -v bash || echo /bin/sh)" -c "$0"')
 _FLAGS = (
@@ -33,6 +34,7 @@ _FLAGS = (
     "--shm-size=1024g",  # the usual 64 MiB is too little for a data loader; --mem still counts it
     "--security-opt=label=disable",  # or SELinux would have the job's folder relabelled
     "--log-driver=passthrough",
+    f"--env={_MARKER}=1",
 )
 
 # Given a session bus, Podman has systemd move it out of the job's cgroup.
@@ -111,8 +113,8 @@ def contain(launch: Launch, image: str, gpus: Sequence[Gpu], given: Collection[s
     lines = [f"gpuqueue_{name}={_word(value)}" for name, value in settings.items()]
     lines += [f"gpuqueue_flags=({' '.join(map(_word, flags))})", "export PATH HOME=~", _FUNCTIONS, outer]
     service = launch.service and launch.service | {k: _probe(launch.service[k]) for k in ("ready", "live")}
-    # Podman gives this variable to the container's first process, which passes signals on to the command.
-    alarm = launch.alarm and launch.alarm | {"marker": launch.alarm["marker"] or "container"}
+    # The container's first process passes a signal on to the command.
+    alarm = launch.alarm and launch.alarm | {"marker": launch.alarm["marker"] or _MARKER}
     return replace(launch, setup="\n".join(lines), command=command, env=outside, service=service, alarm=alarm)
 
 

@@ -205,7 +205,10 @@ def test_a_quota_is_answered_with_lines_that_the_config_takes():
         (pod(container(readinessProbe={"periodSeconds": 1})), "13: .*Add httpGet"),
         (pod(containers=[]), "1: the Pod p has no containers"),
         (workload("Job", pod(), completions=10**9), "6: .*at most 100,000"),
+        (workload("Job", pod(container(args=["x" * 9999])), completions=9999), "6: .*64 MiB"),
+        (pod(container(env=[{"name": "A", "value": "$(A)$(A)"}] * 60)), "8: .*over 1 MiB"),
         ({"apiVersion": "v1"}, "1: .*no `kind`"),
+        (pod() | {"kind": "pod"}, "1: .*Write Pod"),
     ],
 )
 def test_a_bad_manifest_is_refused_with_its_line(given, said):
@@ -218,6 +221,11 @@ def test_a_bad_manifest_is_refused_with_its_line(given, said):
 )
 def test_a_file_that_only_mentions_a_manifest_is_none(text):
     assert read_manifest(Source("m", text), "m", {}) is None
+
+
+def test_a_manifest_pasted_with_its_fence_is_not_run_as_commands():
+    with pytest.raises(InputError, match="Markdown fence"):
+        read_manifest(Source("m", "```yaml\napiVersion: v1\nkind: Pod\n```\n"), "m", {})
 
 
 def test_json_a_list_and_windows_line_ends_give_the_same_jobs(tmp_path):

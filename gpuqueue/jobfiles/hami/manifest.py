@@ -36,6 +36,8 @@ def read_objects(source: Source, name: str, typed: Options, *, containers: bool)
         elif kind == "ResourceQuota":
             each.part("metadata").text("name")
             told.add(f"{_QUOTA}\n{config_lines(each)}", each.node.line)
+        elif (meant := kind.capitalize()) in KINDS:
+            raise each.node.error(f"there is no kind {kind!r}. Write {meant}.")
         elif kind not in _STORES:
             told.add(f"a {kind} has no meaning on one machine, so it is ignored.", each.node.line)
             continue

@@ -4,10 +4,11 @@ import re
 
 from gpuqueue.jobfiles.jobfile import JobFile
 from gpuqueue.jobfiles.source import Source
+from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
 
 # Its first line that is no comment, so that a script which holds a manifest stays a script.
-_OPENING = r"""(?m)^[ \t]*(?:(---|%YAML|\{\s*["']?\w+["']? *:|["']?\w+["']? *:\s)|[^#\s])"""
+_OPENING = r"""(?m)^[ \t]*(?:(---|%YAML|```|\{\s*["']?\w+["']? *:|["']?\w+["']? *:\s)|[^#\s])"""
 
 
 def read_manifest(source: Source, name: str, options: Options, *, containers: bool = True) -> JobFile | None:
@@ -15,6 +16,8 @@ def read_manifest(source: Source, name: str, options: Options, *, containers: bo
     opening = "apiVersion" in source.text and re.search(_OPENING, source.text)
     if not opening or not opening[1]:
         return None
+    if opening[1] == "```":
+        raise InputError(f"{source.name} starts with a Markdown fence. Remove the lines with ```.")
     # Only now, so that a plain list does not wait for it.
     from gpuqueue.jobfiles.hami.manifest import read_objects
 

@@ -34,38 +34,37 @@ def _decoded(value: str) -> str:
 
 def environment(container: Fields, pod: str, stores: Stores, told: Notices) -> dict[str, str]:
     env: dict[str, str] = {}
+    room = MAX_COMMAND_BYTES
+
+    def counted(text: str) -> str:
+        nonlocal room
+        if (room := room - len(text)) < 0:
+            raise container.node.error("this container's variables come to over 1 MiB. Put some in a file.")
+        return text
+
+    def filled(found: re.Match[str]) -> str:
+        return counted(env.get(found[1], found[0])) if found[1] else "$"
+
     for source in container.parts("envFrom"):
         for key, kind in _KINDS.items():
             if name := source.part(f"{key}Ref").text("name"):
                 if (kind, name) not in stores:
                     sentence = f"the {kind} {name} is not in this file. Give its variables with --env."
                     told.add(sentence, source.node.line)
-                env |= {source.text("prefix") + k: v for k, v in stores.get((kind, name), {}).items()}
+                prefix = source.text("prefix")
+                env |= {counted(prefix + k): counted(v) for k, v in stores.get((kind, name), {}).items()}
     for variable in container.parts("env"):
         variable.node.require("name", "this variable")
         name, origin = variable.text("name"), variable.part("valueFrom")
-        value = _looked_up(origin, pod, stores) if origin else _expanded(variable, env)
+        value = _looked_up(origin, pod, stores) if origin else _REFERENCE.sub(filled, variable.text("value"))
         if value is None:
             told.add(f"the value of {name} is not in this file. Give it with --env.", variable.node.line)
         else:
-            env[name] = value
+            env[name] = counted(value)
     try:
         return variables(env)
     except InputError as error:
         raise container.node.error(f"env: {error} Rename or remove it.") from None
-
-
-def _expanded(variable: Fields, env: Mapping[str, str]) -> str:
-    room = MAX_COMMAND_BYTES
-
-    def fill(found: re.Match[str]) -> str:
-        nonlocal room
-        value = env.get(found[1], found[0]) if found[1] else "$"
-        if (room := room - len(value)) < 0:
-            raise variable.node.error("its references make this value longer than 1 MiB. Use fewer.")
-        return value
-
-    return _REFERENCE.sub(fill, variable.text("value"))
 
 
 def _looked_up(origin: Fields, pod: str, stores: Stores) -> str | None:

@@ -7,7 +7,7 @@ from gpuqueue.jobfiles.hami.fields import Fields
 from gpuqueue.jobfiles.hami.probes import PROBES
 from gpuqueue.model.errors import TooLargeError
 from gpuqueue.model.extras import Extras
-from gpuqueue.model.limits import MAX_BATCH_JOBS
+from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_FILE_BYTES
 from gpuqueue.model.needs import Need, Wanted
 from gpuqueue.model.options import Value, one_of, text
 from gpuqueue.model.submission import Entry
@@ -15,6 +15,7 @@ from gpuqueue.model.submission import Entry
 KINDS = ("Pod", "Job", "Deployment")
 
 _BACKOFF_LIMIT = 6
+_MOST_CONTAINERS = 32
 _APART = (
     "each container of a pod is a job of its own, so they may start at different times, and share no volume."
 )
@@ -23,7 +24,7 @@ _ONCE = "a Pod without probes runs once. To have it restarted, make it a Deploym
 
 class Workloads:
     def __init__(self, reading: Reading) -> None:
-        self._reading = reading
+        self._reading, self._size = reading, 0
         self.entries: list[Entry] = []
         self.options: dict[str, Value] = {}  # of the batch
 
@@ -56,9 +57,13 @@ class Workloads:
         elif policy == "OnFailure":
             options["retries"] = _BACKOFF_LIMIT
         jobs = self._jobs(replace(pod, options=options), kind, policy)
-        if len(self.entries) + len(jobs) * pod.replicas > MAX_BATCH_JOBS:
-            where = f"{workload.node.file}:{spec.node.line}"
-            raise TooLargeError(f"{where}: a batch holds at most {MAX_BATCH_JOBS:,} jobs. Ask for fewer.")
+        # Each job carries its own command and variables, however briefly the file asks for many.
+        self._size += max(1, pod.replicas) * sum(len(f"{job.command}{job.options}") for job in jobs)
+        if len(self.entries) + len(jobs) * pod.replicas > MAX_BATCH_JOBS or self._size > MAX_FILE_BYTES:
+            limit = (
+                f"a batch holds at most {MAX_BATCH_JOBS:,} jobs, and {MAX_FILE_BYTES >> 20} MiB of their text"
+            )
+            raise TooLargeError(f"{workload.node.file}:{spec.node.line}: {limit}. Ask for fewer.")
         if "max_workers" in self._reading.typed or at_once >= pod.replicas:
             at_once = 0
         elif at_once and alone and len(jobs) == 1:
@@ -70,6 +75,8 @@ class Workloads:
     def _jobs(self, pod: Pod, kind: str, policy: str | None) -> list[Entry]:
         """One pod's, with needs that count from its first."""
         first, main = pod.spec.parts("initContainers"), pod.spec.parts("containers")
+        if len(first + main) > _MOST_CONTAINERS:
+            raise pod.spec.node.error(f"a pod holds at most {_MOST_CONTAINERS} containers. Split it.")
         if len(first + main) > 1:
             self._reading.told.add(_APART, pod.spec.line("containers"))
         jobs: list[Entry] = []

@@ -13,8 +13,9 @@ from gpuqueue.model.errors import InputError
 
 T = TypeVar("T")
 
-_LONGEST_LINE = 1 << 20
+_LONGEST_LINE = 1 << 18
 _NAMES = {name: name for name in WITH_VALUE | WITHOUT_VALUE} | OLD_NAMES
+_LINE = re.compile(r"(?m)^([ \t]*)#SBATCH(.*)")
 _PIECE = re.compile(r"""(\s+)|(#.*)|"([^"]*)"|'([^']*)'|\\(.?)|([^\s#"'\\]+)|(.)""")
 _LATE = "this `#SBATCH` line comes after the first command, so it has no effect, as in Slurm. Move it up."
 _INDENTED = "this `#SBATCH` line is indented, so it has no effect, as in Slurm."
@@ -51,22 +52,24 @@ def read_directives(source: Source) -> Directives | None:
     text, found = source.text, Directives(source, Notices(source.name))
     command = re.search(r"(?m)^[^\S\n]*[^#\s]", text)
     start = command.start() if command else len(text)
-    head = text[:start].split("\n")
-    for number, line in enumerate(head, 1):
-        if line.startswith("#SBATCH"):
-            try:
-                found.given |= {name: Directive(value, number) for name, value in _options(line[7:])}
-            except InputError as error:
-                raise InputError(printable(f"{source.where(number)}: {error}")) from None
-        elif line.lstrip().startswith("#SBATCH"):
+    number, position, has_any = 1, 0, False
+    for line in _LINE.finditer(text, 0, start):
+        number, position = number + text.count("\n", position, line.start()), line.start()
+        if line[1]:
             found.notices.add(_INDENTED, number)
+            continue
+        has_any = True
+        try:
+            found.given |= {name: Directive(value, number) for name, value in _options(line[2])}
+        except InputError as error:
+            raise InputError(printable(f"{source.where(number)}: {error}")) from None
     late = text.find("\n#SBATCH", start)
     code = re.sub(r"(?m)^[ \t]*#.*", "", text[start : max(late, 0)])
     if late >= 0 and "<<" not in code and not (code.count('"') % 2 or code.count("'") % 2):
         found.notices.add(_LATE, text.count("\n", 0, late) + 2)
         if text.startswith("#!"):
             return found
-    if not any(line.startswith("#SBATCH") for line in head):
+    if not has_any:
         return None
     if not command:
         raise InputError(f"{source.name} holds no commands. Write some below its `#SBATCH` lines.")
@@ -76,7 +79,7 @@ def read_directives(source: Source) -> Directives | None:
 def _words(line: str) -> list[str]:
     """Unlike in a shell, a `#` starts a comment in the middle of a word too."""
     if len(line) > _LONGEST_LINE:
-        raise InputError("this line is longer than 1 MiB. Shorten it; --array takes ranges.")
+        raise InputError("this line is longer than 256 KiB. Shorten it; --array takes ranges.")
     words: list[list[str]] = [[]]
     for piece in _PIECE.finditer(line):
         if piece[7]:

@@ -11,7 +11,9 @@ from gpuqueue.jobfiles.sbatch.allocation import allocate
 from gpuqueue.jobfiles.sbatch.directives import Directives
 from gpuqueue.jobfiles.sbatch.staging import FUNCTION, Streams, staging
 from gpuqueue.jobfiles.source import digest, quote
+from gpuqueue.model.errors import TooLargeError
 from gpuqueue.model.extras import Alarm, Extras
+from gpuqueue.model.limits import MAX_FILE_BYTES
 from gpuqueue.model.needs import AFTER
 from gpuqueue.model.options import Options, Value, one_of, text, whole_number
 from gpuqueue.model.submission import Entry, Setup
@@ -36,6 +38,10 @@ def make_jobs(directives: Directives, name: str, typed: Options, env: Mapping[st
         **{f"JOB_{key.upper()}": given.value for key, given in directives.given.items() if key in _LABELS},
     }
     if array:
+        if len(array.indices) * len(str(options)) > MAX_FILE_BYTES:
+            raise directives.error(
+                "array", "its jobs' options are too long together. Split it.", TooLargeError
+            )
         facts = {"COUNT": len(array.indices), "MIN": array.indices[0], "MAX": array.indices[-1]}
         variables |= {f"ARRAY_TASK_{key}": value for key, value in (facts | {"STEP": array.step}).items()}
     streams = Streams(
