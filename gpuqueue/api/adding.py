@@ -38,6 +38,7 @@ async def add_jobs(
         found = await reports.find_jobs(machine, Selection(batch=admitted.batch))
     planned = [
         answers.PlannedJob(
+            name=job.terms.name,
             command=job.entry.command,
             line=job.entry.line,
             stage=job.entry.stage,

@@ -82,6 +82,7 @@ class Job(Run, Identity):
 
 
 class PlannedJob(BaseModel):
+    name: str | None = Field(description="where it has one of its own")
     command: str
     line: int | None
     stage: int

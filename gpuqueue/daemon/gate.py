@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.people import People
@@ -35,6 +35,7 @@ class Gate:
     people: People
     shared: bool
     why_no_gpu: str
+    _granted: dict[tuple[Request, int], Request] = field(default_factory=dict)
 
     @classmethod
     async def of(cls, machine: Machine, *, wants_gpus: bool) -> "Gate":
@@ -58,7 +59,15 @@ class Gate:
     def request(self, options: Options, uid: int) -> Request:
         if options.get("gpus") == 0:
             options = {name: options[name] for name in _OF_CPU_JOBS if name in options}
-        request, quotas = Request.from_options(options), self.people[uid].quotas
+        key = (Request.from_options(options), uid)
+        if (
+            key not in self._granted
+        ):  # a matrix may have 100,000 sets of options that differ only in their names
+            self._granted[key] = self._checked(*key)
+        return self._granted[key]
+
+    def _checked(self, request: Request, uid: int) -> Request:
+        quotas = self.people[uid].quotas
         if request.gpus and not self.snapshot.cards:
             simulate = ", or run `gpuqueue daemon stop` and set GPUQUEUE_GPUS=sim:4x24G to try simulated ones"
             raise InputError(
