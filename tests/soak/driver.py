@@ -63,7 +63,7 @@ class Soak:
         kills_supervisor, kills_probe = dice.random() < 0.25, dice.random() < 0.15
         if moment != "adding":
             self.add(batch, planned)
-        daemon = self.await_daemon(answering=moment != "starting")
+        self.await_daemon(answering=moment != "starting")
         if moment == "adding" and (client := self.add(batch, planned)):
             self.wait(lambda: client.returncode is not None or _is_connected(client.pid), PATIENCE)
         if moment == "dispatching":
@@ -75,7 +75,7 @@ class Soak:
             if kills_supervisor:
                 self.kill_supervisor(pick)
         time.sleep(delay * (self.start_seconds if moment == "starting" else 0.04))
-        daemon.kill()
+        daemon = self.wait(self.kill_daemon, PATIENCE)
         self.read_notes()
         evidence.kills.update(["daemon", moment, *["busy"] * bool(evidence.running)])
         until(lambda: not is_alive(daemon.pid), "the daemon to die")
@@ -134,7 +134,18 @@ class Soak:
             lambda: (not answering or self.daemon_answers()) and self.find("api.server"), PATIENCE
         )
         assert found, f"the daemon did not come back: {(self.queue.work / 'clients.log').read_text()}"
-        return found[0]
+
+    def kill_daemon(self):
+        """A daemon that is starting forks, and its first process, the session's leader, then only waits."""
+        for process in self.find("api.server"):
+            with suppress(psutil.NoSuchProcess, ProcessLookupError):
+                process.suspend()
+                if process.pid == os.getsid(process.pid) and (forks := process.children()):
+                    process.resume()
+                    process = forks[0]
+                process.kill()
+                return process
+        return None
 
     def daemon_answers(self):
         with suppress(OSError, HTTPException):
