@@ -23,6 +23,7 @@ _STEERING = re.compile(r"HOME|PATH|TMPDIR|BASH_ENV|(LD|XDG|DBUS|CONTAINERS?)_\w+
 _MARKER = "GPUQUEUE_IN_CONTAINER"
 _REMOVAL_SECONDS = 3  # of the grace time, in which Podman removes a container that has not ended
 _SHELL = ("/bin/sh", "-c", 'exec "$(command -v bash || echo /bin/sh)" -c "$0"')
+_PIPEFAIL = "\n(set -o pipefail) 2> /dev/null && set -o pipefail"  # not every sh has it
 _FLAGS = (
     "--rm",
     "--replace",
@@ -93,7 +94,7 @@ def contain(launch: Launch, image: str, gpus: Sequence[Gpu], given: Collection[s
     flags += [f"--env={name}" for name in sorted(inside) if not name.endswith("*")]
     outside = {name: value for name, value in launch.env.items() if name not in steering} | inside
 
-    setup, command = launch.setup + "\nset -o pipefail" * pipes_to_tee(launch.command), launch.command
+    setup, command = launch.setup + _PIPEFAIL * pipes_to_tee(launch.command), launch.command
     if re.match(r"entrypoint(\s|$)", command):
         setup, outer = "", launch.setup
     else:

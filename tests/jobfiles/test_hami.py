@@ -244,7 +244,8 @@ def test_the_examples_run_on_the_host(make_queue):
     queue.run("add", EXAMPLES / "hami-job.yaml", "--no-container", "--wait")
     assert [queue.log(n + 1) for n in range(4)] == [f"shard {n} of news on GPU 0\n" for n in range(4)]
     told = queue.run("add", EXAMPLES / "hami-deployment.yaml", "--no-container").stderr
-    assert all(line in told for line in ("[quota.group.vision]", "gpus = 2", 'gpu_mem = "32G"'))
+    config = tomllib.loads(told.partition("config.toml:")[2])
+    assert config == {"quota": {"group": {"vision": {"gpus": 2, "gpu_mem": "32G"}}}}
     for number in (5, 6):
         until(lambda number=number: '"GET / HTTP/1.1" 200' in queue.log(number), "its probe")
         with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{queue.job(number)['port']}") as answer:

@@ -123,7 +123,7 @@ def test_the_command_line_wins_and_the_variables_follow_it():
     jobs = read(*lines, gpus=1, cpus=2, mem=GIB, time=5.0, after=["1"], env={"A": "0"}, name="mine")
     assert jobs.entries[0].options == {"env": {"B": "2"}}
     wanted = {"SLURM_GPUS=1", "SLURM_CPUS_PER_TASK=2", "SLURM_MEM_PER_NODE=1024", "SLURM_JOB_NAME=mine"}
-    assert wanted <= set(jobs.setups[0].text.split())
+    assert wanted <= set(jobs.setups[0].text.replace(";", " ").split())
     assert read("-J a", gpu_mem=GIB).entries[0].options == {"gpus": 1}
 
 

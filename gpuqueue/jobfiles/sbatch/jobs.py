@@ -34,7 +34,9 @@ def make_jobs(directives: Directives, name: str, typed: Options, env: Mapping[st
     job_name, file = take("job-name", text), os.path.basename(source.name)
     variables = allocation.variables | {
         "JOB_NAME": typed.get("name") or job_name or file,
-        "SUBMIT_DIR": typed.get("cwd"),
+        "SUBMIT_DIR": typed.get("cwd")
+        if "cwd" in options
+        else None,  # else its folder, which may be a snapshot
         **{f"JOB_{key.upper()}": given.value for key, given in directives.given.items() if key in _LABELS},
     }
     if array:
