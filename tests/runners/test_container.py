@@ -169,6 +169,14 @@ def test_its_memory_is_the_jobs_its_values_are_private_and_a_cancel_ends_it(ada)
     assert left_behind(ada) == []
 
 
+def test_the_time_limit_leaves_the_command_its_grace_time(ada):
+    line = "trap 'sleep 0.2; echo saved; exit' TERM; while :; do sleep 0.2; done"
+    [number] = ada.add(line, image=IMAGE, time=10)
+    ada.reaches(number, state="failed", reason="timeout")
+    assert "saved" in ada.log(number).split()
+    assert left_behind(ada) == []
+
+
 def test_a_container_that_was_killed_outright_is_removed_by_the_next_job(ada):
     [number] = ada.add("echo > up; sleep 300", image=IMAGE, gpus=0)
     ada.read("up")
