@@ -128,6 +128,11 @@ async def edit(
             raise ForbiddenError(
                 "--cwd and --env decide what runs as a job's owner, so only they can change them."
             )
+        if changed & requested - {"time", "retries"} and (member := await jobs.first_in_a_gang(db, chosen)):
+            raise ConflictError(
+                f"job {member} gets its room together with services, so what it asks of the machine cannot "
+                "change. Cancel the batch, and add the file again."
+            )
         if changed & requested:
             await jobs.change_requests(db, chosen, revised)
         if columns:

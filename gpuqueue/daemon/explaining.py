@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from gpuqueue.daemon.accounting import standings
-from gpuqueue.daemon.loop import LANE_DEPTH
+from gpuqueue.daemon.due import due_jobs
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.job import Job
@@ -73,7 +73,7 @@ async def _explain(machine: Machine, job: Job) -> Explanation:
         return Explanation(Reason.DEPENDENCY, detail, estimate=estimate)
 
     await machine.monitor.refresh(patience=1.0)
-    due, crews = await machine.heads(db, LANE_DEPTH)
+    due, crews = await due_jobs(machine, db)
     heads = {other.id: other for other in due} | {job.id: job}
     in_order = sorted(heads.values(), key=lambda each: each.order)
     candidates = [await machine.candidate(db, each) for each in in_order]

@@ -9,10 +9,12 @@ from dataclasses import replace
 from gpuqueue.daemon.accounting import standings
 from gpuqueue.daemon.attendance import Attendance
 from gpuqueue.daemon.beginnings import record_start
-from gpuqueue.daemon.dependants import fail_later_stages, settle_gates
+from gpuqueue.daemon.dependants import dismiss_stranded, fail_later_stages, settle_gates
+from gpuqueue.daemon.due import due_jobs
 from gpuqueue.daemon.endings import record_end
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.preflight import Preflight
+from gpuqueue.daemon.reservations import drop_abandoned
 from gpuqueue.daemon.waiting import wait_for
 from gpuqueue.model.errors import StorageError
 from gpuqueue.model.states import Reason
@@ -24,7 +26,6 @@ from gpuqueue.store.database import Connection
 
 log = logging.getLogger(__name__)
 
-LANE_DEPTH = 24
 _RETRY_SECONDS = 1.0
 _READY_SECONDS = 0.25  # between looks at whether a service that others wait for has become ready
 
@@ -112,10 +113,11 @@ class Loop:
         async with m.db.transaction() as db:
             await self._follow_usage(db)
             self._next_delay_ends = await queue.end_delays(db, time.time())
+            await dismiss_stranded(db, m.running.values())
             settled = await settle_gates(db)
-            due, crews = await m.heads(db, LANE_DEPTH)
+            due, crews = await due_jobs(m, db)
             heads = {job.id: job for job in due}
-            failed = await fail_later_stages(db, due)
+            failed = await fail_later_stages(db, due) | await drop_abandoned(db, due)
             candidates = [await m.candidate(db, job) for job in heads.values() if job.id not in failed]
             snapshot = m.snapshot(await standings(m, db, (job.uid for job in candidates)))
             vouched = m.monitor.vouched  # now, or a slow pass would never find a reading fresh

@@ -19,13 +19,11 @@ from gpuqueue.daemon.waiting import Broadcast
 from gpuqueue.model.gpu import Gpu
 from gpuqueue.model.instance import Instance
 from gpuqueue.model.job import Job
-from gpuqueue.model.request import Estimate, Request
-from gpuqueue.model.states import State
+from gpuqueue.model.request import Estimate
 from gpuqueue.runners.local import LocalRunner
 from gpuqueue.scheduling.fate import share_of
 from gpuqueue.scheduling.filters import Obstacle, unsuitable
-from gpuqueue.scheduling.snapshot import Candidate, Crew, Snapshot, Standing
-from gpuqueue.store import queue
+from gpuqueue.scheduling.snapshot import Candidate, Snapshot, Standing
 from gpuqueue.store.database import Connection, Database
 from gpuqueue.store.gpus import EVERYTHING
 
@@ -122,31 +120,3 @@ class Machine:
             precedence,
             gang=job.gang,
         )
-
-    async def heads(self, db: Connection, depth: int) -> tuple[list[Job], list[Crew]]:
-        """The jobs that could start next, in order, and what their gangs and those under way need."""
-        heads = {job.id: job for job in await queue.heads(db, depth)}
-        begun = {run.job.gang for run in self.running.values()}
-        gangs = {gang for gang in (*begun, *(job.gang for job in heads.values())) if gang is not None}
-        members: dict[int, tuple[list[Candidate], dict[Request, Candidate]]] = {
-            gang: ([], {}) for gang in gangs
-        }
-        for job in await queue.crews(db, gangs):
-            services, clients = members[job.gang or 0]
-            if job.request.service:
-                services.append(await self.candidate(db, job))
-            else:  # as if nothing had been learned, since it stands for others too
-                clients.setdefault(
-                    job.request,
-                    Candidate(
-                        job.id, job.batch, job.request, job.request.declared_share, uid=job.uid, gang=job.gang
-                    ),
-                )
-            # Room that is kept for a gang must not stand empty because its jobs are far down their lane.
-            if job.state is State.QUEUED and not job.blocked and not job.not_before:
-                heads.setdefault(job.id, job)
-        crews = [
-            Crew(gang, tuple(services), tuple(clients.values()))
-            for gang, (services, clients) in members.items()
-        ]
-        return sorted(heads.values(), key=lambda job: job.order), crews

@@ -2,7 +2,10 @@
 
 import asyncio
 import os
+import re
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from gpuqueue.daemon.admission import admit
@@ -14,29 +17,40 @@ from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.job import Job
 from gpuqueue.model.options import Value
-from gpuqueue.model.states import State
+from gpuqueue.model.states import Reason, State
 from gpuqueue.model.submission import Entry, Setup, Submission
 from gpuqueue.model.units import format_duration
 from gpuqueue.store import jobs
+from gpuqueue.store.database import Connection
 
 _DEFAULT_TIME = 2 * 3600.0
 # After the name in /proc/PID/stat come the state and, 20th, the start time, which tells a reused pid apart.
-_WATCH = """reserved_for_pid() {{
-    while read -r stat < /proc/$1/stat && fields=(${{stat##*) }}) &&
-        [[ ${{fields[0]}} != Z && ${{fields[19]}} == {started} ]]
+_WATCH = """reserved_for() {
+    while read -r stat < /proc/${1%@*}/stat && fields=(${stat##*) }) &&
+        [[ ${fields[0]} != Z && ${fields[19]} == "${1#*@}" ]]
     do sleep 0.25; done 2> /dev/null
-}}"""
+}"""
 
 
-def _start_time(pid: int, caller: Caller) -> int:
-    try:
-        if os.stat(f"/proc/{pid}").st_uid == caller.uid:
-            return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19])
-    except (OSError, IndexError):
-        pass
-    raise InputError(
-        f"pid: the daemon sees no process {pid} of yours. Reserve from its machine, and from outside any container."
-    )
+def _command_for(pid: int, uid: int) -> str | None:
+    """None unless that is a live process of that user's."""
+    with suppress(OSError, IndexError):
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        if os.stat(f"/proc/{pid}").st_uid == uid and fields[0] != b"Z":
+            return f"reserved_for {pid}@{int(fields[19])}"
+    return None
+
+
+async def drop_abandoned(db: Connection, due: Iterable[Job]) -> set[int]:
+    """Cancels the waiting reservations whose holder has ended, so that no GPU is kept for them. Returns them."""
+    gone = [
+        job.id
+        for job in due
+        if job.request.is_reservation
+        and job.command != _command_for(int(re.split("[ @]", job.command)[1]), job.uid)
+    ]
+    await jobs.move(db, gone, State.CANCELLED, Reason.CANCELLED, time.time(), "its holder has ended")
+    return set(gone)
 
 
 async def reserve(
@@ -53,13 +67,17 @@ async def reserve(
         raise InputError(f"idle: this machine allows {format_duration(longest)}. Ask for no more.")
     if options.get("gpus") == 0:
         raise InputError("gpus: a reservation holds at least one GPU. Leave it out, or ask for more.")
+    if (command := _command_for(pid, caller.uid)) is None:
+        raise InputError(
+            f"pid: the daemon sees no process {pid} of yours. Reserve from its machine, and outside any container."
+        )
     limits = [quota.time for quota in machine.people[caller.uid].quotas if quota.time]
     defaults: dict[str, Value] = {"name": "reserve", "time": min([_DEFAULT_TIME, *limits])}
     if "per_gpu" not in options:
         defaults["gpu_mem"] = "100%"  # and not the config's `auto`, which has nothing to learn from here
     submission = Submission(
-        [Entry(f"reserved_for_pid {pid}", setup=0)],
-        [Setup(_WATCH.format(started=_start_time(pid, caller)))],
+        [Entry(command, setup=0)],
+        [Setup(_WATCH)],
         defaults | options | {"cwd": "/", "idle": idle or longest},
     )
     return (await admit(machine, caller, submission, receipt, dry_run=False)).ids.start

@@ -120,7 +120,8 @@ def _sound(alarm: dict[str, Any], job: int) -> None:
     for name in filter(str.isdigit, os.listdir("/proc")) if alarm["marker"] else ():
         with suppress(OSError), open(f"/proc/{name}/stat", "rb") as stat:
             parents[int(name)] = int(stat.read().rpartition(b")")[2].split()[1])
-    family = [job]
+    # From the supervisor, which adopts whatever the job detaches, as a container is.
+    family = [os.getppid() if alarm["marker"] else job]
     for pid in family:
         with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environ:
             if not alarm["marker"] or f"\0{alarm['marker']}=".encode() in b"\0" + environ.read():

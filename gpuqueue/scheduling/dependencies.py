@@ -26,7 +26,7 @@ def rule(prospects: Sequence[Prospect]) -> Ruling:
     for each in vital:
         if each.lost:
             return Ruling(
-                Verdict.BROKEN, f"job {each.lost}, which it needs, did not succeed and has been pruned"
+                Verdict.BROKEN, f"job {each.lost}, which it needs, cannot run again: it has been pruned"
             )
         if each.failed:
             return Ruling(Verdict.BROKEN, f"job {each.failed}, which it needs, did not succeed")

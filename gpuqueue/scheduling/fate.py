@@ -42,7 +42,8 @@ def fate_of(job: Job, attempt: Attempt, outcome: Outcome, *, had_company: bool, 
         return replace(fate, state=State.SUCCEEDED)
     crowded_out = outcome.reason is Reason.OOM and not outcome.of_host and had_company and job.request.shares
     misjudged = outcome.reason is Reason.OUTGROWN and job.request.learns
-    if (crowded_out or misjudged) and job.reruns < _MOST_RERUNS:
+    # In a gang there may never be more room: its services hold theirs until it has ended.
+    if (crowded_out or misjudged) and not job.gang and job.reruns < _MOST_RERUNS:
         room = None if attempt.grant.share.whole else max(attempt.grant.charge or 1, attempt.usage.peak or 0)
         return Fate(State.QUEUED, None, None, job.failures, job.reruns + 1, room)
     if job.failures < job.request.retries:

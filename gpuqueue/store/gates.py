@@ -1,7 +1,7 @@
 """What jobs wait for: storing it, finding the gates that a change touches, and how their needs stand."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from gpuqueue.model.needs import Need, Prospect, Verdict, Wanted
 from gpuqueue.store.database import Connection, column, rows, value
@@ -64,12 +64,16 @@ async def touch(db: Connection, jobs: Sequence[int]) -> None:
 
 
 async def note_losses(db: Connection, pruned: Sequence[int]) -> None:
-    """Or a failure that has been pruned would pass for a success."""
-    sql = f"SELECT id FROM jobs WHERE id {IN_LIST} AND (+state = 'failed' OR reason = 'cancelled')"
-    await db.executemany(
-        f"UPDATE needs SET lost = ?1 WHERE rowid IN ({covering('?1', '?1')})",
-        [(job,) for job in await column(db, sql, [json.dumps(pruned)])],
-    )
+    """Or a job that has been pruned would pass for one that did what was wanted of it."""
+    sql = f"""UPDATE needs SET lost = ?1 WHERE rowid IN ({covering("?1", "?1")}) AND (wanted = 'ready' OR (
+                  SELECT state = 'failed' OR reason = 'cancelled' OR (state = 'cancelled' AND wanted = 'success')
+                  FROM jobs WHERE id = ?1))"""
+    await db.executemany(sql, [(job,) for job in pruned])
+
+
+async def stale_among(db: Connection, gates: Collection[int]) -> set[int]:
+    sql = f"SELECT id FROM gates WHERE +stale AND id {IN_LIST}"
+    return set(await column(db, sql, [json.dumps(list(gates))])) if gates else set()
 
 
 async def stale(db: Connection) -> tuple[int, Verdict] | None:
@@ -107,7 +111,9 @@ async def services_to_change(db: Connection, gate: int) -> tuple[list[int], list
     of_gate = (
         "FROM needs n JOIN jobs s ON s.id BETWEEN n.first AND n.last WHERE n.gate = ?1 AND n.wanted = 'ready'"
     )
-    has_jobs = f"EXISTS (SELECT 1 FROM jobs WHERE gate = {{}} AND {_UNFINISHED})"
+    # Held jobs keep no service running, for they may never be released; but it may stay held with them.
+    has_jobs = """EXISTS (SELECT 1 FROM jobs WHERE gate = {}
+                          AND state IN ('queued', 'running', CASE s.state WHEN 'held' THEN 'held' END))"""
     needed = f"""EXISTS (SELECT 1 FROM needs other WHERE other.rowid IN ({covering("s.id", "s.id")})
                          AND other.wanted = 'ready' AND {has_jobs.format("other.gate")})"""
     sql = f"""SELECT DISTINCT s.id, s.state {of_gate}

@@ -39,6 +39,12 @@ async def first_of_others(db: Connection, selection: Selection, uid: int) -> Job
     return await get(db, found) if found else None
 
 
+async def first_in_a_gang(db: Connection, jobs: Sequence[int]) -> int | None:
+    sql = f"SELECT id FROM jobs WHERE id {IN_LIST} AND +gang IS NOT NULL LIMIT 1"
+    found: int | None = await value(db, sql, [json.dumps(jobs)])
+    return found
+
+
 async def owners(db: Connection, jobs: Sequence[int]) -> dict[int, int]:
     sql = f"SELECT j.id, l.uid FROM jobs j CROSS JOIN lanes l ON l.id = j.lane WHERE j.id {IN_LIST}"
     return {row[0]: row[1] for row in await rows(db, sql, [json.dumps(jobs)])}

@@ -55,6 +55,10 @@ def test_giving_up_or_naming_no_process_reserves_nothing(make_queue):
         assert "paused" in waiting.stderr.readline()
         waiting.send_signal(signal.SIGINT)
     assert queue.states() == ["cancelled"]
+    with queue.spawn("shell") as waiting:
+        assert "paused" in waiting.stderr.readline()
+        waiting.kill()
+    queue.reaches(2, state="cancelled", detail="its holder has ended")
 
 
 def test_a_shell_has_its_gpus_and_takes_what_it_started_with_it(make_queue):

@@ -61,7 +61,7 @@ def test_after_names_jobs_in_the_queue_and_outlasts_a_crash_and_a_prune(make_que
     queue.run("prune", "@first")
     queue.run("release", 3)
     assert endings(queue) == [("failed", "dependency"), *[("succeeded", "exit")] * 2]
-    assert "job 2, which it needs, did not succeed and has been pruned" in queue.job(3)["detail"]
+    assert "job 2, which it needs, cannot run again: it has been pruned" in queue.job(3)["detail"]
 
 
 def test_a_job_may_need_ten_thousand_and_a_failure_runs_down_a_long_chain(make_queue):
@@ -142,3 +142,18 @@ def test_a_log_is_copied_as_its_owner_would_and_an_alarm_comes_before_the_limit(
     assert (queue.work / "a $/x-1.log").stat().st_mode & 0o777 == 0o640
     assert "cannot write its log to /dev/null/log" in queue.reaches(2, reason="launch")["detail"]
     assert (queue.log(3), until(lambda: queue.log(4))) == ("warned\n", "warned\nafter\n")
+
+
+def test_no_job_starts_early_when_hundreds_are_retried_at_once(make_queue):
+    queue = make_queue()
+    queue.run("pause", "--gpu", 0, 1)
+    queue.add(
+        *["true"] * 300,
+        *(needing("true", [n], on="any", options={"gpus": 0, "hold": True}) for n in range(300)),
+    )
+    queue.run("cancel", "1-300")
+    queue.run("cancel", "301-600")
+    queue.run("add", "--gpus", 0, "--wait", "--", "true")
+    queue.run("retry", "@1")
+    queue.run("add", "--gpus", 0, "--wait", "--", "true")
+    assert {job["attempts"] for job in queue.jobs()[:600]} == {0}

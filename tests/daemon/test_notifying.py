@@ -82,3 +82,13 @@ def test_the_manuals_mail_and_webhook_lines_work(make_queue):
             queue.run("add", "--notify", command, "--name", 'a "b"', "--", "true", env=env | {"USER": "me"})
         assert '(a "b")' in until(lambda: posted)[0]["text"]
     assert re.fullmatch(r"(Batch @1 .* 1 succeeded\.)\|me\|\1", queue.read("mailed"))
+
+
+def test_a_batch_that_comes_back_with_another_is_told_of_again(make_queue):
+    queue = make_queue()
+    queue.add("[ -e mended ]")
+    queue.add("true", after=1, notify=RECORD)
+    assert told(queue, 1)[0].startswith("ended 1")
+    queue.open("mended")
+    queue.run("retry", 1)
+    assert told(queue, 2)[1].startswith("ended 0")

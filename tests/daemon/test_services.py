@@ -54,7 +54,7 @@ def test_each_kind_of_check_holds_clients_back_until_it_answers(make_queue):
 
 def test_a_service_ends_however_its_last_client_does_and_comes_back_for_a_retry(make_queue):
     queue = make_queue()
-    queue.add(service(SLEEP), client("[ -e mended ]", 0), client("true", 0, options={"hold": True}))
+    queue.add(service(SLEEP), client("[ -e mended ]", 0), client("true", 0, options={"begin": "1h"}))
     queue.reaches(2, state="failed")
     assert queue.job(1)["state"] == "running"
     queue.run("cancel", 3)
@@ -123,3 +123,46 @@ def test_what_a_client_also_needs_runs_before_the_services_take_the_room(make_qu
     queue.add(service(SLEEP), {"command": "true", "options": {"gpus": 2}}, last, max_workers=1)
     queue.run("wait", "@1")
     assert queue.job(2)["finished_at"] <= queue.job(1)["started_at"]
+
+
+def test_held_clients_keep_no_service_running_and_a_release_brings_it_back(make_queue):
+    queue = make_queue()
+    queue.add(service(SLEEP), *[client("[ -e mended ]", 0)] * 12)
+    assert "Held, because" in queue.run("wait", status=1).stdout
+    assert [gpu["jobs"] for gpu in queue.gpus()] == [[], []]
+    assert "cannot change" in queue.run("edit", 13, "--gpus", 2, status=2).stderr
+    queue.open("mended")
+    queue.run("release", "@1")
+    queue.run("wait", 13)
+    queue.reaches(1, state="succeeded", attempts=2)
+    queue.run("prune", 1)
+    queue.run("retry", 2)
+    assert "has been pruned" in queue.reaches(2, state="failed", reason="dependency")["detail"]
+
+    held = queue.add(service(SLEEP), client("true", 0), hold=True)
+    queue.run("add", "--wait", "--", "true")
+    assert [queue.job(job)["state"] for job in held] == ["held", "held"]
+
+
+def test_services_make_way_for_a_prerequisite_that_is_retried(make_queue):
+    queue = make_queue()
+    dependant = client("true", 1, 1)
+    dependant["needs"].append({"first": 0, "last": 0})
+    queue.add(
+        {"command": "[ -e mended ]", "options": {"gpus": 2}},
+        service(SLEEP),
+        dependant,
+        client(queue.gate(), 1),
+    )
+    queue.reaches(4, state="running")
+    queue.open("mended")
+    queue.run("retry", 1)
+    queue.open()
+    queue.run("wait", "@1")
+    assert [job["attempts"] for job in queue.jobs()] == [2, 2, 1, 1]
+
+
+def test_a_client_that_runs_out_of_memory_fails_instead_of_waiting_for_room_that_never_comes(make_queue):
+    queue = make_queue("sim:1x24G")
+    queue.add(service(SLEEP), client("echo CUDA out of memory; exit 1", 0), gpu_mem="10G")
+    assert [job["reason"] for job in queue.drain()] == ["finished", "oom"]
