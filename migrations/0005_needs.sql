@@ -3,10 +3,10 @@ CREATE TABLE gates (
     id      INTEGER PRIMARY KEY,
     batch   INTEGER NOT NULL REFERENCES batches ON DELETE CASCADE,
     verdict TEXT NOT NULL DEFAULT 'waiting',
-    stale   INTEGER NOT NULL DEFAULT 1  -- a job on either side of it has changed state since
+    stale   INTEGER NOT NULL  -- 0, or since when (in ns) a change of state may have outdated the verdict
 );
 CREATE INDEX gates_by_batch ON gates (batch);
-CREATE INDEX gates_stale ON gates (id) WHERE stale;
+CREATE INDEX gates_stale ON gates (stale) WHERE stale;
 
 CREATE TABLE needs (
     gate   INTEGER NOT NULL REFERENCES gates ON DELETE CASCADE,

@@ -23,28 +23,34 @@ def _bill(machine: Machine, run: Running, until: float) -> Bill:
     return Bill(job.uid, job.user, job.batch, job.batch_name, job.id, gpus, held, used, waited, began, until)
 
 
-def _decayed_sum(
-    stored: tuple[float, float] | None, bills: Iterable[Bill], now: float, half_life: float
-) -> float:
-    past = decayed(stored[0], now - stored[1], half_life) if stored else 0.0
-    return past + sum(accrued(bill.gpus, now - bill.started_at, half_life) for bill in bills)
+def _decayed(stored: tuple[float, float] | None, now: float, half_life: float) -> float:
+    return decayed(stored[0], now - stored[1], half_life) if stored else 0.0
+
+
+async def consume(
+    machine: Machine, db: Connection, uid: int, gpus: float, since: float, until: float
+) -> None:
+    half_life = machine.config.half_life
+    past = _decayed((await ledger.consumption(db)).get(uid), until, half_life)
+    await ledger.set_consumption(db, uid, past + accrued(gpus, until - since, half_life), until)
 
 
 async def settle(machine: Machine, db: Connection, run: Running, at: float) -> None:
-    bill, stored = _bill(machine, run, at), (await ledger.consumption(db)).get(run.job.uid)
-    await ledger.add(db, bill, _decayed_sum(stored, [bill], at, machine.config.half_life))
+    await ledger.add(db, bill := _bill(machine, run, at))
+    await consume(machine, db, bill.uid, bill.gpus, bill.started_at, at)
 
 
 async def standings(machine: Machine, db: Connection, waiting: Iterable[int]) -> dict[int, Standing]:
     """Of those users, and of everybody who has a job running."""
-    now, runs = time.time(), list(machine.running.values())
+    now, runs, half_life = time.time(), list(machine.running.values()), machine.config.half_life
     users = {*waiting, *(run.job.uid for run in runs)}
     stored = await ledger.consumption(db) if len(users) > 1 else {}
     bills = [_bill(machine, run, now) for run in runs] if len(users) > 1 else []
     return {
         uid: Standing(
             machine.people[uid].quotas,
-            _decayed_sum(stored.get(uid), (b for b in bills if b.uid == uid), now, machine.config.half_life),
+            _decayed(stored.get(uid), now, half_life)
+            + sum(accrued(bill.gpus, now - bill.started_at, half_life) for bill in bills if bill.uid == uid),
             served=uid in stored and now - stored[uid][1] < SERVED_SECONDS,
         )
         for uid in users

@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-import time
 
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.running import Running
-from gpuqueue.model.job import Launch, Outcome
+from gpuqueue.model.job import Launch
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import Reason, State
 from gpuqueue.store import jobs
@@ -67,20 +66,11 @@ class Attendance:
             except OSError as error:  # such as too many open files, which is no reason to give the job up
                 log.error("job %d cannot be watched: %s", run.job.id, error)
                 await asyncio.sleep(_RETRY_SECONDS)
-        if run.outcome is None and run.handed_over and await self._launcher_works():
-            # The fault is this job's or its owner's, so trying again would only hold up everybody else.
-            detail = "its supervisor ended before it could start it: is its --mem tiny, or its owner's disk quota full?"
-            run.outcome = Outcome(Reason.LAUNCH, time.time(), detail=detail)
+        if run.outcome is None and run.handed_over:
+            run.outcome = await m.runner.own_fault()
         m.monitor.vacate([*run.gpus, *run.measured])
         if run.outcome and run.outcome.reason is Reason.OOM:
             # Whoever crowded it out may have come since the last reading.
             await m.monitor.refresh(patience=2.0)
         self.over.append(run)
         m.wake.set()
-
-    async def _launcher_works(self) -> bool:
-        try:
-            await self._machine.runner.controllers()
-        except OSError:
-            return False
-        return self._machine.runner.launcher is not None

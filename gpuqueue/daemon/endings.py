@@ -7,10 +7,12 @@ from dataclasses import replace
 from gpuqueue.daemon import accounting
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.running import Running
-from gpuqueue.model.job import Attempt, Job, Outcome
+from gpuqueue.model.job import Job, Outcome
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import Reason, State
-from gpuqueue.scheduling.fate import FAILING_JOBS, FAILING_SECONDS, fate_of, quick_failure
+from gpuqueue.scheduling.fate import FAILING_JOBS, FAILING_SECONDS, fate_of, quick_failure, share_of
+from gpuqueue.scheduling.quotas import never_within
+from gpuqueue.scheduling.snapshot import Candidate, Standing
 from gpuqueue.store import attempts, batches, jobs
 from gpuqueue.store.database import Connection
 
@@ -39,6 +41,8 @@ async def record_end(machine: Machine, db: Connection, run: Running) -> None:
         grant = replace(grant, share=run.share, charge=run.share.size)
     attempt = replace(job.attempt, usage=run.usage, grant=grant)
     fate = fate_of(job, attempt, outcome, had_company=run.had_company, now=now)
+    if fate.reruns > job.reruns and _passes_quota(machine, replace(job, reruns=fate.reruns, room=fate.room)):
+        fate = fate_of(job, attempt, outcome, had_company=False, now=now)
     await attempts.finish(db, attempt.id, attempt.usage, outcome)
     await accounting.settle(machine, db, run, outcome.at)
     await jobs.apply_fate(db, job.id, fate, outcome.at)
@@ -65,11 +69,18 @@ async def record_end(machine: Machine, db: Connection, run: Running) -> None:
         and fate.reruns == job.reruns
     )
     if its_own and (attempt.number == job.reruns + 1 or outcome.succeeded):
-        await _hold_if_broken(db, job, attempt, outcome)
+        await hold_if_broken(db, job, attempt.started_at, outcome)
 
 
-async def _hold_if_broken(db: Connection, job: Job, attempt: Attempt, outcome: Outcome) -> None:
-    failure = quick_failure(attempt, outcome)
+def _passes_quota(machine: Machine, job: Job) -> bool:
+    alone = machine.snapshot({job.uid: Standing(machine.people[job.uid].quotas)})
+    return bool(
+        never_within(Candidate(job.id, job.batch, job.request, share_of(job, None), uid=job.uid), alone)
+    )
+
+
+async def hold_if_broken(db: Connection, job: Job, started_at: float, outcome: Outcome) -> None:
+    failure = quick_failure(started_at, outcome)
     if await batches.extend_streak(db, job.batch, failure) < FAILING_JOBS:
         return
     detail = (

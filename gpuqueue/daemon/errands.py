@@ -35,6 +35,8 @@ class Errands:
                     folder, replace(launch, tag=new_tag(), time=_TIME_LIMIT, grace=_GRACE, log_cap=_LOG_CAP)
                 )
                 await self._runner.released(folder)
-        if (outcome := self._runner.outcome_in(folder, on_gpu=False)) is None:
+        if (
+            outcome := self._runner.outcome_in(folder, on_gpu=False) or await self._runner.own_fault()
+        ) is None:
             raise OSError("its supervisor did not start")
         return outcome

@@ -67,7 +67,6 @@ class Gate:
         return self._granted[key]
 
     def _checked(self, request: Request, uid: int) -> Request:
-        quotas = self.people[uid].quotas
         if request.gpus and not self.snapshot.cards:
             simulate = ", or run `gpuqueue daemon stop` and set GPUQUEUE_GPUS=sim:4x24G to try simulated ones"
             raise InputError(
@@ -75,8 +74,6 @@ class Gate:
             )
         if request.gpu_pool:
             request = replace(request, gpu_pool=tuple(find_gpus(request.gpu_pool, self.snapshot.cards)))
-        if request.time is None:
-            request = replace(request, time=min((quota.time for quota in quotas if quota.time), default=None))
         job = Candidate(0, 0, request, request.declared_share, uid=uid)
         if problem := impossible(request, self.snapshot) or never_within(job, self.as_seen_by(uid)):
             raise InputError(problem)

@@ -10,8 +10,8 @@ from gpuqueue.model.needs import AFTER, Need, Wanted
 from gpuqueue.model.request import Request
 from gpuqueue.model.selection import parse_selection
 from gpuqueue.model.submission import Entry, Submission
-from gpuqueue.scheduling.fitting import seats_on_empty_machine
 from gpuqueue.scheduling.gangs import find_gangs
+from gpuqueue.scheduling.seating import fits_an_empty_machine
 from gpuqueue.scheduling.snapshot import Candidate, Crew, Snapshot
 from gpuqueue.store import selections
 from gpuqueue.store.database import Connection
@@ -98,7 +98,7 @@ def _check_crew(members: Sequence[NewJob], machine: Snapshot, uid: int) -> None:
     def candidates(requests: Collection[Request]) -> tuple[Candidate, ...]:
         return tuple(Candidate(0, 0, request, request.declared_share, uid=uid) for request in requests)
 
-    if not seats_on_empty_machine(Crew(0, candidates(services), candidates(clients)), machine):
+    if not fits_an_empty_machine(Crew(0, candidates(services), candidates(clients)), machine):
         raise InputError(
             f"{where} and one of their clients must run together, and this machine or your quota has no room for "
             "that. Let them share GPUs with gpu_mem, give those that need none `gpus: 0`, or use fewer replicas."

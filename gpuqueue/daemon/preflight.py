@@ -5,6 +5,8 @@ import logging
 import shutil
 import time
 
+from gpuqueue.daemon.accounting import consume
+from gpuqueue.daemon.endings import hold_if_broken
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.model.errors import StorageError
 from gpuqueue.model.job import Job
@@ -45,6 +47,7 @@ class Preflight:
         try:
             for still in await jobs.find(m.db.reader, Selection(ids=(job.id,))):
                 launch = await batches.launch_of(m.db.reader, still)
+                began = time.time()
                 outcome = await m.errands.run(folder, launch, text, identity_of(job))
                 if outcome.succeeded:
                     self._passed[job.id] = time.monotonic()
@@ -54,6 +57,9 @@ class Preflight:
                     waiting = await jobs.ids(db, Selection(ids=(job.id,), states=(State.QUEUED,)))
                     reason = Reason.LAUNCH if outcome.reason is Reason.LAUNCH else Reason.MISSING
                     await jobs.move(db, waiting, State.FAILED, reason, time.time(), detail or outcome.summary)
+                    # Its GPUs stood idle meanwhile, which costs its owner their turn as a job would.
+                    await consume(m, db, job.uid, job.request.gpus, began, time.time())
+                    await hold_if_broken(db, job, began, outcome)
                 m.changed.send()
         except (OSError, StorageError) as error:
             log.error("job %d cannot be checked: %s", job.id, error)

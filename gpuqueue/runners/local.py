@@ -80,6 +80,15 @@ class LocalRunner:
                 raise OSError("it ended without an answer")
         return [name for name in answer.decode().split() if name != "none"]
 
+    async def own_fault(self) -> Outcome | None:
+        """For one that was started and never ran, though the launcher works: trying again would hold others up."""
+        try:
+            await self.controllers()
+        except OSError:
+            return None
+        detail = "its supervisor ended before it could start it: is its --mem tiny, or its owner's disk quota full?"
+        return Outcome(Reason.LAUNCH, time.time(), detail=detail) if self.launcher else None
+
     def start(self, folder: Path, launch: Launch) -> None:
         """Call it once the attempt is committed. If it raises OSError, nothing has run."""
         if (folder / "started").exists():  # another job's, from before the database was restored
@@ -90,7 +99,7 @@ class LocalRunner:
             (folder / "exit").write_text(json.dumps({"at": time.time()}))
             return
         if self._shared:  # its parents are closed, so only the descriptor below leads to it
-            folder.chmod(0o777)
+            folder.chmod(0o1777)
         with suppress(FileExistsError):
             os.mkfifo(folder / "control", 0o600)
         order = vars(launch) | {

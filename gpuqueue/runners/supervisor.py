@@ -19,7 +19,7 @@ import select
 import signal
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -381,6 +381,22 @@ def was_killed_for_memory(cgroup: str) -> int | None:
     return None
 
 
+@contextmanager
+def out_of_reach(descriptor: int) -> Iterator[None]:
+    """Parks it in a socket while the user's paths are followed, any of which could lead through /proc/self/fd."""
+    there, back = _socket.socketpair()
+    there.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptor.to_bytes(4, sys.byteorder))])
+    os.dup2(there.fileno(), descriptor, inheritable=False)  # which keeps its number taken
+    try:
+        yield
+    finally:
+        [returned] = receive(back)[1]
+        os.dup2(returned, descriptor, inheritable=False)
+        os.close(returned)
+        there.close()
+        back.close()
+
+
 def run(order_file: int, control: int, place: int, cgroup: str | None = None) -> None:
     adopt_orphans()
     with open(order_file, "rb") as file:
@@ -394,10 +410,11 @@ def run(order_file: int, control: int, place: int, cgroup: str | None = None) ->
     log, redirects = Log(folder, order["log_cap"]), Redirects(order["redirects"], order["tag"])
     problem = f"cannot enter its folder {order['cwd']}"
     try:
-        os.chdir(order["cwd"])
-        if order["log_copy"]:
-            problem = f"cannot write its log to {order['log_copy']}"
-            log.copy_to(order["log_copy"], order["umask"])
+        with out_of_reach(place):
+            os.chdir(order["cwd"])
+            if order["log_copy"]:
+                problem = f"cannot write its log to {order['log_copy']}"
+                log.copy_to(order["log_copy"], order["umask"])
         problem = f"cannot start it in {order['cwd']}"
         record = supervise_with_restarts(order, control, log, redirects)
     except OSError as error:

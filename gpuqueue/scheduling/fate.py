@@ -52,8 +52,8 @@ def fate_of(job: Job, attempt: Attempt, outcome: Outcome, *, had_company: bool, 
     return replace(fate, failures=job.failures + 1)
 
 
-def quick_failure(attempt: Attempt, outcome: Outcome) -> str | None:
+def quick_failure(started_at: float, outcome: Outcome) -> str | None:
     """What a batch's first jobs must have in common for it to count as broken. None if this one is fine."""
-    if outcome.succeeded or outcome.at - attempt.started_at > FAILING_SECONDS:
+    if outcome.succeeded or outcome.at - started_at > FAILING_SECONDS:
         return None
     return outcome.summary

@@ -1,4 +1,4 @@
-"""Where a job, or a gang, fits: now, once other jobs have ended, or once borrowers have been preempted."""
+"""Where a job fits: now, once other jobs have ended, or once borrowers have been preempted."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from gpuqueue.model.states import Reason
 from gpuqueue.model.units import plural
 from gpuqueue.scheduling import quotas
-from gpuqueue.scheduling.filters import Obstacle, card_obstacle, host_obstacle, unsuitable
+from gpuqueue.scheduling.filters import Obstacle, card_obstacle, host_obstacle
 from gpuqueue.scheduling.placement import place
-from gpuqueue.scheduling.snapshot import Candidate, Card, Crew, Snapshot, Tenant
+from gpuqueue.scheduling.snapshot import Candidate, Snapshot, Tenant
 
 # Of the reasons that a job's GPUs give, the first here is the one most likely to pass.
 _TELLING = (
@@ -33,7 +33,7 @@ class Claim:
     """Room kept for a waiting job: the machine as it will be once that job has started."""
 
     job: int
-    tenants: Sequence[Tenant]  # it, or its gang
+    tenants: Sequence[Tenant]  # it, or its gang; none where it is only kept its part of a quota
     future: Snapshot
     at: float | None  # when that will be, if known
 
@@ -73,61 +73,17 @@ def fit(job: Candidate, snapshot: Snapshot, claims: Sequence[Claim] = ()) -> Ten
             tenant = place(job, quotas.cheapest(job, free, snapshot), snapshot)
             if why := quotas.excess(tenant, snapshot):
                 return Wait(Obstacle(Reason.QUOTA, why), cards)
+        for claim in () if job.borrows else claims:
+            if quotas.excess(tenant, claim.future):
+                return Wait(
+                    Obstacle(Reason.QUOTA, f"what is left of the quota is {kept(claim).detail}"), cards
+                )
         return tenant
     reasons = sorted((o.reason for o in cards.values() if o), key=_TELLING.index)
     missing = job.request.gpus - len(free)
     reason = reasons[missing - 1] if len(reasons) >= missing else Reason.UNAVAILABLE
     have = "none has" if not free else f"only {len(free)} " + ("has" if len(free) == 1 else "have")
     return Wait(Obstacle(reason, f"needs {plural(job.request.gpus, 'GPU')}, and {have} room for it"), cards)
-
-
-def seats(
-    crew: Crew, snapshot: Snapshot, claims: Sequence[Claim] = (), *, partly: bool = False
-) -> list[Tenant] | Wait:
-    """A place for each service, and beside them all, one for each kind of client. Those of clients may overlap."""
-    verdict = _seats(crew, snapshot, claims, "")
-    if isinstance(verdict, Wait):  # spreading them may have left no GPU for the last
-        packed = _seats(crew, snapshot, claims, "binpack")
-        return (
-            _seats(crew, snapshot, claims, "", partly=True) if partly and isinstance(packed, Wait) else packed
-        )
-    return verdict
-
-
-def _seats(
-    crew: Crew, snapshot: Snapshot, claims: Sequence[Claim], placement: str, *, partly: bool = False
-) -> list[Tenant] | Wait:
-    def choosiness(job: Candidate) -> tuple[int, ...]:
-        choices = sum(not unsuitable(card.gpu, job.request) for card in snapshot.cards)
-        return (choices - job.request.gpus, not job.share.whole, -(job.share.size or 0))
-
-    # Clients that run now make way for those that come after them.
-    own = [tenant for tenant in snapshot.tenants if tenant.gang == crew.gang and not tenant.request.service]
-    found: list[Tenant] = []
-    for job in [*sorted(crew.services, key=choosiness), *crew.clients]:
-        asking = replace(
-            job, max_workers=None, request=replace(job.request, placement=placement or job.request.placement)
-        )
-        verdict = fit(asking, snapshot if job.request.service else drained(snapshot.without(own)), claims)
-        if isinstance(verdict, Tenant):
-            # It is of no batch until it starts, or it would count toward --max-workers.
-            found.append(seat := replace(verdict, request=job.request, batch=0))
-            if job.request.service:
-                snapshot, claims = (
-                    snapshot.adding(seat),
-                    [replace(c, future=c.future.adding(seat)) for c in claims],
-                )
-        elif not partly:
-            detail = (
-                f"services and their clients start together, and for job {job.job}: {verdict.obstacle.detail}"
-            )
-            return Wait(Obstacle(verdict.obstacle.reason, detail))
-    return found
-
-
-def seats_on_empty_machine(crew: Crew, snapshot: Snapshot) -> bool:
-    cards = tuple(Card(replace(card.gpu, fault=None), headroom=card.headroom) for card in snapshot.cards)
-    return not isinstance(seats(crew, replace(snapshot, cards=cards, tenants=(), paused=False)), Wait)
 
 
 def drained(snapshot: Snapshot) -> Snapshot:

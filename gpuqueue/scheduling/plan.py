@@ -15,9 +15,9 @@ from gpuqueue.scheduling.fitting import (
     drained,
     fit,
     preempting_claim,
-    seats,
     soonest_claim,
 )
+from gpuqueue.scheduling.seating import running_clients, seats, to_keep
 from gpuqueue.scheduling.snapshot import Candidate, Crew, Snapshot, Tenant
 
 _MAX_CLAIMS = 4
@@ -49,6 +49,7 @@ class _Walk:
         self._heirs: list[Claim] = []
         self._kept: dict[int, list[Tenant]] = {}  # the clients' seats of each gang that has begun
         self._decided: set[int] = set()
+        self._over_quota: set[int] = set()  # users
         # Room only shrinks within a pass, so what held up one job holds up every job like it.
         self._known: dict[object, Wait] = {}
 
@@ -97,7 +98,7 @@ class _Walk:
             verdict = fit(job, snapshot.without(own), claims)
             return verdict if isinstance(verdict, Wait) else [verdict]
 
-        binding = [claim for claim in self._claims if crew or claim.binds(job, self._snapshot.now)]
+        binding = [claim for claim in self._claims if crew or self._binds(claim, job)]
         verdict = fitter(self._snapshot, [*binding, *self._heirs])
         if not isinstance(verdict, Wait):
             if crew:
@@ -105,17 +106,29 @@ class _Walk:
                 return None if job.job in self._decided else self._decide(job)
             self._start(verdict[0], binding)
             return None
-        # A gang that has begun has its seats, and keeps no more.
-        if not job.borrows and not own and verdict.obstacle.reason not in (Reason.MAX_WORKERS, Reason.QUOTA):
+        reason, seated = verdict.obstacle.reason, job.gang in self._kept  # then it keeps no more
+        if reason is Reason.QUOTA:
+            # The GPUs are free for others meanwhile; but smaller jobs must not keep the quota full for ever.
+            if not (seated or job.request.preemptible or job.uid in self._over_quota):
+                self._over_quota.add(job.uid)
+                if claim := soonest_claim(job.job, fitter, self._snapshot, ()):
+                    self._claims.append(replace(claim, tenants=()))
+        elif not (seated or job.borrows or reason is Reason.MAX_WORKERS):
             if obstacle := self._preempt_for(job, fitter, binding):
                 verdict = replace(verdict, obstacle=obstacle)
                 if not crew:  # the next job like it needs other room
                     return verdict
-            elif len(self._claims) < _MAX_CLAIMS:
+            elif sum(bool(claim.tenants) for claim in self._claims) < _MAX_CLAIMS:
                 claim = soonest_claim(job.job, fitter, self._snapshot, [*self._claims, *self._heirs])
                 self._claims += filter(None, [claim])
         self._known[kind] = verdict
         return verdict
+
+    def _binds(self, claim: Claim, job: Candidate) -> bool:
+        """One that waits for a gang's service to end gains nothing by slowing that gang's clients."""
+        leaving = self._snapshot.without(claim.future.tenants).tenants if job.gang else ()
+        awaited = any(tenant.gang == job.gang and tenant.request.service for tenant in leaving)
+        return claim.binds(job, self._snapshot.now) and not awaited
 
     def _seat(self, gang: int, places: list[Tenant]) -> None:
         """Starts its services that are due, and a client if it has none running; and keeps the other places."""
@@ -129,12 +142,12 @@ class _Walk:
             if seat.job in due:
                 self._decided.add(seat.job)
                 self.result.waits[seat.job] = Wait(Obstacle(Reason.RESOURCES, "its GPU is about to be free"))
-        busy = any(t.gang == gang and not t.request.service for t in self._snapshot.tenants)
-        for job in () if busy else due.values():
+        for job in () if running_clients(gang, self._snapshot) else due.values():
             if not job.request.service and isinstance(verdict := fit(job, self._snapshot), Tenant):
                 self._start(verdict, self._claims)
                 break
-        self._kept[gang] = [seat for seat in places if not seat.request.service]
+        clients = [seat for seat in places if not seat.request.service]
+        self._kept[gang] = to_keep(clients, running_clients(gang, self._snapshot), self._snapshot)
         for seat in self._kept[gang]:
             self._take(seat, self._claims)
 

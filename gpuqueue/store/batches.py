@@ -59,7 +59,7 @@ async def _add_jobs(db: Connection, batch: NewBatch, number: int, first: int) ->
         [*(replace(n, first=first + n.first, last=first + n.last) for n in own), *after]
         for own, after in waits
     ]
-    gate_of = dict(zip(waits, await gates.add(db, number, by_id), strict=True)) if waits else {}
+    gate_of = dict(zip(waits, await gates.add(db, number, by_id, first), strict=True)) if waits else {}
 
     @cache
     def shared(terms: Terms) -> tuple[object, ...]:

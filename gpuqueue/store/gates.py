@@ -1,6 +1,9 @@
 """What jobs wait for: storing it, finding the gates that a change touches, and how their needs stand."""
 
 import json
+import time
+from itertools import repeat
+from gpuqueue.model.states import State
 from collections.abc import Collection, Iterable, Sequence
 
 from gpuqueue.model.needs import Need, Prospect, Verdict, Wanted
@@ -38,11 +41,12 @@ _PROSPECTS = f"""
     FROM needs n WHERE gate = ? GROUP BY wanted"""
 
 
-async def add(db: Connection, batch: int, gates: Sequence[Iterable[Need]]) -> range:
-    """Returns their ids."""
+async def add(db: Connection, batch: int, gates: Sequence[Sequence[Need]], first_job: int) -> range:
+    """Returns their ids. One that needs only jobs of its own batch is known to wait, and is not stale."""
     first = (await value(db, "SELECT max(id) FROM gates") or 0) + 1
     ids = range(first, first + len(gates))
-    await db.executemany("INSERT INTO gates (id, batch) VALUES (?, ?)", ((gate, batch) for gate in ids))
+    stale = (time.time_ns() * any(not first_job <= n.first <= n.last for n in needs) for needs in gates)
+    await db.executemany("INSERT INTO gates (id, stale, batch) VALUES (?, ?, ?)", zip(ids, stale, repeat(batch)))
     await db.executemany(
         "INSERT INTO needs (gate, first, last, wanted, name) VALUES (?, ?, ?, ?, ?)",
         (
@@ -54,13 +58,16 @@ async def add(db: Connection, batch: int, gates: Sequence[Iterable[Need]]) -> ra
     return ids
 
 
-async def touch(db: Connection, jobs: Sequence[int]) -> None:
-    """Marks the gates that these jobs stand behind, or are needed by."""
-    if jobs:
-        sql = f"""UPDATE gates SET stale = 1 WHERE id IN (
-                      SELECT gate FROM needs WHERE rowid IN ({covering("?1", "?2")})
-                      UNION ALL SELECT gate FROM jobs WHERE id IN (SELECT value FROM json_each(?3)))"""
-        await rows(db, sql, [min(jobs), max(jobs), json.dumps(jobs)])
+async def touch(db: Connection, jobs: Sequence[int], state: State | None = None) -> None:
+    """Marks the gates that these jobs stand behind, and those that need them and may care for their new state."""
+    cares: dict[State | None, str] = {
+        State.RUNNING: "wanted = 'start'",
+        State.SUCCEEDED: f"(wanted = 'ready' OR {_one(_UNFINISHED)} IS NULL)",
+    }
+    sql = f"""UPDATE gates SET stale = ?4 WHERE NOT stale AND id IN (
+                  SELECT gate FROM needs n WHERE rowid IN ({covering("?1", "?2")}) AND {cares.get(state, "1")}
+                  UNION ALL SELECT gate FROM jobs WHERE id IN (SELECT value FROM json_each(?3)))"""
+    await rows(db, sql, [min(jobs), max(jobs), json.dumps(jobs), time.time_ns()])
 
 
 async def note_losses(db: Connection, pruned: Sequence[int]) -> None:
@@ -77,7 +84,7 @@ async def stale_among(db: Connection, gates: Collection[int]) -> set[int]:
 
 
 async def stale(db: Connection) -> tuple[int, Verdict] | None:
-    found = await rows(db, "SELECT id, verdict FROM gates INDEXED BY gates_stale WHERE stale LIMIT 1")
+    found = await rows(db, "SELECT id, verdict FROM gates INDEXED BY gates_stale WHERE stale ORDER BY stale LIMIT 1")
     return (found[0][0], Verdict(found[0][1])) if found else None
 
 

@@ -81,7 +81,7 @@ async def move(
     )
     if cursor.rowcount != len(jobs):
         raise AssertionError(f"some of jobs {jobs[:10]} cannot become {state.value}")
-    await gates.touch(db, jobs)
+    await gates.touch(db, jobs, state)
 
 
 async def apply_fate(db: Connection, job: int, fate: Fate, now: float) -> None:

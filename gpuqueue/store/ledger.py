@@ -11,12 +11,13 @@ _COLUMNS = [field.name for field in fields(Bill)]
 _GIVEN = ", ".join(f"json_extract(value, '$[{place}]')" for place in range(len(_COLUMNS)))
 
 
-async def add(db: Connection, bill: Bill, decayed_sum: float) -> None:
+async def add(db: Connection, bill: Bill) -> None:
     places = ", ".join("?" * len(_COLUMNS))
     await rows(db, f"INSERT INTO ledger ({', '.join(_COLUMNS)}) VALUES ({places})", astuple(bill))
-    await rows(
-        db, "INSERT OR REPLACE INTO consumption VALUES (?, ?, ?)", [bill.uid, decayed_sum, bill.finished_at]
-    )
+
+
+async def set_consumption(db: Connection, uid: int, seconds: float, at: float) -> None:
+    await rows(db, "INSERT OR REPLACE INTO consumption VALUES (?, ?, ?)", [uid, seconds, at])
 
 
 async def consumption(db: Connection) -> dict[int, tuple[float, float]]:

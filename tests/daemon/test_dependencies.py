@@ -157,3 +157,12 @@ def test_no_job_starts_early_when_hundreds_are_retried_at_once(make_queue):
     queue.run("retry", "@1")
     queue.run("add", "--gpus", 0, "--wait", "--", "true")
     assert {job["attempts"] for job in queue.jobs()[:600]} == {0}
+
+
+def test_gates_that_keep_being_touched_do_not_keep_a_later_one_waiting(make_queue):
+    queue = make_queue()
+    sweep = queue.add(*["false"] * 5000, keep_going=True)
+    queue.add(*({"command": "true", "options": {"after_any": f"1-{last}"}} for last in sweep[-250:]))
+    *_, last = queue.add("true", needing("true", [0]), gpus=0)
+    queue.reaches(last, state="succeeded")
+    assert queue.job(sweep[-300])["state"] == "queued"

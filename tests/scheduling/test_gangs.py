@@ -73,3 +73,17 @@ def test_a_numa_node_chooses_gpus_and_cores():
     cards = [card(numa_node=0, cores=(0, 1)), card(numa_node=1, cores=(6, 7))]
     starts = plan(machine(cards), [job(numa=1), job(numa=1), job(gpus=0, numa=1, cpus=2)]).starts
     assert [(tenant.gpus, tenant.cores) for tenant in starts] == [(("1",), ()), ((), (6, 7))]
+
+
+def test_a_wide_job_that_waits_for_a_service_does_not_slow_its_clients():
+    users = [replace(job(), gang=1) for _ in range(3)]
+    decided = plan(machine(4, as_service(on(0))), [job(gpus=4), *users], [Crew(1, (), (users[0],))])
+    assert len(decided.starts) == 3
+
+
+def test_no_more_is_kept_than_one_client_needs_beyond_what_the_running_ones_hold():
+    running = (as_service(on(1)), replace(on(2, cpus=2), gang=1))
+    kinds = tuple(replace(job(cpus=cpus), gang=1) for cpus in (1, 2, 3, 4))
+    others = [job(), job(gpus=0, cpus=4), job(gpus=0)]
+    decided = plan(machine(3, *running, cores=8), others, [Crew(1, (), kinds)])
+    assert [tenant.job for tenant in decided.starts] == [others[0].job, others[1].job]

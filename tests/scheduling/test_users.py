@@ -143,3 +143,16 @@ def test_preemption_settles_within_the_quotas(wishes):
                 tenant for tenant in snapshot.tenants if tenant.uid == user and not tenant.request.preemptible
             ]
             assert len({uuid for tenant in firm for uuid in tenant.gpus}) <= 2
+
+
+def test_smaller_jobs_do_not_keep_a_quota_full_while_a_wide_one_waits_for_it():
+    group = Standing((Quota("group vision", gpus=2),))
+    snapshot = machine(4, on(0, uid=ADA), users={ADA: group, BOB: group})
+    jobs = [
+        job(uid=ADA),
+        job(uid=ADA, gpus=0),
+        job(uid=BOB, gpus=2),
+        job(uid=3),
+        job(uid=ADA, preemptible=True),
+    ]
+    assert outcome(snapshot, *jobs) == ["quota", [], "quota", [1], [2]]

@@ -256,3 +256,13 @@ def test_a_notebook_uses_the_machines_queue_as_its_user(lab):
             print(pool.submit(lambda: os.getuid()).result(), len(cards), os.environ["CUDA_VISIBLE_DEVICES"])"""
     done = lab.ada.sh(f"python -c {shlex.quote(cell)}")
     assert done.stdout.split() == [str(lab.ada.uid), "1", "0"], done.stderr
+
+
+def test_no_path_leads_a_job_through_its_supervisor_into_the_attempts_folder(lab):
+    doors = [f"/proc/self/fd/{number}" for number in range(3, 10)]
+    lab.ada.add(*({"command": "true", "options": {"cwd": door}} for door in doors), keep_going=True, gpus=0)
+    lab.ada.add(
+        *({"command": "true", "log_copy": f"{door}/planted"} for door in doors), keep_going=True, gpus=0
+    )
+    assert {job["reason"] for job in lab.ada.drain()} == {"launch"}
+    assert not list(lab.state.rglob("planted"))

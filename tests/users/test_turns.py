@@ -60,7 +60,7 @@ def test_quotas_hold_jobs_back_refuse_the_impossible_and_follow_a_reload(make_la
         assert words in ada.run("add", flags, "--", "true", status=2).stderr
     assert "queued = 3, and this would make 4" in ada.run("add", "-", input="true\n" * 4, status=2).stderr
     ada.add(*["sleep 300"] * 3)
-    assert ada.reaches(3, reason="quota")["time"] == 3600
+    ada.reaches(3, reason="quota")
     bob.add(*["sleep 300"] * 2)
     bob.reaches(5, reason="quota")
     assert "the quota of user ada is gpus = 2; running jobs have 2" in ada.run("why", 3).stdout
@@ -142,3 +142,22 @@ def test_usage_adds_up_by_user_and_batch_and_outlasts_a_prune(make_lab):
     assert [(row["user"], row["name"]) for row in rows] == [("ada", "'=cmd|\"x\";'+1"), ("bob", "' @SUM(1)")]
     assert "50%" in ada.run("usage", "--user", "ada").stdout
     assert ada.api("GET", "/v1/usage?since=0")["batches"] == []
+
+
+def test_checks_that_fail_cost_their_owner_the_turn(make_lab):
+    lab = make_lab(gpus="sim:1x24G")
+    lab.root.run("pause")
+    lab.ada.add(*[{"command": "true", "preflight": "echo no data; false"}] * 12)
+    [job] = lab.bob.add("sleep 300")
+    lab.root.run("resume")
+    lab.bob.reaches(job, state="running")
+    assert lab.ada.states().count("failed") == 1
+    lab.bob.run("cancel", job)
+    assert "exit status 1: no data" in lab.ada.reaches(12, state="held", reason="failing")["detail"]
+
+
+def test_a_quota_ends_a_job_without_a_time_and_a_rerun_that_would_pass_it(make_queue):
+    queue = make_queue("sim:1x24G", '[quota.default]\ngpu_mem = "12G"\ntime = "5s"')
+    queue.add("sleep 300", gpu_mem="1G")
+    queue.add("echo CUDA out of memory; exit 1", gpu_mem="8G")
+    assert [(job["reason"], job["attempts"]) for job in queue.drain()] == [("timeout", 1), ("oom", 1)]
