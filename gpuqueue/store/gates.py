@@ -2,11 +2,11 @@
 
 import json
 import time
+from collections.abc import Collection, Sequence
 from itertools import repeat
-from gpuqueue.model.states import State
-from collections.abc import Collection, Iterable, Sequence
 
 from gpuqueue.model.needs import Need, Prospect, Verdict, Wanted
+from gpuqueue.model.states import State
 from gpuqueue.store.database import Connection, column, rows, value
 from gpuqueue.store.selections import IN_LIST
 
@@ -46,7 +46,9 @@ async def add(db: Connection, batch: int, gates: Sequence[Sequence[Need]], first
     first = (await value(db, "SELECT max(id) FROM gates") or 0) + 1
     ids = range(first, first + len(gates))
     stale = (time.time_ns() * any(not first_job <= n.first <= n.last for n in needs) for needs in gates)
-    await db.executemany("INSERT INTO gates (id, stale, batch) VALUES (?, ?, ?)", zip(ids, stale, repeat(batch)))
+    await db.executemany(
+        "INSERT INTO gates (id, stale, batch) VALUES (?, ?, ?)", zip(ids, stale, repeat(batch))
+    )
     await db.executemany(
         "INSERT INTO needs (gate, first, last, wanted, name) VALUES (?, ?, ?, ?, ?)",
         (
@@ -84,7 +86,9 @@ async def stale_among(db: Connection, gates: Collection[int]) -> set[int]:
 
 
 async def stale(db: Connection) -> tuple[int, Verdict] | None:
-    found = await rows(db, "SELECT id, verdict FROM gates INDEXED BY gates_stale WHERE stale ORDER BY stale LIMIT 1")
+    found = await rows(
+        db, "SELECT id, verdict FROM gates INDEXED BY gates_stale WHERE stale ORDER BY stale LIMIT 1"
+    )
     return (found[0][0], Verdict(found[0][1])) if found else None
 
 

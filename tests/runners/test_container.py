@@ -169,11 +169,13 @@ def test_its_memory_is_the_jobs_its_values_are_private_and_a_cancel_ends_it(ada)
     assert left_behind(ada) == []
 
 
-def test_the_time_limit_leaves_the_command_its_grace_time(ada):
-    line = "trap 'sleep 0.2; echo saved; exit' TERM; while :; do sleep 0.2; done"
-    [number] = ada.add(line, image=IMAGE, time=10)
+def test_an_alarm_reaches_the_command_and_the_time_limit_ends_it_gracefully(ada):
+    line = "trap 'echo warned' USR1; trap 'sleep 0.2; echo saved; exit' TERM; while :; do sleep 0.2; done"
+    [number] = ada.add(
+        {"command": line, "alarm": {"signal": signal.SIGUSR1, "before": 3}}, image=IMAGE, time=12
+    )
     ada.reaches(number, state="failed", reason="timeout")
-    assert "saved" in ada.log(number).split()
+    assert {"warned", "saved"} <= set(ada.log(number).split())
     assert left_behind(ada) == []
 
 
