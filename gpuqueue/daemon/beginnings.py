@@ -27,8 +27,20 @@ async def record_start(
     charge = min((card.charge(share) for card in cards), default=None)
     estimate = None if share.whole else await machine.estimate(db, job)
     service, alarm = job.extras.service, job.extras.alarm
-    named = {name: take_port(ports) for name in (service.ports if service else ())}
-    grant = Grant(tenant.gpus, share, charge, tenant.cores, take_port(ports), estimate, named)
+    last = job.attempt.grant if service and job.attempt else None  # its clients may still know those ports
+    named = {
+        name: take_port(ports, last.ports.get(name) if last else None)
+        for name in (service.ports if service else ())
+    }
+    grant = Grant(
+        tenant.gpus,
+        share,
+        charge,
+        tenant.cores,
+        take_port(ports, last.port if last else None),
+        estimate,
+        named,
+    )
     attempt = await attempts.begin(db, job, grant, machine.runner.boot_id, new_tag(), time.time())
     launch = await batches.launch_of(db, job)
     # Only a size that the user gave is a limit. The queue's own guess is not.

@@ -94,7 +94,7 @@ async def edit(
     machine: Machine, caller: Caller, selection: Selection, given: Options, unset: Sequence[str]
 ) -> list[int]:
     options: dict[str, Any] = dict(given)
-    requested = vars(Request()).keys() & OPTIONS.keys()
+    requested = vars(Request()).keys() & {name for name, option in OPTIONS.items() if option.editable}
     if wrong := {*unset} - requested:
         raise InputError(
             f"unset: {min(wrong)!r} cannot be unset. Choose from {', '.join(sorted(requested))}."

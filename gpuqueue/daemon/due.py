@@ -11,9 +11,9 @@ from gpuqueue.store.database import Connection
 _LANE_DEPTH = 24
 
 
-async def due_jobs(machine: Machine, db: Connection) -> tuple[list[Job], list[Crew]]:
+async def due_jobs(machine: Machine, db: Connection, turn: int = 0) -> tuple[list[Job], list[Crew]]:
     """In the order in which one user's go. The crews include those of gangs that are under way."""
-    heads = {job.id: job for job in await queue.heads(db, _LANE_DEPTH)}
+    heads = {job.id: job for job in await queue.heads(db, _LANE_DEPTH, turn)}
     jobs = [*heads.values(), *(run.job for run in machine.running.values())]
     members: dict[int, list[Job]] = {job.gang: [] for job in jobs if job.gang}
     for job in await queue.crews(db, members):

@@ -58,6 +58,8 @@ class Gate:
 
     def request(self, options: Options, uid: int) -> Request:
         if options.get("gpus") == 0:
+            if "idle" in options:
+                raise InputError("gpus: a reservation holds at least one GPU. Leave it out, or ask for more.")
             options = {name: options[name] for name in _OF_CPU_JOBS if name in options}
         key = (Request.from_options(options), uid)
         if (

@@ -78,10 +78,14 @@ def form_gangs(jobs: Sequence[NewJob], machine: Snapshot, uid: int) -> None:
         after = {
             n if n.on is Wanted.START else replace(n, on=Wanted.ANY) for job in members for n in job.after
         }
+        begin = min(
+            (job.terms.not_before or 0 for job in members if not job.terms.request.service), default=0
+        )
         for job in members:
             job.gang = gang.members[0].start
             if job.terms.request.service:
                 job.needs, job.after = job.needs + before, (*job.after, *after)
+                job.terms = replace(job.terms, not_before=max(begin, job.terms.not_before or 0) or None)
 
 
 def _check_crew(members: Sequence[NewJob], machine: Snapshot, uid: int) -> None:

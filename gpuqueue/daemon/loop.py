@@ -5,6 +5,7 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 
 from gpuqueue.daemon.accounting import standings
 from gpuqueue.daemon.attendance import Attendance
@@ -34,6 +35,7 @@ class Loop:
     def __init__(self, machine: Machine, attendance: Attendance) -> None:
         self._machine, self._attendance = machine, attendance
         self._preflight = Preflight(machine)
+        self._passes = count()
         self._remembered: list[tuple[object, ...]] = []
         self._next_delay_ends: float | None = None
 
@@ -115,7 +117,7 @@ class Loop:
             self._next_delay_ends = await queue.end_delays(db, time.time())
             await dismiss_stranded(db, m.running.values())
             settled = await settle_gates(db)
-            due, crews = await due_jobs(m, db)
+            due, crews = await due_jobs(m, db, next(self._passes))
             heads = {job.id: job for job in due}
             failed = await fail_later_stages(db, due) | await drop_abandoned(db, due)
             candidates = [await m.candidate(db, job) for job in heads.values() if job.id not in failed]

@@ -65,8 +65,6 @@ async def reserve(
     longest = machine.config.idle
     if idle and idle > longest and not caller.admin:
         raise InputError(f"idle: this machine allows {format_duration(longest)}. Ask for no more.")
-    if options.get("gpus") == 0:
-        raise InputError("gpus: a reservation holds at least one GPU. Leave it out, or ask for more.")
     if (command := _command_for(pid, caller.uid)) is None:
         raise InputError(
             f"pid: the daemon sees no process {pid} of yours. Reserve from its machine, and outside any container."

@@ -3,6 +3,7 @@
 import random
 import socket
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from gpuqueue.model.job import Attempt, Grant, Job
 from gpuqueue.model.needs import port_variable
@@ -12,14 +13,14 @@ _PORTS = range(20000, 29400)
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 
 
-def take_port(taken: set[int]) -> int:
-    for _ in range(1000):
-        if (port := random.choice(_PORTS)) not in taken:
-            with socket.socket() as probe:
-                try:
-                    probe.bind(("", port))
-                except OSError:
-                    continue
+def take_port(taken: set[int], earlier: int | None = None) -> int:
+    """`earlier` is the one to have again if it is free."""
+    for attempt in range(1000):
+        if (port := earlier if earlier and not attempt else random.choice(_PORTS)) not in taken:
+            with socket.socket() as probe, suppress(OSError):
+                # Its own last connections may linger on that one.
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, port == earlier)
+                probe.bind(("", port))
                 taken.add(port)
                 return port
     raise OSError(f"no TCP port from {_PORTS.start} to {_PORTS.stop} is free")

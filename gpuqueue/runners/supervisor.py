@@ -324,6 +324,10 @@ def supervise(
                     term_at = min(term_at, time.monotonic() + LINGER_SECONDS)
         except ChildProcessError:
             break
+        finally:
+            if order["service"] and (cause or stopped or status is not None):
+                with suppress(OSError):
+                    os.unlink(f"{log.folder}/ready")
         now = time.monotonic()
         if now >= look_at:
             redirects.look()
@@ -357,8 +361,6 @@ def supervise_with_restarts(
     order["restarts"] = order["service"]["restarts"] if order["service"] else 0
     while True:
         record = supervise(order, control, log, redirects, ends_at)
-        with suppress(OSError):
-            os.unlink(f"{log.folder}/ready")
         ailing = record["stopped"] == "unhealthy" or (record["status"] and not record["stopped"])
         if not ailing or not order["restarts"]:
             return record

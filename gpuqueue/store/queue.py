@@ -27,23 +27,24 @@ _ACTIVE = f"""active(lane) AS (
     SELECT (SELECT min(lane) FROM {_READY} AND lane > active.lane) FROM active WHERE lane IS NOT NULL)"""
 _FIRST = f"""SELECT id FROM {_READY} AND lane = head.id AND stage = {_open_stage("head.batch")}
              ORDER BY priority DESC, batch, turn, id"""
-# Of each user's lanes, so that one user's thousands of them do not slow everybody's jobs.
-_DEEP_LANES, _LANES = 16, 128
+# So that one user's thousands of lanes do not slow everybody's jobs, a pass takes the first page of them,
+# and each of the other pages in turn.
+_DEEP_LANES, _PAGE = 16, 64
 _HEADS = f"""
     WITH RECURSIVE {_ACTIVE},
     ranked AS (
-        SELECT head.id, head.batch, j.id AS first,
+        SELECT head.id, head.batch, j.id AS first, count(*) OVER (PARTITION BY head.uid) AS lanes,
                row_number() OVER (PARTITION BY head.uid ORDER BY j.priority DESC, j.batch, j.turn, j.id) AS place
         FROM active CROSS JOIN lanes head ON head.id = active.lane CROSS JOIN jobs j ON j.id = ({_FIRST} LIMIT 1))
     SELECT {JOB_COLUMNS} FROM ranked head
     CROSS JOIN jobs j ON j.id IN (
-        SELECT head.first UNION SELECT id FROM ({_FIRST} LIMIT ?) WHERE head.place <= {_DEEP_LANES})
-    {JOB_JOINS} WHERE head.place <= {_LANES}"""
+        SELECT head.first UNION SELECT id FROM ({_FIRST} LIMIT ?1) WHERE head.place <= {_DEEP_LANES})
+    {JOB_JOINS} WHERE (head.place - 1) / {_PAGE} IN (0, 1 + ?2 % max(1, (head.lanes - 1) / {_PAGE}))"""
 
 
-async def heads(db: Connection, depth: int) -> list[Job]:
+async def heads(db: Connection, depth: int, turn: int = 0) -> list[Job]:
     """The first jobs of each lane, in the order in which one user's go."""
-    return sorted(map(to_job, await rows(db, _HEADS, [depth])), key=lambda job: job.order)
+    return sorted(map(to_job, await rows(db, _HEADS, [depth, turn])), key=lambda job: job.order)
 
 
 async def crews(db: Connection, gangs: Collection[int]) -> list[Job]:

@@ -53,6 +53,7 @@ def test_giving_up_or_naming_no_process_reserves_nothing(make_queue):
     queue.run("pause")
     with queue.spawn("reserve") as waiting:
         assert "paused" in waiting.stderr.readline()
+        assert "at least one GPU" in queue.run("edit", 1, "--gpus", 0, status=2).stderr
         waiting.send_signal(signal.SIGINT)
     assert queue.states() == ["cancelled"]
     with queue.spawn("shell") as waiting:

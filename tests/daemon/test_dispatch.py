@@ -194,3 +194,9 @@ def test_other_failures_hold_nothing(make_queue, commands, options):
     queue.add(*commands, **options)
     queue.run("wait", status=1)
     assert "held" not in queue.states()
+
+
+def test_a_job_behind_hundreds_of_other_kinds_still_finds_an_idle_gpu(make_queue):
+    queue = make_queue()
+    queue.add(*({"command": "sleep 300", "options": {"time": 1000 + n}} for n in range(200)), gpu_pool=[0])
+    queue.reaches(queue.add("true")[0], state="succeeded")

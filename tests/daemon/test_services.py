@@ -166,3 +166,18 @@ def test_a_client_that_runs_out_of_memory_fails_instead_of_waiting_for_room_that
     queue = make_queue("sim:1x24G")
     queue.add(service(SLEEP), client("echo CUDA out of memory; exit 1", 0), gpu_mem="10G")
     assert [job["reason"] for job in queue.drain()] == ["finished", "oom"]
+
+
+def test_a_service_waits_for_its_clients_begin_is_unready_once_it_fails_and_keeps_its_port(make_queue):
+    queue = make_queue(config='grace = "1h"')
+    early, _ = queue.add(service(SLEEP), client("true", 0, options={"begin": "1h"}))
+    queue.reaches(early, state="queued", reason="begin")
+    stubborn = f"trap '' TERM; echo $GPUQUEUE_PORT >> ports; {queue.gate('end')}; exit 1"
+    live = {"kind": "command", "target": "[ ! -e go ]", "failures": 1}
+    [job] = queue.add(service(stubborn, live=live), retries=1)
+    queue.reaches(job, ready=True)
+    queue.open()
+    queue.reaches(job, state="running", ready=False)
+    queue.open("end")
+    queue.reaches(job, state="failed", attempts=2)
+    assert len(set(queue.read("ports").split())) == 1
