@@ -41,6 +41,7 @@ async def add_jobs(
             name=job.terms.name,
             command=job.entry.command,
             line=job.entry.line,
+            time=job.terms.request.time,
             stage=job.entry.stage,
             gpus=job.terms.request.gpus,
             gpu_mem=job.terms.request.gpu_mem,
@@ -56,5 +57,6 @@ async def add_jobs(
         skipped=len(body.commands) - count,
         simulated=machine.config.gpus.startswith("sim"),
         notes=list(admitted.notes),
+        earlier_logs=dict(admitted.earlier_logs),
         planned=planned if body.dry_run else None,
     )

@@ -86,6 +86,7 @@ class PlannedJob(BaseModel):
     command: str
     line: int | None
     stage: int
+    time: float | None
     gpus: int
     gpu_mem: int | str | None
 
@@ -99,6 +100,9 @@ class Added(BaseModel):
     simulated: bool = Field(description="this queue's GPUs are simulated")
     notes: list[str]
     planned: list[PlannedJob] | None = Field(description="only after a dry run")
+    earlier_logs: dict[int, str] = Field(
+        description="after a dry run: by the index of a skipped command, the `log_copy` of its earlier success"
+    )
 
 
 class JobPage(BaseModel):

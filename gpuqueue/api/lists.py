@@ -33,7 +33,7 @@ class NewList(BatchOptions):
     text: str = Field(
         max_length=_LONGEST_TEXT, description="a list, a YAML job file, an `#SBATCH` script or a manifest"
     )
-    set: dict[str, str] = Field(
+    set: dict[str, str | int | float] = Field(
         {}, description="values that replace those of a job file's `vars` and matrices"
     )
     no_container: bool = Field(False, description="run on the host, whatever image the file names")
@@ -69,7 +69,10 @@ async def _read(body: NewList, options: Options, caller: Caller) -> bytes:
     own = options.get("env")
     env = {"HOME": caller.home, "USER": caller.name, "LOGNAME": caller.name}
     env |= own if isinstance(own, dict) else {}
-    reading = {"settings": body.set, "containers": not body.no_container}
+    reading = {
+        "settings": {key: str(value) for key, value in body.set.items()},
+        "containers": not body.no_container,
+    }
     asked = {"text": body.text, "options": options, "env": env, "reading": reading}
     reader = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "gpuqueue.jobfiles.pasted"),

@@ -20,7 +20,7 @@ from gpuqueue.model.gpu import VISIBLE_DEVICES
 from gpuqueue.model.needs import Need, Wanted
 from gpuqueue.model.options import OPTIONS
 from gpuqueue.model.submission import Entry
-from gpuqueue.model.units import plural
+from gpuqueue.model.units import format_duration, plural
 
 COMMAND_HINT = "a command after --, as in `gpuqueue add -- python train.py`."
 _RUN_OWN = ("gpu_pool", "interpreter", "max_workers", "keep_going")
@@ -51,12 +51,17 @@ def add_flags(parser: FlagParser) -> None:
         "--no-container", action="store_true", help="run on the host, whatever image FILE names"
     )
     parser.add_argument("--dry-run", action="store_true", help="show the jobs, and create none")
+    parser.add_argument("--slurm", action="store_true", help="run on a Slurm cluster; not in this version")
     parser.add_argument("--wait", action="store_true", help="wait for the jobs to end")
     parser.add_argument("--follow", action="store_true", help="wait, and show their output")
     add_json(parser)
 
 
 def add(args: Namespace) -> int:
+    if args.slurm:
+        raise InputError(
+            "--slurm: this version runs jobs only on this machine. On a cluster, use sbatch itself."
+        )
     if len(args.file) + bool(args.command) != 1:
         if args.gpu_pool and any(word.isdigit() for word in args.file):
             raise InputError("--gpu-pool: separate the GPUs with commas, as in 0,1.")
@@ -176,6 +181,8 @@ def _print_plan(added: Answer, entries: list[Entry]) -> None:
     }
     if any(job["gpu_mem"] for job in planned):
         table["GPU MEM"] = [wording.size(job["gpu_mem"]) for job in planned]
+    if any(job["time"] for job in planned):
+        table["TIME"] = [format_duration(job["time"]) if job["time"] else "-" for job in planned]
     stages = {stage: place for place, stage in enumerate(sorted({job["stage"] for job in planned}), 1)}
     if len(stages) > 1:
         table["STAGE"] = [stages[job["stage"]] for job in planned]

@@ -85,6 +85,11 @@ class Client:
 
         `set` replaces values of a job file's `vars` and matrices.
         """
+        for key, value in (set or {}).items():
+            if value is None or (isinstance(value, Iterable) and not isinstance(value, str)):
+                raise TypeError(
+                    f"set[{key!r}] takes one value. To sweep several, list them in the file's matrix."
+                )
         source, settings = os.path.expanduser(path), {key: str(value) for key, value in (set or {}).items()}
         reading = Reading(settings, snapshot, not no_container, self._pool.model.local)
         return self._batch(*self._add(partial(read_file, source, reading=reading), options, source))

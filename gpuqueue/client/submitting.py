@@ -5,6 +5,7 @@ import re
 import resource
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from gpuqueue.client.connection import Connection
@@ -71,6 +72,11 @@ def post_file(
         return post(daemon, body, new_key(), with_jobs=with_jobs)
     # A snapshot may go into the daemon's folder, which only the daemon's start makes private.
     daemon.get("/v1/jobs", limit=1)
+    if read.record and body.get("skip_done"):
+        earlier = post(daemon, {**body, "dry_run": True}, {})["earlier_logs"]
+        read = replace(
+            read, record=read.record.taking_over({int(index): log for index, log in earlier.items()})
+        )
     folders = Folders(read)
     folders.make()
     try:
@@ -81,7 +87,7 @@ def post_file(
     if added["batch"] is None:
         folders.remove()
         return added
-    return {**added, "notes": [*added["notes"], *folders.notices()]}
+    return {**added, "notes": [*added["notes"], *folders.notices(skipped=added["skipped"])]}
 
 
 def _umask() -> int:

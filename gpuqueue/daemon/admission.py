@@ -8,7 +8,7 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpuqueue.daemon import linking
@@ -38,6 +38,7 @@ class Admitted:
     ids: range
     jobs: Sequence[NewJob] = ()  # those that a dry run would have stored
     notes: Sequence[str] = ()
+    earlier_logs: Mapping[int, str] = field(default_factory=dict)  # after a dry run
 
 
 async def admit(
@@ -66,14 +67,15 @@ async def _admit(
     # In a thread: the batch may be huge, and its folder may be on a mount that hangs.
     batch = await asyncio.to_thread(_prepare, submission, caller, gate, after, machine.config)
     notes: list[str] = []
+    earlier_logs: dict[int, str] = {}
     if submission.options.get("skip_done"):
-        batch, notes = await _skip_done(machine.db.reader, batch)
+        batch, notes, earlier_logs = await _skip_done(machine.db.reader, batch)
     if any(job.needs or job.after for job in batch.jobs):
         await asyncio.to_thread(linking.form_gangs, batch.jobs, gate.as_seen_by(caller.uid), caller.uid)
     # First without the lock, so that a flood is refused before any of it is written.
     await gate.check_backlog(machine.db.reader, caller.uid, [job.terms.request for job in batch.jobs])
     if dry_run or not batch.jobs:
-        return Admitted(None, range(0), batch.jobs, notes)
+        return Admitted(None, range(0), batch.jobs, notes, earlier_logs)
     machine.disk.require_room()
     async with machine.db.transaction() as db:
         if earlier := await _earlier(db, caller, receipt):
@@ -84,20 +86,22 @@ async def _admit(
     return Admitted(number, ids, notes=notes)
 
 
-async def _skip_done(db: Connection, batch: NewBatch) -> tuple[NewBatch, list[str]]:
+async def _skip_done(db: Connection, batch: NewBatch) -> tuple[NewBatch, list[str], dict[int, str]]:
+    """The rest of the batch, notes, and the `log_copy` of the success that stands for each skipped job."""
     successes = await batches.successes(db, {job.identity for job in batch.jobs})
-    done = {index for index, job in enumerate(batch.jobs) if _take(successes, job.identity)}
-    first = next((index for index in range(len(batch.jobs)) if index not in done), len(batch.jobs))
+    done = {
+        index: found.pop() for index, job in enumerate(batch.jobs) if (found := successes.get(job.identity))
+    }
+    kept = await asyncio.to_thread(linking.still_to_run, batch.jobs, done)
+    skipped = {index: done[index] for index in done.keys() - kept}
     steps = [
         job.entry.line or 0
-        for index, job in enumerate(batch.jobs)
-        if index in done
-        and index > first
-        and not job.terms.request.gpus
-        and job.entry.stage > batch.jobs[first].entry.stage
+        for index in (skipped if kept else ())
+        if not (job := batch.jobs[index]).terms.request.gpus
+        and job.entry.stage > batch.jobs[kept[0]].entry.stage
     ]
-    kept = await asyncio.to_thread(linking.without, batch.jobs, done)
-    return replace(batch, jobs=kept), [out_of_turn(steps)] if steps else []
+    rest = replace(batch, jobs=await asyncio.to_thread(linking.only, batch.jobs, kept))
+    return rest, [out_of_turn(steps)] if steps else [], {index: log for index, log in skipped.items() if log}
 
 
 async def _earlier(db: Connection, caller: Caller, receipt: Receipt | None) -> Admitted | None:
@@ -116,11 +120,6 @@ def out_of_turn(lines: Sequence[int]) -> str:
         f"later steps of the list (line {format_ids(lines)}) have already run, and do not run again. If they changed "
         "files that the jobs above them read, as `cp` or `sed -i` may, cancel these jobs and put the files back first."
     )
-
-
-def _take(counts: Counter[int], key: int) -> bool:
-    counts[key] -= 1
-    return counts[key] >= 0
 
 
 def _prepare(

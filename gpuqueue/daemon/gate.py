@@ -53,7 +53,9 @@ class Gate:
             raise InputError(f"cwd: {path} is not an absolute path. Give one that starts with /.")
         # The machine's daemon sees other folders than its users do, and must not tell them what it sees.
         if not self.shared and not os.path.isdir(path):
-            raise InputError(f"{path} is not a folder that exists. Create it, or choose another with --cwd.")
+            raise InputError(
+                f"{path} is not a folder that exists. Create it, or change --cwd or the file that names it."
+            )
         return path
 
     def request(self, options: Options, uid: int) -> Request:

@@ -42,16 +42,23 @@ def check_needs(entries: Sequence[Entry], index: int) -> None:
             )
 
 
-def without(jobs: Sequence[NewJob], done: set[int]) -> list[NewJob]:
-    """The rest, by new indices. A service stays for as long as any job that needs it does."""
-    served = {i for own in {job.needs for job in jobs} for n in own if n.on is Wanted.READY for i in n.span}
+def still_to_run(jobs: Sequence[NewJob], done: Collection[int]) -> list[int]:
+    """As `make` has it, a job whose needs run again does too. A service stays while any job that needs it does."""
+    due = [0]  # how many of the jobs before each index are
+    for index, job in enumerate(jobs):
+        outdated = any(due[need.last + 1] > due[need.first] for need in job.needs)
+        due.append(due[-1] + (outdated or index not in done))
     kept: list[int] = []
     wanted: set[int] = set()
     for index in reversed(range(len(jobs))):
-        if index in wanted or (index not in done and index not in served):
+        if index in wanted or due[index + 1] > due[index]:
             kept.append(index)
             wanted.update(i for need in jobs[index].needs if need.on is Wanted.READY for i in need.span)
-    kept.reverse()
+    return kept[::-1]
+
+
+def only(jobs: Sequence[NewJob], kept: Sequence[int]) -> list[NewJob]:
+    """Those, with their needs by the new indices."""
 
     def moved(need: Need) -> Need:
         return replace(need, first=bisect_left(kept, need.first), last=bisect_left(kept, need.last + 1) - 1)

@@ -40,12 +40,17 @@ class Folders:
             with suppress(OSError):  # another run is in it by now
                 os.rmdir(parent)
 
-    def notices(self) -> list[str]:
+    def notices(self, *, skipped: int) -> list[str]:
         record, snapshot = self._read.record, self._read.snapshot
         told = [f"the record and the logs of this run are in {record.folder}."] if record else []
         if snapshot:
             told.append(
                 f"the jobs run in a copy of the tracked files, {snapshot.folder}, and what they create there stays"
                 " there. Untracked files, absolute paths and editable installs lead to the originals."
+            )
+        if snapshot and skipped:
+            told.append(
+                "what skipped jobs made at relative paths is in an earlier copy, not in this one. If these jobs read"
+                " it, cancel them and add the file without --skip-done."
             )
         return [printable(text) for text in told]

@@ -5,7 +5,8 @@ import os
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from string import Template
 
 from gpuqueue.jobfiles.git import git
 from gpuqueue.model.errors import InputError
@@ -29,13 +30,27 @@ class Record:
     settings: Mapping[str, str]
     options: Options
     commands: Mapping[str, str]  # by the job's folder within this one
+    earlier: Mapping[str, str] = field(default_factory=dict)  # by the same: where a skipped job's results are
+
+    def taking_over(self, logs: Mapping[int, str]) -> "Record":
+        """`logs` has, by its index, the `log_copy` with which each skipped job succeeded."""
+        folders = list(self.commands)
+        found = {
+            folders[index]: os.path.dirname(Template(log).safe_substitute()) for index, log in logs.items()
+        }
+        return replace(self, earlier=found)
 
     def fill(self) -> None:
         shared = self._shared()
         for name, data in shared.items():
             self._write(name, data)
         for folder, command in self.commands.items():
-            os.makedirs(os.path.join(self.folder, folder))
+            path = os.path.join(self.folder, folder)
+            if earlier := self.earlier.get(folder):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                os.symlink(os.path.relpath(earlier, os.path.dirname(path)), path)
+                continue
+            os.makedirs(path)
             self._write(os.path.join(folder, "command.sh"), os.fsencode(command + "\n"))
             for name in shared:
                 os.symlink("../" * (folder.count("/") + 1) + name, os.path.join(self.folder, folder, name))

@@ -30,6 +30,11 @@ class Snapshot:
             raise InputError(
                 f"{asker} copies the files that git tracks, but in {printable(cwd)}: {error}. Add from a repository."
             ) from None
+        if not git(cwd, "ls-files", "-z", "--", "."):
+            raise InputError(
+                f"{asker}: git tracks nothing in {printable(cwd)}, so the jobs would run in the original. "
+                "Add from a folder with tracked files, or `git add` one here."
+            )
         state = env.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
         home = os.path.abspath(env.get("GPUQUEUE_HOME") or os.path.join(state, "gpuqueue"))
         return cls(

@@ -81,6 +81,7 @@ class Node:
 class Scalar(Node):
     text: str
     style: str = ""  # `'`, `"`, `|` or `>`; none if it is plain
+    last_line: int = 0
 
     @property
     def is_null(self) -> bool:
@@ -176,6 +177,7 @@ class _Composer:
         node: Node
         if kind == "ScalarEvent":
             node = Scalar(self._file, line, event.value, event.style or ("'" if event.tag else ""))
+            node.last_line = event.end_mark.line + 1
             self._size += len(event.value)
             if _NOT_UTF8 in event.value or "\0" in event.value:
                 raise node.error("this holds a NUL or bytes that are not UTF-8. Save the file as UTF-8.")

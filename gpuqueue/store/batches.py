@@ -1,7 +1,6 @@
 """Storing a batch, and what its jobs have in common."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
@@ -125,9 +124,14 @@ async def ids_of(db: Connection, batch: int) -> range:
     return range(first, last + 1)
 
 
-async def successes(db: Connection, identities: Iterable[int]) -> Counter[int]:
-    sql = f"SELECT identity FROM jobs INDEXED BY jobs_done WHERE state = 'succeeded' AND identity {IN_LIST}"
-    return Counter(await column(db, sql, [json.dumps(list(identities))]))
+async def successes(db: Connection, identities: Iterable[int]) -> dict[int, list[str | None]]:
+    """By identity, the `log_copy` of each, with the newest last."""
+    sql = f"""SELECT identity, json_extract(extras, '$.log_copy') FROM jobs INDEXED BY jobs_done
+              WHERE state = 'succeeded' AND identity {IN_LIST} ORDER BY +id"""
+    found: dict[int, list[str | None]] = {}
+    for identity, log in await rows(db, sql, [json.dumps(list(identities))]):
+        found.setdefault(identity, []).append(log)
+    return found
 
 
 async def launch_of(db: Connection, job: Job) -> Launch:

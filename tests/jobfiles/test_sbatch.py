@@ -170,3 +170,11 @@ def test_a_plain_list_loads_only_the_readers_entry_points():
         name.rpartition(".")[2] for name in loaded.stdout.split() if ".sbatch." in name or ".hami." in name
     }
     assert foreign <= {"reader"}
+
+
+def test_a_signal_that_would_come_at_once_and_an_id_that_may_be_an_arrays_are_pointed_out():
+    early = read("--signal=B:USR1@90 -t 1")
+    assert early.entries[0].extras is None
+    assert "as the job starts" in " ".join(early.notices)
+    assert "name its batch" in " ".join(read("-d afterok:7").notices)
+    assert "name its batch" not in " ".join(read("-d afterok:@7").notices)

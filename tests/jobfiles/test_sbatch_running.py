@@ -138,3 +138,10 @@ def test_the_copy_runs_is_warned_and_is_removed_after_a_cancel(make_queue):
     assert [job["state"] for job in queue.drain()] == ["cancelled"] * 2
     assert ["bye" in (queue.work / f"slurm-{n}.out").read_text() for n in (1, 2)] == [True, True]
     assert not [*spool.iterdir()]
+
+
+def test_module_does_nothing_where_the_machine_has_none(run):
+    assert run("-J a", "set -e; module load cuda; echo on") == [
+        "gpuqueue: there is no module here; ignored: module load cuda",
+        "on",
+    ]

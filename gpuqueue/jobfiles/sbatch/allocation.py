@@ -7,7 +7,7 @@ from gpuqueue.jobfiles.sbatch.directives import Directives
 from gpuqueue.model.options import Options, Value
 from gpuqueue.model.units import MIB
 
-_ONE_NODE = "but this machine is one. Ask for one node, or run it on the cluster, with --slurm."
+_ONE_NODE = "but this machine is one. Ask for one node, or use a cluster (see --slurm)."
 _OF_GPUS = {"gpus", "gpu_mem", "per_gpu", "gpu_cores", "gpu_pool", "gpu_type"}
 _NO_GPU = "this script asks for no GPU, so it gets none, as in Slurm. To give it one, add --gpus 1."
 

@@ -95,7 +95,7 @@ def _options(line: str) -> Iterator[tuple[str, str]]:
     words = iter(_words(line))
     for word in words:
         if word in ("hetjob", "packjob"):
-            raise InputError("a heterogeneous job needs several nodes. Run it on the cluster, with --slurm.")
+            raise InputError("a heterogeneous job needs several nodes. It needs a cluster (see --slurm).")
         if word.startswith("--"):
             typed, equals, value = word[2:].partition("=")
             name = _long_name(typed)

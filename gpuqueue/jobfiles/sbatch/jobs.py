@@ -19,9 +19,15 @@ from gpuqueue.model.options import Options, Value, one_of, text, whole_number
 from gpuqueue.model.submission import Entry, Setup
 
 _LABELS = ("partition", "account", "qos")
-_MODULES = "this uses the cluster's `module` command, which fails here unless this machine has one too."
+_MODULES = "unless this machine has `module`, these lines do nothing: activate what they load before `add`."
+_ONE_TASK = (
+    "an id here is one job, even the first of an array. To wait for a whole array, name its batch: @3."
+)
 _ALL_EXPORTED = "the job gets all of your variables, and not only those that --export names."
 _NO_LIMIT = "--signal counts back from the time limit, and there is none. Add --time."
+_TOO_SOON = (
+    "--signal would come as the job starts, since its time limit is no longer than that. It is left out."
+)
 _LITERAL = "only $HOME and $USER are filled in; any other `$` stays as it is, as in Slurm."
 
 
@@ -59,8 +65,12 @@ def make_jobs(directives: Directives, name: str, typed: Options, env: Mapping[st
     extras = None
     if warning := take("signal", values.warning_signal):
         target = marker if warning.to_script else f"{marker}_TASK"
-        extras = Extras(alarm=Alarm(warning.number, warning.before, target))
-        if "time" not in options and "time" not in typed:
+        limit = options.get("time") or typed.get("time")
+        if isinstance(limit, int | float) and limit <= warning.before:
+            directives.note("signal", _TOO_SOON)
+        else:
+            extras = Extras(alarm=Alarm(warning.number, warning.before, target))
+        if not limit:
             directives.note("signal", _NO_LIMIT)
 
     command, context = f"{FUNCTION} {quote(source.name)}", digest(source.text)
@@ -88,6 +98,8 @@ def _timing(directives: Directives, typed: Options) -> dict[str, Value]:
     }
     # Left unread if the command line has its own, which is then the way past one that cannot be met here.
     after = take("dependency", (lambda _: None) if AFTER.keys() & typed.keys() else values.dependencies)
+    if any(word.isdigit() for words in (after or {}).values() for word in words):
+        directives.note("dependency", _ONE_TASK)
     return {**options, **(after or {})}
 
 

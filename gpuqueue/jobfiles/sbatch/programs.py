@@ -59,7 +59,7 @@ while [[ $1 == -?* ]]; do
 done
 (($#)) || fail "no command was given"
 [[ -z ${option[multi-prog]} ]] || fail "gpuqueue's srun has no --multi-prog. Start each program with its own."
-[[ ${option[nodes]:-1} =~ ^1(-|$) ]] || fail "this machine is one node. Run it on the cluster, with --slurm."
+[[ ${option[nodes]:-1} =~ ^1(-|$) ]] || fail "this machine is one node. It needs a cluster (see --slurm)."
 tasks=${option[ntasks]:-${option[ntasks-per-node]:-${option[tasks-per-node]:-${SLURM_NTASKS:-1}}}}
 [[ $tasks =~ ^[1-9][0-9]{0,3}$ ]] || fail "'$tasks' is not a number of tasks"
 [[ -z ${option[chdir]} ]] || cd -- "${option[chdir]}" || exit

@@ -12,6 +12,8 @@ FUNCTION = "batch_script"
 _BASH_ENV = """\
 [[ -z $GPUQUEUE_BASH_ENV ]] || . "$GPUQUEUE_BASH_ENV"
 [[ :$PATH: == *":${BASH_SOURCE%/*}/bin:"* ]] || PATH=${BASH_SOURCE%/*}/bin:$PATH
+command -v module > /dev/null || module() { echo "gpuqueue: there is no module here; ignored: module $*" >&2; }
+command -v ml > /dev/null || ml() { module "$@"; }
 """
 
 _VARIABLES = r"""

@@ -38,6 +38,7 @@ _REWRITTEN = re.compile(
 _MOST_SYNTAX_CHECKS = 200  # each starts a bash
 _MOUNTS = "GPUQUEUE_MOUNTS"
 _NEED_BYTES = 64
+_JOINED = "YAML joins these lines into ONE command. Write `run: |` for several, or `run: >` if that is meant."
 _UNCOUNTED = "how many GPUs this uses is not known before it runs, so it gets one. For more, add `gpus`."
 _ENV_IS_TEXT = (
     "a value of `env` is text, so its `$` stays. To use a variable, `export` it in `setup` or `run`."
@@ -119,6 +120,12 @@ class Entries:
                 extras=Extras(service, preflight, log) if service or preflight or log else None,
             )
             self._append(entry, sum(map(len, [*env, *env.values(), preflight or "", entry.values])))
+        for key, value in next(iter(job.matrix.cases())).items() if job.matrix.size == 1 else ():
+            if re.fullmatch(r"[-+.\de]+(?:(?:, ?| |\.\.)[-+.\de]+)+", value[:200]):
+                self._told.add(
+                    f"{key} has the one value {value[:80]!r}. For several, list them: [1, 2, 3].",
+                    job.place.line,
+                )
         for key in unseen:
             if key not in names.used and key != "replica":
                 self._told.add(f"`{job.name}` never uses {{{key}}} of its matrix.", job.place.line)
@@ -183,6 +190,8 @@ class Entries:
         node = job.fields["run"]
         text = fields.command(node)
         template = names.command(node, text)
+        if fields.joins_commands(node):
+            self._told.add(_JOINED, node.line)
         steps = ["set -e"] * ("\n" in text)
         if text not in self._checked and len(self._checked) < _MOST_SYNTAX_CHECKS and fields.has_syntax(text):
             self._checked.add(text)

@@ -30,6 +30,11 @@ def command(node: Node) -> str:
     return text
 
 
+def joins_commands(node: Node) -> bool:
+    """It has several lines, and nothing says that they are meant as one: a forgotten `|`, as a rule."""
+    return isinstance(node, Scalar) and not node.style and node.last_line > node.line
+
+
 def has_syntax(command: str) -> bool:
     return re.search(r"""['"`()<>|&;\n]""", command) is not None
 

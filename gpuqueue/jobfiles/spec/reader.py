@@ -25,6 +25,12 @@ def read_spec(
     """It creates nothing. Unless the reading is local, it also runs nothing and opens no file."""
     top, told = _top(source), Notices(source.name)
     variables = _variables(top, reading.settings)
+    for key, value in variables.items():
+        if value.startswith(("~/", "$HOME", "${HOME}")):
+            told.add(
+                f"{{{key}}} is text, so in `run` its ~ or $ stays. Write the path in full.",
+                top["vars"].line if "vars" in top else 1,
+            )
     names = Names(variables, (), told)
     batch = {key: fields.option(key, node, names)({}) for key, node in top.items() if key in OPTIONS}
     jobs = outline(top, variables, reading.settings, names)

@@ -73,6 +73,11 @@ class Requirements:
         bare = Place(place.folder, None, ())
         if place.setup and setup:
             script = os.path.join(place.folder, place.setup)
+            if " " in place.setup and not os.path.isfile(script) and not self.comes_later(job, script):
+                raise setup.error(
+                    f"`setup` is the path of a script, and there is none at {printable(script)}. "
+                    "Put commands such as `conda activate` in a script, or first in `run`."
+                )
             if not (later := self.comes_later(job, script)):
                 self._wanted.setdefault(bare, {}).setdefault(os.path.join(".", place.setup), setup)
             if later or not os.path.isfile(script):

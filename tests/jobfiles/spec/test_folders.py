@@ -106,3 +106,11 @@ def test_a_container_is_given_the_runs_but_takes_no_snapshot(desk):
     with pytest.raises(InputError, match="cannot run from a snapshot"):
         desk.read(text, snapshot=True)
     assert desk.read(text, snapshot=True, containers=False).snapshot
+
+
+def test_a_snapshot_from_a_folder_that_would_be_a_link_is_refused(desk):
+    desk.write("train.py")
+    desk.commit()
+    (desk.folder / "experiments").mkdir()
+    with pytest.raises(InputError, match="git tracks nothing in"):
+        desk.read("jobs: {a: {run: 'true'}}", {"cwd": str(desk.folder / "experiments")}, snapshot=True)

@@ -114,3 +114,18 @@ def test_python_sets_values_takes_snapshots_and_waits_for_jobs_and_batches(queue
         held.release()
     queue.drain()
     assert [queue.log(number) for number in (1, 2, 3, 4)] == ["before", "2\nbefore", "before", "after"]
+
+
+def test_skip_done_runs_what_follows_a_new_case_and_links_the_results_that_it_skips(queue):
+    (queue.work / "p.yaml").write_text("""
+output: runs
+jobs:
+  train: {matrix: {lr: [1, 2]}, run: "echo {lr} > {output}/loss"}
+  report: {needs: train, run: "cat {train.output}/*/loss"}
+""")
+    queue.run("add", "p.yaml", "--wait")
+    (queue.work / "p.yaml").write_text((queue.work / "p.yaml").read_text().replace("[1, 2]", "[1, 2, 3]"))
+    assert "Added 2 jobs (4-5)" in queue.run("add", "p.yaml", "--skip-done", "--wait").stdout
+    assert queue.log(5) == "1\n2\n3\n"
+    assert "Skipped 4 jobs" in queue.run("add", "p.yaml", "--skip-done").stdout
+    assert len(list((queue.work / "runs").iterdir())) == 2

@@ -275,3 +275,10 @@ def test_the_manual_shows_the_examples_and_names_every_key():
         key for key in keys.FILE | keys.JOB | keys.READY | keys.LIVE if key.replace("-", "_") not in OPTIONS
     }
     assert [key for key in own if not re.search(f"`{key}[`:]", manual)] == []
+
+
+def test_lines_that_yaml_joins_and_a_list_without_brackets_are_pointed_out(desk):
+    joined = "jobs:\n  a:\n    run:{}\n      echo start\n      python train.py"
+    assert "ONE command" in desk.read(joined.format("")).notices[0]
+    assert desk.read(joined.format(" >")).notices == []
+    assert "one value '1,2'" in desk.read("jobs: {a: {run: 'echo {s}', matrix: {s: '1,2'}}}").notices[0]

@@ -67,3 +67,9 @@ def test_add_does_not_look_where_it_cannot_know(desk, options):
     assert (
         "nothing" in desk.read("jobs: {a: {run: x, requires: nothing}}", options).entries[0].extras.preflight
     )
+
+
+def test_a_command_in_setup_and_a_home_in_vars_are_pointed_out(desk):
+    with pytest.raises(InputError, match=r"f\.yaml:1: `setup` is the path of a script"):
+        desk.read("jobs: {a: {run: 'true', setup: conda activate x}}")
+    assert "its ~ or $ stays" in desk.read("vars: {d: ~/data}\njobs: {a: {run: 'ls {d}'}}").notices[0]
