@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 
 from tests.harness import Queue
+from tests.nursery import Nursery
 from tests.standins.rig import Rig
 
 
@@ -17,13 +18,20 @@ def cleanup(tmp_path):
         yield stack
 
 
+@pytest.fixture(scope="session")
+def nursery():
+    nursery = Nursery()
+    with nursery.process:
+        yield nursery
+
+
 @pytest.fixture
-def make_queue(tmp_path, cleanup):
+def make_queue(tmp_path, cleanup, nursery):
     numbers = count()
 
     def make(gpus="sim:2x24G", config="", *, start=True, home=None):
         queue = cleanup.enter_context(Queue(tmp_path / f"q{next(numbers)}", gpus, config, home))
-        return queue.start() if start else queue
+        return nursery.start(queue) if start else queue
 
     return make
 

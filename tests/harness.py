@@ -87,6 +87,7 @@ class Queue:
 
     def __init__(self, folder, gpus="sim:2x24G", config="", home=None):
         self.home, self.work = Path(home or folder / "home"), Path(folder / "work")
+        self.forked = []  # daemons from the nursery, whose environment in /proc is not their own
         self.home.mkdir(parents=True, exist_ok=True)
         self.work.mkdir(parents=True, exist_ok=True)
         if config:
@@ -207,7 +208,7 @@ class Queue:
 
     def processes(self):
         """Everything that this queue started: its mark is in their environment, or they supervise its jobs."""
-        found = []
+        found = [daemon for daemon in self.forked if daemon.is_running() and is_alive(daemon.pid)]
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
                 marked = process.environ().get("STARTED_BY_TEST") == self.env["STARTED_BY_TEST"]
