@@ -1,20 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# One more than the cores, since many tests wait; at most 8.
+WORKERS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n + 1 : 8)))
 
-.PHONY: demo test lint test-gpu test-system soak bench bench-gpu clean
+.PHONY: demo test lint test-slow test-gpu test-system soak bench bench-gpu clean
 
 demo: .venv/installed  ## a small sweep, on the real GPUs or else on simulated ones
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash docs/examples/demo.sh
 
 test: .venv/installed-test  ## needs gcc, and no GPU
 	$(BIN)/python -m compileall -q gpuqueue  # or, where Python may not cache, each of a thousand commands does
-	$(BIN)/pytest -n auto --maxprocesses 8
+	$(BIN)/pytest -n $(WORKERS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-slow: .venv/installed-test  ## a million jobs, the largest file, and the like
+	$(BIN)/pytest -m slow
 
 test-gpu: .venv/installed-test  ## on real GPUs; needs only the driver
 	$(BIN)/pytest -m gpu tests/real_gpu

@@ -83,6 +83,7 @@ def test_cards_come_on_request_and_again_when_they_change(queue):
     assert (first.name, first.id, len(first.data["gpus"])) == ("gpus", None, 2)
 
 
+@pytest.mark.slow
 def test_a_reader_that_stalls_holds_nobody_up_and_is_told_what_it_lost(queue):
     with Events(queue) as stalled, Events(queue) as brisk:
         queue.api("POST", "/v1/gpus/pause")

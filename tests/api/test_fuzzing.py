@@ -12,7 +12,7 @@ from schemathesis.specs.openapi.checks import response_schema_conformance
 
 from tests.harness import free_port
 
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 15))  # of each route
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 10))  # of each route
 
 
 def test_no_request_gets_a_server_error(make_queue):

@@ -193,6 +193,7 @@ def test_it_fits_a_phone_and_follows_dark_mode(queue, visit):
     assert lightness() > 200
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_jobs_are_paged_and_searched_by_the_daemon(queue, visit):
     page = visit(queue)
     body = {"commands": [f"train --seed {n}." for n in range(1, 100_001)], "cwd": "/", "hold": True}

@@ -138,6 +138,7 @@ def test_the_openapi_document_is_valid_and_types_every_answer(queue):
     assert queue.api("GET", "/healthz") == {"status": "ok"}
 
 
+@pytest.mark.slow
 def test_a_batch_of_100000_jobs_in_a_file_of_64_mib_is_taken(make_queue):
     queue = make_queue()
     (queue.work / "big").write_text("".join(f"true --n {n:0661}\n" for n in range(100_000)))
@@ -147,6 +148,7 @@ def test_a_batch_of_100000_jobs_in_a_file_of_64_mib_is_taken(make_queue):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.slow
 def test_a_million_jobs_queued_and_a_million_kept_do_not_stop_it(make_queue):
     queue = make_queue()
     queue.run("pause")

@@ -68,8 +68,8 @@ def test_parsing_an_option_twice_changes_nothing():
     assert (parsed["gpu_mem"], parsed["gpu_pool"], parsed["env"]) == ("12.5%", ["0", "2"], {"A": "b=c"})
 
 
-def test_every_field_of_a_request_is_an_option():
-    assert vars(Request()).keys() <= OPTIONS.keys()
+def test_every_field_of_a_request_is_an_option_bar_what_marks_a_reservation_or_a_service():
+    assert vars(Request()).keys() - OPTIONS.keys() == {"idle", "service"}
 
 
 def test_a_later_share_replaces_an_earlier_one_of_the_other_kind():
