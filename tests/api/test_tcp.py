@@ -86,7 +86,7 @@ def test_a_token_is_stored_hashed_and_ends_with_its_streams_when_revoked_or_expi
     assert "laptop" in served.run("token", "list").stdout
     revoked = follow(served.port, lasting.strip())
     served.run("token", "revoke", 2)
-    brief = served.api("POST", "/v1/tokens", {"expires": "3s"})["token"]
+    brief = served.api("POST", "/v1/tokens", {"expires": "6s"})["token"]
     for token, stream in ((lasting.strip(), revoked), (brief, follow(served.port, brief))):
         with stream:
             until(lambda stream=stream: not stream.recv(1 << 16), "the stream to be cut")

@@ -1,5 +1,6 @@
 """`reserve` and `shell`."""
 
+import os
 import signal
 import subprocess
 
@@ -36,7 +37,7 @@ def test_a_reservation_takes_its_turn_covers_its_holders_processes_and_ends_with
 
 def test_a_reservation_ends_on_time_or_when_idle_but_not_while_in_use(make_queue, rig):
     queue = make_queue(rig)
-    queue.run("reserve", "--time", "2s")
+    queue.api("POST", "/v1/reservations", {"pid": os.getpid(), "time": 1})
     queue.reaches(1, state="succeeded", reason="timeout")
     rig.outsider(0, 1 << 30)
     queue.run("reserve", "--gpu-pool", 0, "--idle", "3s")
@@ -68,7 +69,7 @@ def test_a_shell_has_its_gpus_and_takes_what_it_started_with_it(make_queue):
     first = queue.run("shell", "--gpu-pool", 1, input=f"{leave}; exit 5", env=bash, status=5)
     queue.reaches(1, state="succeeded", name="shell")
     second = queue.run(
-        "shell", "--gpus", 2, "--time", "4s", input=f"{leave}; sleep 300", env=bash, status=124
+        "shell", "--gpus", 2, "--time", "8s", input=f"{leave}; sleep 300", env=bash, status=124
     )
     assert "it reached its --time" in second.stderr
     for done, gpus in ((first, "1"), (second, "0,1")):

@@ -10,7 +10,7 @@ from itertools import count
 from gpuqueue.model.instance import socket_address
 from tests.harness import until
 
-# Emulation works everywhere, also where a nested KVM hangs. ACCEL=kvm is many times quicker.
+# Emulation works everywhere, also where a nested KVM hangs.
 ACCELERATOR = os.environ.get("ACCEL", "tcg")
 PATIENCE = 900
 
