@@ -113,9 +113,7 @@ def main(daemon_account: str, cgroups: str | None = None) -> None:
     user = None if peer == os.getuid() else account(uid)
     cgroup = confine(own, memory, cores) if own else None
     supervisor.adopt_orphans()
-    signal.pthread_sigmask(
-        signal.SIG_BLOCK, {signal.SIGTERM}
-    )  # at a shutdown, the supervisor acts on its own
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})  # at a shutdown, the supervisor gets one too
     ours, theirs = _socket.socketpair()
     if os.fork() == 0:
         ours.close()

@@ -57,8 +57,8 @@ async def finish(db: Connection, attempt: int, usage: Usage, outcome: Outcome) -
 async def order_stop(db: Connection, job: int, reason: Reason) -> None:
     """Only a cancel overrules an earlier reason."""
     sql = "UPDATE attempts SET stop = ?1 WHERE job = ?2 AND finished_at IS NULL AND (stop IS NULL OR ?1 = 'cancelled')"
-    await rows(db, sql, [reason.value, job])
-    await gates.touch(db, [job])  # a service that is stopping is not ready
+    if (await db.execute(sql, [reason.value, job])).rowcount:
+        await gates.touch(db, [job])  # a service that is stopping is not ready
 
 
 async def stopping(db: Connection) -> dict[int, Reason]:

@@ -1,5 +1,8 @@
 """Services: readiness, liveness, ports, and getting room together with their clients."""
 
+import sqlite3
+from contextlib import closing
+
 from tests.harness import is_alive, until
 
 SERVE = "exec python -m http.server -b 127.0.0.1"
@@ -181,3 +184,13 @@ def test_a_service_waits_for_its_clients_begin_is_unready_once_it_fails_and_keep
     queue.open("end")
     queue.reaches(job, state="failed", attempts=2)
     assert len(set(queue.read("ports").split())) == 1
+
+
+def test_the_loop_comes_to_rest_while_a_dismissed_service_takes_its_time(make_queue):
+    queue = make_queue(config='grace = "1h"')
+    queue.add(
+        service("trap '' TERM; echo up; sleep 300", ready={"kind": "log", "target": "up"}), client("true", 0)
+    )
+    queue.reaches(1, state="running", reason="finished")
+    with closing(sqlite3.connect(queue.home / "queue.db")) as db:
+        until(lambda: not db.execute("SELECT 1 FROM gates WHERE stale").fetchall(), "the gates to settle", 20)
