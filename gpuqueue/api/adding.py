@@ -1,6 +1,6 @@
 """The route that adds jobs."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Response
 
@@ -13,14 +13,12 @@ from gpuqueue.model.selection import Selection
 
 router = APIRouter(tags=["jobs"])
 
+NOTHING_STORED: dict[int | str, dict[str, Any]] = {
+    200: {"model": answers.Added, "description": "Nothing was stored: a dry run, or all were skipped"}
+}
 
-@router.post(
-    "/v1/jobs",
-    status_code=201,
-    responses={
-        200: {"model": answers.Added, "description": "Nothing was stored: a dry run, or all were skipped"}
-    },
-)
+
+@router.post("/v1/jobs", status_code=201, responses=NOTHING_STORED)
 async def add_jobs(
     body: NewJobs,
     machine: TheMachine,

@@ -14,7 +14,7 @@ from fastapi import APIRouter, Response
 from pydantic import Field, ValidationError
 
 from gpuqueue.api import answers
-from gpuqueue.api.adding import add_jobs
+from gpuqueue.api.adding import NOTHING_STORED, add_jobs
 from gpuqueue.api.bodies import BatchOptions, NewJobs
 from gpuqueue.api.parameters import TheCaller, TheMachine, TheReceipt
 from gpuqueue.model.caller import Caller
@@ -40,13 +40,7 @@ class NewList(BatchOptions):
     dry_run: bool = Field(False, description="check and answer with `planned`, but store nothing")
 
 
-@router.post(
-    "/v1/lists",
-    status_code=201,
-    responses={
-        200: {"model": answers.Added, "description": "Nothing was stored: a dry run, or all were skipped"}
-    },
-)
+@router.post("/v1/lists", status_code=201, responses=NOTHING_STORED)
 async def add_list(
     body: NewList,
     machine: TheMachine,

@@ -15,6 +15,7 @@ from gpuqueue.cli.common import add_json, connect, options_of
 from gpuqueue.cli.terminal import notice, print_json
 from gpuqueue.client import wording
 from gpuqueue.client.connection import Connection
+from gpuqueue.client.submitting import new_key
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.errors import InputError, NotFoundError, QueueError, UnavailableError
 from gpuqueue.model.flags import FlagParser
@@ -96,9 +97,7 @@ def _take_turn(daemon: Connection, args: Namespace, holder: int, name: str) -> A
         )
     idle = parse_field("--idle", args.idle, parse_duration)
     body = {"name": name} | options_of(args) | {"pid": holder, "idle": idle}
-    number = daemon.call("POST", "/v1/reservations", None, body, {"Idempotency-Key": os.urandom(16).hex()})[
-        "job"
-    ]["id"]
+    number = daemon.call("POST", "/v1/reservations", None, body, new_key())["job"]["id"]
     try:
         answer: Answer = daemon.get(f"/v1/reservations/{number}", wait=2)
         if answer["job"]["state"] == "queued":

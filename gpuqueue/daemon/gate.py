@@ -64,9 +64,8 @@ class Gate:
                 raise InputError("gpus: a reservation holds at least one GPU. Leave it out, or ask for more.")
             options = {name: options[name] for name in _OF_CPU_JOBS if name in options}
         key = (Request.from_options(options), uid)
-        if (
-            key not in self._granted
-        ):  # a matrix may have 100,000 sets of options that differ only in their names
+        # A matrix may have 100,000 sets of options that differ only in their names.
+        if key not in self._granted:
             self._granted[key] = self._checked(*key)
         return self._granted[key]
 
