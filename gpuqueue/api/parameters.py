@@ -2,7 +2,6 @@
 
 import hashlib
 import time
-from dataclasses import replace
 from typing import Annotated
 
 from fastapi import Depends, Header, Path, Query, Request
@@ -97,7 +96,7 @@ async def _filtered(
 ) -> Selection:
     since = None if recent is None else time.time() - recent
     sought = Search(search, None if caller.admin else caller.uid) if search else None
-    return replace(selection, states=tuple(state or ()), batch=batch, user=user, since=since, search=sought)
+    return selection._replace(states=tuple(state or ()), batch=batch, user=user, since=since, search=sought)
 
 
 TheJob = Annotated[Job, Depends(_job)]

@@ -5,12 +5,13 @@ import os
 from argparse import Namespace
 
 from gpuqueue.cli.common import add_json, connect
-from gpuqueue.cli.terminal import notice, print_json, print_table, safe
+from gpuqueue.cli.terminal import notice, print_json, print_table
 from gpuqueue.client import wording
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.limits import MAX_NUMBER
 from gpuqueue.model.options import parse_field, text, whole_number
+from gpuqueue.model.text import safe
 from gpuqueue.model.units import parse_duration
 
 

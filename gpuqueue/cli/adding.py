@@ -8,7 +8,7 @@ from argparse import Namespace
 from typing import Any
 
 from gpuqueue.cli.common import add_json, connect, folder, options_of
-from gpuqueue.cli.terminal import notice, print_json, print_table, safe
+from gpuqueue.cli.terminal import notice, print_json, print_table
 from gpuqueue.client import wording
 from gpuqueue.client.connection import Connection
 from gpuqueue.client.submitting import for_reading, new_jobs, post_file
@@ -20,6 +20,7 @@ from gpuqueue.model.gpu import VISIBLE_DEVICES
 from gpuqueue.model.needs import Need, Wanted
 from gpuqueue.model.options import OPTIONS
 from gpuqueue.model.submission import Entry
+from gpuqueue.model.text import safe
 from gpuqueue.model.units import format_duration, plural
 
 COMMAND_HINT = "a command after --, as in `gpuqueue add -- python train.py`."

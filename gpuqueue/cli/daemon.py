@@ -6,12 +6,13 @@ from argparse import Namespace
 from pathlib import Path
 
 from gpuqueue.cli.common import add_json, connect
-from gpuqueue.cli.terminal import notice, paint, print_json, safe
+from gpuqueue.cli.terminal import notice, paint, print_json
 from gpuqueue.client import wording
 from gpuqueue.client.routes import NotRunningError
 from gpuqueue.model.errors import QueueError, UnavailableError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.instance import Instance
+from gpuqueue.model.text import safe
 
 _STOP_SECONDS = 30
 

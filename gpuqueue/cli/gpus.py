@@ -3,11 +3,12 @@
 from argparse import Namespace
 
 from gpuqueue.cli.common import add_json, connect
-from gpuqueue.cli.terminal import print_json, print_table, safe
+from gpuqueue.cli.terminal import print_json, print_table
 from gpuqueue.client import tables, wording
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import gpu_list
 from gpuqueue.model.selection import format_ids
+from gpuqueue.model.text import safe
 
 gpus_flags = add_json
 

@@ -6,7 +6,7 @@ from argparse import Namespace
 from itertools import chain, islice
 
 from gpuqueue.cli.common import add_selection, connect
-from gpuqueue.cli.terminal import columns, print_json, print_table, safe, shorten
+from gpuqueue.cli.terminal import print_json, print_table
 from gpuqueue.client import wording
 from gpuqueue.client.sampling import ROWS, sample
 from gpuqueue.client.wording import Answer
@@ -14,6 +14,7 @@ from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.limits import MAX_NUMBER
 from gpuqueue.model.options import parse_field, whole_number
 from gpuqueue.model.states import State
+from gpuqueue.model.text import columns, safe, shorten
 
 _RECENT = 24 * 3600
 _BATCH_LINES = 5

@@ -1,9 +1,9 @@
 """The `gpuqueue` command. Only the module of the verb that was typed is imported, since start-up time is felt."""
 
 import argparse
+import gc
 import io
 import os
-import signal
 import sys
 from importlib import import_module
 
@@ -11,6 +11,8 @@ from gpuqueue import __version__
 from gpuqueue.cli.terminal import notice
 from gpuqueue.model.errors import InputError, QueueError
 from gpuqueue.model.flags import FlagParser
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 # A verb's module has `VERB_flags(parser)` and `VERB(args)`, which returns the exit status or None.
 VERBS = {
@@ -88,12 +90,14 @@ def main() -> int:
         notice(str(error))
         return error.exit_status
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        return _INTERRUPTED
     except OSError as error:
         # Or Python would try to flush it again on the way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
-            return 128 + signal.SIGPIPE
+            return _PIPE_CLOSED
         notice(f"{error}.")
         return QueueError.exit_status
+    finally:
+        gc.freeze()  # or Python looks for cycles among all that it has loaded, only to exit
     return status

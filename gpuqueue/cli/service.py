@@ -7,11 +7,12 @@ from argparse import Namespace
 from contextlib import suppress
 
 from gpuqueue.cli.daemon import stop_daemon
-from gpuqueue.cli.terminal import notice, safe
+from gpuqueue.cli.terminal import notice
 from gpuqueue.client.routes import NotRunningError
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.instance import MACHINE, Instance
+from gpuqueue.model.text import safe
 
 
 def service_flags(parser: FlagParser) -> None:

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from itertools import chain
 
 from gpuqueue.cli.common import add_json, add_selection, connect, one_job
-from gpuqueue.cli.terminal import paint, print_json, safe
+from gpuqueue.cli.terminal import paint, print_json
 from gpuqueue.client import wording
 from gpuqueue.client.connection import Connection
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.request import Request
 from gpuqueue.model.selection import format_ids
+from gpuqueue.model.text import safe
 from gpuqueue.model.units import format_duration, plural
 
 _UNSEEN = "none yet: nothing like it has been measured, so it has a GPU to itself"

@@ -5,20 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from gpuqueue.client.text import as_displayed, columns, is_terminal, lay_out, safe, shorten
-
-__all__ = [
-    "as_displayed",
-    "columns",
-    "is_terminal",
-    "notice",
-    "paint",
-    "print_json",
-    "print_table",
-    "safe",
-    "shorten",
-    "style_cell",
-]
+from gpuqueue.model.text import columns, is_terminal, lay_out, safe
 
 _COLOURS = {
     **dict.fromkeys(["succeeded", "ok"], 32),

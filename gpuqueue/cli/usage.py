@@ -7,12 +7,13 @@ import time
 from argparse import Namespace
 
 from gpuqueue.cli.common import add_json, connect
-from gpuqueue.cli.terminal import print_json, print_table, safe, shorten
+from gpuqueue.cli.terminal import print_json, print_table
 from gpuqueue.client import wording
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import parse_field
+from gpuqueue.model.text import safe, shorten
 from gpuqueue.model.units import format_duration, parse_duration, parse_moment, plural
 
 _BATCHES_SHOWN = 20

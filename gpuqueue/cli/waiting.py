@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 
 from gpuqueue.cli.common import add_selection, connect
 from gpuqueue.cli.output import Follower
-from gpuqueue.cli.terminal import columns, notice, paint, print_json, safe, shorten
+from gpuqueue.cli.terminal import notice, paint, print_json
 from gpuqueue.client import wording
 from gpuqueue.client.connection import Connection
 from gpuqueue.client.logs import last_lines
@@ -16,6 +16,7 @@ from gpuqueue.client.wording import Answer
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import parse_field
 from gpuqueue.model.selection import name_jobs
+from gpuqueue.model.text import columns, safe, shorten
 from gpuqueue.model.units import parse_duration, plural
 
 TIMED_OUT = 124

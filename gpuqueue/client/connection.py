@@ -1,17 +1,15 @@
 """HTTP to the daemon, riding out a restart wherever a repeat is safe."""
 
-import copy
 import json
 import os
+import socket
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse
-from ssl import SSLError
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from gpuqueue import __version__
 from gpuqueue.client.routes import TcpRoute, UnixRoute
+from gpuqueue.client.wire import Response, send
 from gpuqueue.model.errors import (
     ConflictError,
     ForbiddenError,
@@ -22,7 +20,6 @@ from gpuqueue.model.errors import (
 )
 from gpuqueue.model.instance import Instance
 
-BROKEN = (ConnectionError, HTTPException, SSLError)
 _TIMEOUT = 300
 _TRIES = 8
 _REFUSALS = {
@@ -33,10 +30,6 @@ _REFUSALS = {
 def encode(body: object) -> bytes:
     # An undecodable byte of the environment is a lone surrogate, whose backslash form is JSON's too.
     return json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace")
-
-
-class _Unopened(HTTPConnection):
-    auto_open = False
 
 
 class Connection:
@@ -58,13 +51,14 @@ class Connection:
             else UnixRoute(self.instance, notify)
         )
         self._notify, self._start = notify, start
-        self._http = _Unopened(self._route.host)
+        self._channel: socket.socket | None = None
+        self._response: Response | None = None  # the last on that channel
         self._greeted = False
 
     def twin(self, *, start: bool | None = None) -> "Connection":
         """Another to the same daemon, for a stream or a thread. With `start` false it neither starts nor awaits one."""
-        twin = copy.copy(self)
-        twin._http = _Unopened(self._route.host)
+        twin = object.__new__(Connection)
+        vars(twin).update(vars(self), _channel=None, _response=None)
         twin._start = self._start if start is None else start
         return twin
 
@@ -88,17 +82,20 @@ class Connection:
         body: object = None,
         headers: Mapping[str, str] | None = None,
     ) -> Any:
-        return json.loads(self._exchange(method, path, query or {}, body, headers or {}, HTTPResponse.read))
+        return json.loads(self._exchange(method, path, query or {}, body, headers or {}, Response.read))
 
-    def open(self, path: str, headers: Mapping[str, str] | None = None, /, **query: object) -> HTTPResponse:
-        """For a body that is read bit by bit. After an error of the `BROKEN` kinds, `close` and ask again."""
-        response: HTTPResponse = self._exchange(
+    def open(self, path: str, headers: Mapping[str, str] | None = None, /, **query: object) -> Response:
+        """For a body that is read bit by bit. After a ConnectionError, ask again."""
+        response: Response = self._exchange(
             "GET", path, query, None, headers or {}, lambda response: response
         )
         return response
 
     def close(self) -> None:
-        self._http.close()
+        for part in (self._response, self._channel):
+            if part:
+                part.close()
+        self._response = self._channel = None
 
     def _exchange(
         self,
@@ -107,30 +104,36 @@ class Connection:
         query: Mapping[str, object],
         body: object,
         headers: Mapping[str, str],
-        read: Callable[[HTTPResponse], Any],
+        read: Callable[[Response], Any],
     ) -> Any:
         given = {name: value for name, value in query.items() if value is not None}
-        url = f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
-        data = body if body is None or isinstance(body, bytes) else encode(body)
-        headers = {"Content-Type": "application/json", **self._route.headers, **headers}
+        target = quote(path) + (f"?{urlencode(given, doseq=True, errors='replace')}" if given else "")
+        data = b"" if body is None else body if isinstance(body, bytes) else encode(body)
+        headers = {
+            "Host": self._route.host,
+            "Content-Type": "application/json",
+            **self._route.headers,
+            **headers,
+        }
         repeatable = method == "GET" or "Idempotency-Key" in headers
-        if not repeatable:
-            self.close()  # the daemon may have dropped an idle connection, and that could not be told from a crash
+        # The daemon may have dropped an idle connection, and that could not be told from a crash.
+        if not (repeatable and self._response and self._response.reusable):
+            self.close()
         for _ in range(_TRIES):
-            if self._http.sock is None:
-                self._http.sock = self._route.connect(again=self._greeted and self._start, start=self._start)
-                self._http.sock.settimeout(_TIMEOUT)
+            if self._channel is None:
+                self._channel = self._route.connect(again=self._greeted and self._start, start=self._start)
+                self._channel.settimeout(_TIMEOUT)
             try:
-                with suppress(BrokenPipeError):  # it may have answered without reading it all
-                    self._http.request(method, url, data, headers)
-                response = self._http.getresponse()
+                self._response = None
+                send(self._channel, method, target, headers, data)
+                self._response = response = Response(self._channel)
                 self._greet(response)
                 if response.status >= 400:
                     raise _refusal(response)
                 return read(response)
             except TimeoutError:
                 raise UnavailableError(f"the daemon does not answer. See {self._route.log}.") from None
-            except BROKEN:
+            except ConnectionError:
                 self.close()
                 if not repeatable:
                     break
@@ -138,22 +141,22 @@ class Connection:
             "the daemon went away before it answered. `gpuqueue ls` shows what took effect."
         )
 
-    def _greet(self, response: HTTPResponse) -> None:
+    def _greet(self, response: Response) -> None:
         if self._greeted or not self._start:
             return
         self._greeted = True
         restart = f"`{self._route.restart}` puts that right; jobs run on."
-        version, gpus = response.getheader("Gpuqueue-Version"), response.getheader("Gpuqueue-Gpus", "")
+        version, gpus = response.headers.get("gpuqueue-version"), response.headers.get("gpuqueue-gpus", "")
         if version != __version__:
             self._notify(f"this is version {__version__}, but the daemon is still {version}. {restart}")
         if (wanted := os.environ.get("GPUQUEUE_GPUS") or gpus).strip().lower() != gpus.lower():
             self._notify(f"GPUQUEUE_GPUS is {wanted}, but the daemon was started with {gpus}. {restart}")
 
 
-def _refusal(response: HTTPResponse) -> Exception:
+def _refusal(response: Response) -> Exception:
     body = response.read()
     try:
         detail = json.loads(body)["detail"]
     except (ValueError, KeyError):
-        detail = f"the daemon answered {response.status} {response.reason}."
+        detail = f"the daemon answered {response.status_line}."
     return _REFUSALS.get(response.status, InputError if response.status < 500 else UnavailableError)(detail)

@@ -6,11 +6,11 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from http.client import HTTPException, HTTPResponse
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from gpuqueue.client.connection import Connection
+from gpuqueue.client.wire import Response
 from gpuqueue.client.wording import Answer
 
 _BETWEEN_STREAMS = 0.1  # a daemon that is stopping ends each new stream at once
@@ -74,11 +74,11 @@ class Events:
         self._stream = reader, socket.socket(fileno=os.dup(response.fileno()))
         reader.start()
 
-    def _read(self, response: HTTPResponse) -> None:
+    def _read(self, response: Response) -> None:
         rest = b""
         try:
-            with suppress(OSError, HTTPException), response:
-                while chunk := response.read1(1 << 16):
+            with suppress(OSError):
+                for chunk in response.pieces():
                     *messages, rest = (rest + chunk).split(b"\n\n")
                     for message in messages:
                         fields = dict(line.partition(b": ")[::2] for line in message.split(b"\n"))

@@ -15,9 +15,9 @@ from gpuqueue.client.notices import notice
 from gpuqueue.client.pool import Pool
 from gpuqueue.client.progress import Progress
 from gpuqueue.client.sampling import ROWS, sample
-from gpuqueue.client.text import safe, shorten
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.errors import QueueError
+from gpuqueue.model.text import safe, shorten
 from gpuqueue.model.units import parse_duration, plural
 
 if TYPE_CHECKING:

@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from http.client import HTTPResponse
 
-from gpuqueue.client.connection import BROKEN, Connection
-from gpuqueue.client.text import as_displayed
+from gpuqueue.client.connection import Connection
+from gpuqueue.client.wire import Response
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.errors import ForbiddenError, InputError, NotFoundError
+from gpuqueue.model.text import as_displayed
 from gpuqueue.model.units import plural
 
-_CHUNK = 1 << 20
 _LONGEST_LINE = 1 << 16
 _LAST_LINES = 5
 
@@ -67,13 +67,9 @@ def last_lines(daemon: Connection, job: Answer) -> list[str]:
 
 def last_bytes(daemon: Connection, job: int, count: int = 8192, *, redirected: bool = False) -> bytes:
     try:
-        with daemon.open(f"/v1/jobs/{job}/log", {"Range": f"bytes=-{count}"}, redirected=redirected) as end:
-            return end.read()
-    except (InputError, ForbiddenError):  # an empty log has no last bytes, and another user's is not shown
-        return b""
-    except BROKEN:
-        daemon.close()
-        return b""
+        return daemon.open(f"/v1/jobs/{job}/log", {"Range": f"bytes=-{count}"}, redirected=redirected).read()
+    except (InputError, ForbiddenError, ConnectionError):
+        return b""  # an empty log has no last bytes, and another user's is not shown
 
 
 @dataclass
@@ -91,36 +87,30 @@ class Log:
         done = 0
         while response := self._open(lines=lines):
             skip = done
-            while chunk := self._read(response):
-                yield chunk[skip:]
-                done, skip = done + max(0, len(chunk) - skip), max(0, skip - len(chunk))
-            if chunk is not None:
-                self.offset = int(response.headers["Gpuqueue-Offset"])
-                self.ended = response.headers["Gpuqueue-Ended"] == "true"
+            with suppress(ConnectionError, TimeoutError):
+                for chunk in response.pieces():
+                    yield chunk[skip:]
+                    done, skip = done + max(0, len(chunk) - skip), max(0, skip - len(chunk))
+                self.offset = int(response.headers["gpuqueue-offset"])
+                self.ended = response.headers["gpuqueue-ended"] == "true"
                 return
 
     def follow(self) -> Iterator[bytes]:
         """Until the attempt ends."""
         while not self.ended:
             response = self._open(follow=True)
-            while response and (chunk := self._read(response)):
-                yield chunk
-                cut = re.fullmatch(rb"\n\[gpuqueue: ([\d,]+) bytes of output were cut here\]\n", chunk)
-                self.offset += int(cut[1].replace(b",", b"")) if cut else len(chunk)
+            with suppress(ConnectionError, TimeoutError):
+                for chunk in response.pieces() if response else ():
+                    yield chunk
+                    cut = re.fullmatch(rb"\n\[gpuqueue: ([\d,]+) bytes of output were cut here\]\n", chunk)
+                    self.offset += int(cut[1].replace(b",", b"")) if cut else len(chunk)
             yield from self.read()  # a stream also ends when the daemon stops, and only this tells which
 
-    def _open(self, **query: object) -> HTTPResponse | None:
+    def _open(self, **query: object) -> Response | None:
         try:
             return self.daemon.open(
                 f"/v1/jobs/{self.job}/log", attempt=self.attempt, offset=self.offset, **query
             )
         except NotFoundError:  # cancelled before it ran, or pruned
             self.ended = True
-            return None
-
-    def _read(self, response: HTTPResponse) -> bytes | None:
-        try:
-            return response.read1(_CHUNK)
-        except (*BROKEN, TimeoutError):
-            self.daemon.close()
             return None

@@ -2,7 +2,7 @@
 
 import logging
 
-from gpuqueue.client.text import safe
+from gpuqueue.model.text import safe
 
 _log = logging.getLogger("gpuqueue")
 

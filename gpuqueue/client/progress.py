@@ -6,9 +6,9 @@ from html import escape
 from typing import Any
 
 from gpuqueue.client import wording
-from gpuqueue.client.text import columns, is_terminal
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.states import FINISHED
+from gpuqueue.model.text import columns, is_terminal
 
 _BAR = 24
 

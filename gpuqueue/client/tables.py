@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from html import escape
 
 from gpuqueue.client import wording
-from gpuqueue.client.text import lay_out, safe, shorten
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.selection import format_ids
+from gpuqueue.model.text import lay_out, safe, shorten
 
 _TEXT_WIDTH = 120
 _LONGEST_CELL = 200

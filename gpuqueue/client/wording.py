@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from gpuqueue.client.text import shorten
 from gpuqueue.model.selection import name_jobs
+from gpuqueue.model.text import shorten
 from gpuqueue.model.units import format_duration, format_size
 
 # An object from the daemon, shaped as in api/answers.py.

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from enum import Enum
 from typing import Any
 
@@ -48,7 +47,7 @@ async def act(machine: Machine, action: Action, selection: Selection) -> list[in
     async with machine.db.transaction() as db:
         chosen, now = await _eligible(db, selection, action.value, *_APPLIES[action]), time.time()
         if action is Action.CANCEL:
-            running = await jobs.ids(db, replace(selection, states=(State.RUNNING,)))
+            running = await jobs.ids(db, selection._replace(states=(State.RUNNING,)))
             await jobs.move(db, sorted({*chosen} - {*running}), State.CANCELLED, Reason.CANCELLED, now)
             for job in running:
                 await attempts.order_stop(db, job, Reason.CANCELLED)
@@ -80,8 +79,8 @@ async def cautions(machine: Machine, action: Action, changed: Sequence[int]) -> 
 async def _eligible(
     db: Connection, selection: Selection, verb: str, states: Sequence[State], done: Sequence[State] = ()
 ) -> list[int]:
-    chosen = await jobs.ids(db, replace(selection, states=tuple(states)))
-    if not chosen and not (done and await jobs.find(db, replace(selection, states=tuple(done)), limit=1)):
+    chosen = await jobs.ids(db, selection._replace(states=tuple(states)))
+    if not chosen and not (done and await jobs.find(db, selection._replace(states=tuple(done)), limit=1)):
         found = "".join(
             f"job {job.id} is {job.state.value}, and " for job in await jobs.find(db, selection, limit=1)
         )

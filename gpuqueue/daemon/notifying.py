@@ -79,7 +79,7 @@ class Notifying:
 async def _news(db: Connection, notifier: Notifier) -> tuple[Notifier, bool] | None:
     """The notifier with its next run pending, and whether the batch is over. None if it is not time for one."""
     batch, now = Selection(batch=notifier.batch), time.time()
-    held = await jobs.find(db, replace(batch, states=(State.HELD,)), limit=1)
+    held = await jobs.find(db, batch._replace(states=(State.HELD,)), limit=1)
     over = await tallies.is_settled(db, batch) and all(job.reason is Reason.FAILING for job in held)
     if not over and 0 <= now - notifier.told_at < _QUIET_SECONDS:
         return None
@@ -97,7 +97,7 @@ async def _news(db: Connection, notifier: Notifier) -> tuple[Notifier, bool] | N
         text = f"Batch @{tally.batch} ({tally.name}) on {os.uname().nodename} {what}: {counts}."
         if (new := min(failures - notifier.failures, 1000)) > 0:
             failed = await jobs.find(
-                db, replace(batch, states=(State.FAILED,)), limit=new, order=Order.LATEST
+                db, batch._replace(states=(State.FAILED,)), limit=new, order=Order.LATEST
             )
             text += f" Failed: {name_jobs(job.id for job in failed)}."
         pending = {

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpuqueue.daemon.explaining import last_obstacle
 from gpuqueue.daemon.machine import Machine
@@ -39,8 +39,8 @@ async def overseen(machine: Machine, caller: Caller, selection: Selection) -> Se
     """The part that the caller may change. A range may span others' jobs, but naming one is refused."""
     if caller.admin:
         return selection
-    db, own = machine.db.reader, replace(selection, uid=caller.uid)
-    named = replace(selection, ranges=()) if await jobs.find(db, own, limit=1) else selection
+    db, own = machine.db.reader, selection._replace(uid=caller.uid)
+    named = selection._replace(ranges=()) if await jobs.find(db, own, limit=1) else selection
     if named.words and (job := await jobs.first_of_others(db, named, caller.uid)):
         caller.require_oversight(job, "change it")
     return own
@@ -87,7 +87,7 @@ async def summarize(machine: Machine, caller: Caller, selection: Selection, pati
     }
     settled = settled and not any(tally.counts[State.RUNNING] for tally in found)
     unneeded = await tallies.unneeded(db, selection) if any(t.counts[State.CANCELLED] for t in found) else 0
-    own = selection if caller.admin else replace(selection, uid=caller.uid)  # notes can quote a job's output
+    own = selection if caller.admin else selection._replace(uid=caller.uid)  # notes can quote a job's output
     return Summary(settled, found, finishes, await _notes(machine, own, found, settled=settled), unneeded)
 
 
@@ -142,6 +142,6 @@ async def _standstill(machine: Machine, selection: Selection, found: list[Tally]
         return []
     return [
         f"Job {job.id} waits for a GPU ({obstacle.reason.value}); `gpuqueue why {job.id}` says more."
-        for job in await find_jobs(machine, replace(selection, states=(State.QUEUED,)), limit=1)
+        for job in await find_jobs(machine, selection._replace(states=(State.QUEUED,)), limit=1)
         if (obstacle := last_obstacle(machine, job)) and obstacle.reason in _BEYOND_THE_QUEUE
     ]

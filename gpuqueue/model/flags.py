@@ -1,18 +1,29 @@
 """The options of `add` as command-line flags, for the commands and for a list's `# gpuqueue:` comments."""
 
 import argparse
+import sys
 from collections.abc import Iterable
 from typing import NoReturn
 
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Option
+from gpuqueue.model.text import columns
+
+
+class _Layout(argparse.HelpFormatter):
+    """argparse makes one for each flag, and would load `shutil` and its compressors to learn the width."""
+
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, width=(columns(sys.stdout) or 80) - 2)
 
 
 class FlagParser(argparse.ArgumentParser):
     """Raises instead of exiting, and takes no abbreviations, which a later flag could make ambiguous."""
 
     def __init__(self, prog: str, description: str | None = None, add_help: bool = True) -> None:
-        super().__init__(prog, description=description, add_help=add_help, allow_abbrev=False)
+        super().__init__(
+            prog, description=description, formatter_class=_Layout, add_help=add_help, allow_abbrev=False
+        )
         self.hint = f"See `{prog} --help`."
 
     def error(self, message: str) -> NoReturn:

@@ -3,14 +3,13 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 ACCOUNT = "gpuqueue"  # which the machine's daemon runs as
 
 
-@dataclass(frozen=True)
-class Instance:
+class Instance(NamedTuple):
     home: Path
     config: Path
     shared: bool = False  # it is the machine's, and not one user's

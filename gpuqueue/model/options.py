@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from enum import Enum
 from types import UnionType
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.selection import parse_selection
@@ -25,8 +24,7 @@ class Scope(Enum):
     BATCH = "batch"
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     name: str
     metavar: str | None  # None for a switch
     parse: Callable[[object], Value]

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.states import State
@@ -11,14 +11,12 @@ from gpuqueue.model.states import State
 _MAX_RANGES = 200
 
 
-@dataclass(frozen=True)
-class Search:
+class Search(NamedTuple):
     text: str
     commands_of: int | None  # the uid whose commands it may look into; None for everybody's
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     """The union of ids, ranges and batches (every job, if there are none), narrowed by the filters."""
 
     ids: tuple[int, ...] = ()

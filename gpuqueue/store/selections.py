@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 
 from gpuqueue.model.errors import NotFoundError
 from gpuqueue.model.selection import Selection
@@ -65,7 +64,7 @@ async def resolve(db: Connection, selection: Selection, uid: int) -> Selection:
         if found is None:
             raise NotFoundError(f"there is no batch @{batch}. {hint}")
         batches.append(found)
-    return replace(selection, batches=tuple(batches))
+    return selection._replace(batches=tuple(batches))
 
 
 async def spans(db: Connection, selection: Selection, uid: int) -> list[tuple[int, int]]:

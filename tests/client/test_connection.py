@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from tests.harness import until
+from tests.harness import COMMAND, until
 
 
 def test_twenty_racing_commands_get_one_daemon(make_queue):
@@ -126,3 +126,17 @@ def test_everyday_commands_import_none_of_the_daemons_libraries(queue, command):
         "tree_sitter",
     ):
         assert library not in imported
+
+
+def test_ls_loads_none_of_the_slow_parts_of_the_standard_library(queue):
+    def loaded(*command):
+        env = queue.env | {"PYTHONPROFILEIMPORTTIME": "1"}
+        lines = subprocess.run(
+            command, env=env, capture_output=True, text=True, check=True
+        ).stderr.splitlines()
+        return {line.rpartition("|")[2].strip() for line in lines}
+
+    queue.add("true", hold=True)
+    by_ls = loaded(*COMMAND, "ls") - loaded(sys.executable, "-c", "pass")
+    assert "gpuqueue.client.wire" in by_ls
+    assert not by_ls & {"dataclasses", "email", "http", "inspect", "logging", "shutil", "ssl", "subprocess"}

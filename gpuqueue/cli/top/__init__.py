@@ -5,12 +5,12 @@ from argparse import Namespace
 from contextlib import closing
 
 from gpuqueue.cli.common import connect
-from gpuqueue.cli.terminal import columns, is_terminal
 from gpuqueue.cli.top.feed import Feed
 from gpuqueue.cli.top.frame import View, draw
 from gpuqueue.cli.top.picture import Picture, take_picture
 from gpuqueue.cli.top.screen import Screen
 from gpuqueue.model.flags import FlagParser
+from gpuqueue.model.text import columns, is_terminal
 
 _ROWS_OFF_A_TERMINAL = 50
 

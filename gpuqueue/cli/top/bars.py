@@ -5,8 +5,8 @@ from itertools import cycle
 
 from gpuqueue.cli.top.picture import Picture
 from gpuqueue.client import wording
-from gpuqueue.client.text import safe, shorten, width_of
 from gpuqueue.client.wording import Answer
+from gpuqueue.model.text import safe, shorten, width_of
 
 # Pieces of text, each with its colour.
 Spans = list[tuple[str, int | None]]

@@ -8,8 +8,8 @@ from gpuqueue.cli.terminal import paint, style_cell
 from gpuqueue.cli.top.bars import Spans, card_lines
 from gpuqueue.cli.top.picture import Picture
 from gpuqueue.client import wording
-from gpuqueue.client.text import clip, lay_out, safe, shorten, width_of
 from gpuqueue.client.wording import Answer
+from gpuqueue.model.text import clip, lay_out, safe, shorten, width_of
 from gpuqueue.model.units import format_duration
 
 _BOLD, _DIM, _REVERSE, _YELLOW = 1, 2, 7, 33

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from gpuqueue.client.connection import Connection
 from gpuqueue.client.logs import last_bytes
-from gpuqueue.client.text import as_displayed, safe
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.states import FINISHED, State
+from gpuqueue.model.text import as_displayed, safe
 
 _MOST_RUNNING = 200
 _MOST_WAITING = 1000
