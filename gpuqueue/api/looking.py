@@ -10,7 +10,6 @@ from gpuqueue.daemon import reports
 from gpuqueue.daemon.explaining import explain
 from gpuqueue.model.limits import MAX_NUMBER
 from gpuqueue.model.selection import Order
-from gpuqueue.model.states import State
 from gpuqueue.model.units import format_moment
 
 router = APIRouter(tags=["jobs"])
@@ -71,25 +70,32 @@ async def summarize_jobs(
         bool, Query(description="select the caller's unfinished batches, else their newest")
     ] = False,
     wait: Annotated[float, Query(ge=0, le=60, description="seconds to wait for the jobs to settle")] = 0,
+    batches: Annotated[
+        int | None,
+        Query(
+            ge=0, le=MAX_NUMBER, description="list at most this many: running, then waiting, then the newest"
+        ),
+    ] = None,
 ) -> answers.Summary:
     """Count jobs by batch and state, and say when each batch should end."""
     if current:
         selection = await reports.current(machine, caller)
-    summary = await reports.summarize(machine, caller, selection, wait)
-    batches = [
+    summary = await reports.summarize(machine, caller, selection, wait, -1 if batches is None else batches)
+    listed = [
         answers.BatchSummary(
             id=tally.batch,
             name=tally.name,
             counts=dict(tally.counts),
             expected_end=format_moment(end) if (end := summary.finishes.get(tally.batch)) else None,
         )
-        for tally in summary.tallies
+        for tally in summary.tallies.listed
     ]
     return answers.Summary(
         select=selection.words,
         settled=summary.settled,
-        counts={state: sum(batch.counts[state] for batch in batches) for state in State},
+        counts=dict(summary.tallies.counts),
         unneeded=summary.unneeded,
-        batches=batches,
+        batch_count=summary.tallies.batches,
+        batches=listed,
         notes=summary.notes,
     )

@@ -38,7 +38,7 @@ def ls(args: Namespace) -> None:
     if args.json:
         print_json({"jobs": list(every), "next": None})
         return
-    summary = daemon.get("/v1/summary", **query)
+    summary = daemon.get("/v1/summary", **query, batches=_BATCH_LINES)
     total = sum(summary["counts"].values())
     jobs = list(every) if args.all or limit or total <= ROWS else sample(daemon, query, summary["counts"])
     if not jobs:
@@ -48,7 +48,7 @@ def ls(args: Namespace) -> None:
         )
         return
     _print_jobs(jobs)
-    footer = _batch_lines(summary["batches"]) + summary["notes"]
+    footer = _batch_lines(summary) + summary["notes"]
     if total > len(jobs):
         footer.append(f"{len(jobs):,} of {total:,} jobs are shown; --all shows every one.")
     print()
@@ -81,17 +81,8 @@ def _print_jobs(jobs: list[Answer]) -> None:
         print("! went beyond what it was given; see `show`")
 
 
-def _batch_lines(batches: list[Answer]) -> list[str]:
-    def relevance(batch: Answer) -> tuple[bool, bool, int]:
-        return (
-            bool(batch["counts"]["running"]),
-            bool(batch["counts"]["queued"] or batch["counts"]["held"]),
-            batch["id"],
-        )
-
-    shown = sorted(sorted(batches, key=relevance)[-_BATCH_LINES:], key=lambda batch: batch["id"])
-    lines = [wording.batch_line(batch) for batch in shown]
-    if len(batches) > len(shown):
-        totals = {state.value: sum(batch["counts"][state.value] for batch in batches) for state in State}
-        lines.append(f"All {len(batches):,} batches: {wording.counts(totals)}")
+def _batch_lines(summary: Answer) -> list[str]:
+    lines = [wording.batch_line(batch) for batch in summary["batches"]]
+    if summary["batch_count"] > len(lines):
+        lines.append(f"All {summary['batch_count']:,} batches: {wording.counts(summary['counts'])}")
     return lines

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gpuqueue.daemon.explaining import last_obstacle
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.waiting import wait_for
-from gpuqueue.model.batch import Tally
+from gpuqueue.model.batch import Tallies, Tally
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.job import Attempt, Job
 from gpuqueue.model.selection import Order, Selection, name_jobs
@@ -15,9 +15,9 @@ from gpuqueue.model.states import UNFINISHED, Reason, State
 from gpuqueue.runners.local import REDIRECTED
 from gpuqueue.runners.logs import Log
 from gpuqueue.scheduling.forecast import finish_time, sharing_advice
-from gpuqueue.store import attempts, jobs, notifiers, selections, tallies
+from gpuqueue.store import attempts, jobs, notifiers, selections, spans, tallies
 
-_SAMPLE = 200
+_SAMPLE = 50
 _BEYOND_THE_QUEUE = (Reason.OUTSIDER, Reason.PAUSED, Reason.UNAVAILABLE, Reason.UNSUITABLE, Reason.QUOTA)
 _ADVISED_BATCHES = 5
 
@@ -25,7 +25,7 @@ _ADVISED_BATCHES = 5
 @dataclass(frozen=True)
 class Summary:
     settled: bool
-    tallies: list[Tally]
+    tallies: Tallies
     finishes: dict[int, float]  # by batch, where it can be told
     notes: list[str]
     unneeded: int
@@ -47,7 +47,7 @@ async def overseen(machine: Machine, caller: Caller, selection: Selection) -> Se
 
 
 async def current(machine: Machine, caller: Caller) -> Selection:
-    batches = await selections.current_batches(machine.db.reader, caller.uid)
+    batches = await tallies.current_batches(machine.db.reader, caller.uid)
     return Selection(batches=tuple(batches)) if batches else Selection(user=caller.name)
 
 
@@ -70,8 +70,10 @@ def open_log(machine: Machine, job: int, attempt: int, offset: int = 0, *, redir
     return Log.open(folder / REDIRECTED if redirected else folder, offset)
 
 
-async def summarize(machine: Machine, caller: Caller, selection: Selection, patience: float) -> Summary:
-    """Waits that long, at most, for the selection to settle."""
+async def summarize(
+    machine: Machine, caller: Caller, selection: Selection, patience: float, batches: int = -1
+) -> Summary:
+    """Waits that long, at most, for the selection to settle. It lists at most that many batches."""
     db, deadline = machine.db.reader, time.monotonic() + patience
     while True:
         change = machine.changed.next
@@ -79,38 +81,35 @@ async def summarize(machine: Machine, caller: Caller, selection: Selection, pati
         left = deadline - time.monotonic()
         if settled or machine.closing or left <= 0 or not await wait_for(change, left):
             break
-    found = await tallies.by_batch(db, selection)
+    found = await tallies.of(db, selection, batches)
     finishes = {
         tally.batch: at
-        for tally in found
+        for tally in found.listed
         if tally.counts[State.RUNNING] and (at := await _finish(machine, tally))
     }
-    settled = settled and not any(tally.counts[State.RUNNING] for tally in found)
-    unneeded = await tallies.unneeded(db, selection) if any(t.counts[State.CANCELLED] for t in found) else 0
+    settled = settled and not found.counts[State.RUNNING]
+    unneeded = await tallies.unneeded(db, selection) if found.counts[State.CANCELLED] else 0
     own = selection if caller.admin else selection._replace(uid=caller.uid)  # notes can quote a job's output
     return Summary(settled, found, finishes, await _notes(machine, own, found, settled=settled), unneeded)
 
 
 async def _finish(machine: Machine, tally: Tally) -> float | None:
     running = [run for run in machine.running.values() if run.job.batch == tally.batch]
-    times = [
-        job.finished_at - job.attempt.started_at
-        for job in await _successes(machine, tally.batch)
-        if job.attempt and job.finished_at
-    ] or [run.seconds for run in running if run.seconds]
+    usual = await spans.usual_seconds(machine.db.reader, tally.batch)
+    times = [usual] if usual is not None else [run.seconds for run in running if run.seconds]
     if not running or not times:
         return None
     started = [run.attempt.started_at for run in running]
     return finish_time(time.time(), started, tally.counts[State.QUEUED], statistics.fmean(times))
 
 
-async def _successes(machine: Machine, batch: int, uid: int | None = None) -> list[Job]:
+async def _successes(machine: Machine, batch: int, uid: int | None) -> list[Job]:
     return await find_jobs(
         machine, Selection(batch=batch, uid=uid, states=(State.SUCCEEDED,)), limit=_SAMPLE, order=Order.LATEST
     )
 
 
-async def _notes(machine: Machine, selection: Selection, found: list[Tally], *, settled: bool) -> list[str]:
+async def _notes(machine: Machine, selection: Selection, found: Tallies, *, settled: bool) -> list[str]:
     db = machine.db.reader
     notes = [f"Held, because {reason}" for reason in await tallies.hold_reasons(db, selection)]
     notes += await notifiers.troubles(db, selection)
@@ -127,18 +126,18 @@ async def _notes(machine: Machine, selection: Selection, found: list[Tally], *, 
         )
     if outgrown := await tallies.outgrown(db, selection):
         notes.append(f"Used more GPU memory than the share given: {name_jobs(outgrown)}.")
-    for tally in found[-_ADVISED_BATCHES:]:
+    for tally in found.listed[-_ADVISED_BATCHES:]:
         ended = not any(tally.counts[state] for state in UNFINISHED)
         if ended and (advice := sharing_advice(await _successes(machine, tally.batch, selection.uid))):
             notes.append(f"Batch {tally.batch} {advice}")
     return notes
 
 
-async def _standstill(machine: Machine, selection: Selection, found: list[Tally]) -> list[str]:
+async def _standstill(machine: Machine, selection: Selection, found: Tallies) -> list[str]:
     """A word on why nothing runs, where the cause is not the queue's other jobs."""
     if machine.paused:
         return ["The queue is paused; `gpuqueue resume` goes on."]
-    if any(tally.counts[State.RUNNING] for tally in found):
+    if found.counts[State.RUNNING]:
         return []
     return [
         f"Job {job.id} waits for a GPU ({obstacle.reason.value}); `gpuqueue why {job.id}` says more."

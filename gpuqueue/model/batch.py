@@ -65,3 +65,10 @@ class Tally:
     batch: int
     name: str
     counts: Mapping[State, int]
+
+
+@dataclass(frozen=True)
+class Tallies:
+    counts: Mapping[State, int]  # in all of its batches
+    batches: int
+    listed: list[Tally]  # by rising id; perhaps not all

@@ -30,6 +30,11 @@ class Selection(NamedTuple):
     since: float | None = None  # leaves out jobs that ended before then
 
     @property
+    def names_jobs(self) -> bool:
+        """And not only whole batches."""
+        return bool(self.ids or self.ranges)
+
+    @property
     def words(self) -> list[str]:
         return [
             *map(str, self.ids),

@@ -45,6 +45,8 @@ async def add(db: Connection, batch: NewBatch, receipt: Receipt | None, now: flo
     if batch.notify:
         await insert(db, "notifiers", batch=number, uid=batch.caller.uid, command=batch.notify)
     await _add_jobs(db, batch, number, first)
+    held = sum(job.terms.held for job in batch.jobs)
+    await insert(db, "tallies", batch=number, queued=len(batch.jobs) - held, held=held)
     return number, range(first, first + len(batch.jobs))
 
 

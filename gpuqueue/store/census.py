@@ -6,13 +6,16 @@ from collections import Counter
 from gpuqueue.model.states import State
 from gpuqueue.store.database import Connection, rows
 
+_NEW_BATCHES = " UNION ALL ".join(
+    f"""SELECT user, '{state.value}', sum({state.value}) FROM tallies CROSS JOIN batches ON id = batch
+        WHERE batch > ?2 GROUP BY 1"""
+    for state in State
+)
 # One statement, so one snapshot. Its first row says how far it reaches.
-_SINCE = """
+_SINCE = f"""
     SELECT (SELECT min(id) FROM events), (SELECT max(id) FROM events), (SELECT max(id) FROM batches)
     UNION ALL
-    SELECT user, state, sum(jobs) FROM (
-        SELECT batch, state, count(*) AS jobs FROM jobs INDEXED BY jobs_by_batch WHERE batch > ?2 GROUP BY 1, 2)
-        CROSS JOIN batches ON id = batch GROUP BY 1, 2
+    {_NEW_BATCHES}
     UNION ALL
     SELECT user, state, count(*) FROM events WHERE ?2 AND id > ?1 AND batch <= ?2 AND state NOT NULL GROUP BY 1, 2
     UNION ALL

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 
 from gpuqueue.model.job import Fate, Job
 from gpuqueue.model.request import Request
@@ -13,18 +14,42 @@ from gpuqueue.store.database import Connection, column, rows, value
 from gpuqueue.store.rows import JOB_COLUMNS, JOB_JOINS, decode_request, to_job
 from gpuqueue.store.selections import IN_LIST, condition
 
+_KEYS = {Order.RISING: "id", Order.FALLING: "id DESC", Order.LATEST: "finished_at DESC"}
+
 
 async def find(
     db: Connection, selection: Selection, *, after: int = 0, limit: int = -1, order: Order = Order.RISING
 ) -> list[Job]:
     """`after` is the last id of the page before."""
-    key = {Order.RISING: "j.id", Order.FALLING: "j.id DESC", Order.LATEST: "j.finished_at DESC"}[order]
-    beyond, direction = ("<", "DESC") if order is Order.FALLING else (">", "")
-    where, parameters = condition(selection)
-    page = f"""SELECT j.id FROM jobs j WHERE {where} {f"AND j.id {beyond} ?" if after else ""}
-               ORDER BY {key} LIMIT ?"""
-    sql = f"SELECT {JOB_COLUMNS} FROM jobs j {JOB_JOINS} WHERE j.id IN ({page}) ORDER BY j.id {direction}"
-    return [to_job(row) for row in await rows(db, sql, [*parameters, *[after] * bool(after), limit])]
+    parts = [_page(part, after, limit, order) for part in _by_state(selection, order)]
+    page = " UNION ALL ".join(f"SELECT * FROM ({sql})" for sql, _ in parts)
+    sql = f"""SELECT {JOB_COLUMNS} FROM jobs j {JOB_JOINS}
+              WHERE j.id IN (SELECT id FROM ({page}) ORDER BY {_KEYS[order]} LIMIT ?)
+              ORDER BY j.id {"DESC" if order is Order.FALLING else ""}"""
+    return [to_job(row) for row in await rows(db, sql, [*chain(*(given for _, given in parts)), limit])]
+
+
+def _by_state(selection: Selection, order: Order) -> list[Selection]:
+    """An index has the jobs of one state in order, so a page is found without reading those beyond it."""
+    if selection.names_jobs or not (selection.states or selection.since or order is Order.LATEST):
+        return [selection]
+    return [selection._replace(states=(state,)) for state in dict.fromkeys(selection.states or State)]
+
+
+def _page(part: Selection, after: int, limit: int, order: Order) -> tuple[str, list[object]]:
+    where, parameters = condition(part)
+    source, key = "jobs j", _KEYS[order]
+    if len(part.states) == 1 and not part.names_jobs:
+        of_batches = part.batches or part.batch is not None
+        if part.states[0] in FINISHED and (part.since or order is Order.LATEST):
+            source += " INDEXED BY " + ("jobs_by_batch_end" if of_batches else "jobs_by_end")
+            where += " AND finished_at IS NOT NULL"
+        elif order is Order.LATEST:  # none has ended
+            key = "id DESC"
+    if after:
+        where += " AND id < ?" if order is Order.FALLING else " AND id > ?"
+        parameters.append(after)
+    return f"SELECT id, finished_at FROM {source} WHERE {where} ORDER BY {key} LIMIT ?", [*parameters, limit]
 
 
 async def get(db: Connection, job: int) -> Job:
@@ -141,5 +166,6 @@ async def removable(db: Connection, selection: Selection, before: float, after: 
 
 
 async def first_end(db: Connection) -> float | None:
-    found: float | None = await value(db, "SELECT min(finished_at) FROM jobs WHERE finished_at IS NOT NULL")
-    return found
+    sql = "SELECT min(finished_at) FROM jobs WHERE state = ? AND finished_at IS NOT NULL"
+    ends = [await value(db, sql, [state.value]) for state in FINISHED]
+    return min((end for end in ends if end is not None), default=None)

@@ -72,13 +72,6 @@ async def count_lanes(db: Connection, uid: int) -> int:
     return int(await value(db, sql, [uid]))
 
 
-async def waiting_by_user(db: Connection) -> dict[int, int]:
-    sql = """SELECT b.uid, sum(count) FROM (
-                 SELECT batch, count(*) AS count FROM jobs WHERE state IN ('queued', 'held') GROUP BY batch) j
-             CROSS JOIN batches b ON b.id = j.batch GROUP BY b.uid"""
-    return {row[0]: row[1] for row in await rows(db, sql)}
-
-
 async def end_delays(db: Connection, now: float) -> float | None:
     """Lets in the jobs whose --begin or back-off has passed, and returns when the next one's will."""
     earliest = f"SELECT min(not_before) FROM jobs {_DELAYED.format('')}"

@@ -5,11 +5,10 @@ import re
 
 from gpuqueue.model.errors import NotFoundError
 from gpuqueue.model.selection import Selection
-from gpuqueue.model.states import UNFINISHED
-from gpuqueue.store.database import Connection, column, rows, value
+from gpuqueue.model.states import FINISHED, UNFINISHED
+from gpuqueue.store.database import Connection, rows, value
 
 IN_LIST = "IN (SELECT value FROM json_each(?))"
-_IS_UNFINISHED = "j.state IN ('queued', 'held', 'running')"
 
 
 def condition(selection: Selection) -> tuple[str, list[object]]:
@@ -41,7 +40,8 @@ def condition(selection: Selection) -> tuple[str, list[object]]:
         )
         parameters += [pattern] * 3 + [search.commands_of] * 2
     if selection.since is not None and not (selection.states and {*selection.states} <= {*UNFINISHED}):
-        terms.append(f"{_IS_UNFINISHED} OR j.finished_at >= ?")
+        ended = selection.states and {*selection.states} <= {*FINISHED}
+        terms.append("j.finished_at >= ?" if ended else "j.finished_at IS NULL OR +j.finished_at >= ?")
         parameters.append(selection.since)
     return " AND ".join(f"({term})" for term in terms), parameters
 
@@ -82,15 +82,3 @@ async def spans(db: Connection, selection: Selection, uid: int) -> list[tuple[in
             low, high = merged[-1][0], max(high, merged.pop()[1])
         merged.append((low, high))
     return merged
-
-
-async def current_batches(db: Connection, uid: int) -> list[int]:
-    """The user's batches that have unfinished jobs, and their newest if those are only held. No reservation."""
-    own = """SELECT id FROM batches b WHERE uid = ? AND (
-                 SELECT json_extract(request, '$.idle') FROM lanes
-                 WHERE id = (SELECT lane FROM jobs WHERE batch = b.id LIMIT 1)) IS NULL"""
-    having = own + " AND id IN (SELECT batch FROM jobs WHERE state IN ({}))"
-    held = await column(db, having.format("'held'"), [uid])
-    moving = await column(db, having.format("'queued', 'running'"), [uid])
-    newest = await column(db, f"{own} ORDER BY id DESC LIMIT 1", [uid])
-    return sorted({*held, *(moving or newest)})

@@ -1,26 +1,82 @@
-"""Counts and averages over a selection of jobs, for summaries."""
+"""Counts of a selection's jobs, and the few that stand out. Whole batches are counted from the table `tallies`."""
 
-from gpuqueue.model.batch import Tally
+from gpuqueue.model.batch import Tallies, Tally
 from gpuqueue.model.selection import Selection
-from gpuqueue.model.states import State
+from gpuqueue.model.states import FINISHED, State
 from gpuqueue.store.database import Connection, column, rows, value
 from gpuqueue.store.gates import covering
 from gpuqueue.store.selections import condition
 
+_STATES = [state.value for state in State]
+_UNFINISHED = "SELECT batch FROM tallies INDEXED BY tallies_unfinished WHERE queued + held + running > 0"
+
+
+def _counted(selection: Selection) -> tuple[str, list[object]]:
+    """SQL for a row for each batch, with a column for each state."""
+    if selection.names_jobs or selection.search:
+        where, parameters = condition(selection)
+        sums = ", ".join(f"sum(state = '{state}') AS {state}" for state in _STATES)
+        return f"SELECT batch, {sums} FROM jobs j WHERE {where} GROUP BY batch", parameters
+
+    def count(state: State) -> str:
+        if selection.states and state not in selection.states:
+            return "0"
+        if selection.since is None or state not in FINISHED:
+            return state.value
+        # Only a batch that was under way at that moment has to be counted.
+        return f"""CASE WHEN NOT {state.value} OR first_end >= {selection.since!r} THEN {state.value} ELSE (
+                       SELECT count(*) FROM jobs INDEXED BY jobs_by_batch_end
+                       WHERE batch = j.batch AND state = '{state.value}' AND finished_at >= {selection.since!r}) END"""
+
+    where, parameters = condition(selection._replace(states=(), since=None))
+    if selection.since is not None and not selection.batches and selection.batch is None:
+        where += f" AND batch IN ({_UNFINISHED} UNION ALL SELECT batch FROM tallies WHERE last_end >= ?)"
+        parameters.append(selection.since)
+    counts = ", ".join(f"{count(state)} AS {state.value}" for state in State)
+    return f"SELECT batch, {counts} FROM tallies j WHERE {where}", parameters
+
+
+async def of(db: Connection, selection: Selection, most: int = -1) -> Tallies:
+    """Of more batches than `most`, it lists those that run, then those that wait, then the newest."""
+    counted, parameters = _counted(selection)
+    sql = f"""WITH counted AS (SELECT * FROM ({counted}) WHERE {" + ".join(_STATES)} > 0)
+              SELECT NULL, count(*), {", ".join(f"coalesce(sum({state}), 0)" for state in _STATES)} FROM counted
+              UNION ALL
+              SELECT batch, (SELECT name FROM batches WHERE id = batch), {", ".join(_STATES)} FROM (
+                  SELECT * FROM counted ORDER BY running > 0 DESC, queued + held > 0 DESC, batch DESC LIMIT ?)
+              ORDER BY 1"""
+    (_, batches, *totals), *listed = await rows(db, sql, [*parameters, most])
+    return Tallies(
+        dict(zip(State, totals, strict=True)),
+        batches,
+        [Tally(batch, name, dict(zip(State, counts, strict=True))) for batch, name, *counts in listed],
+    )
+
 
 async def by_batch(db: Connection, selection: Selection) -> list[Tally]:
-    where, parameters = condition(selection)
-    sql = f"""SELECT batch, (SELECT name FROM batches WHERE id = batch), state, count(*) FROM jobs j
-              WHERE {where} GROUP BY batch, state ORDER BY batch"""
-    counts: dict[tuple[int, str], dict[State, int]] = {}
-    for batch, name, state, count in await rows(db, sql, parameters):
-        counts.setdefault((batch, name), dict.fromkeys(State, 0))[State(state)] = count
-    return [Tally(batch, name, states) for (batch, name), states in counts.items()]
+    return (await of(db, selection)).listed
+
+
+async def waiting_by_user(db: Connection) -> dict[int, int]:
+    sql = f"""SELECT uid, sum(queued + held) FROM tallies CROSS JOIN batches ON id = batch
+              WHERE batch IN ({_UNFINISHED}) GROUP BY uid"""
+    return {row[0]: row[1] for row in await rows(db, sql)}
+
+
+async def current_batches(db: Connection, uid: int) -> list[int]:
+    """The user's batches that have unfinished jobs, and their newest if those are only held. No reservation."""
+    own = """+b.uid = ? AND (SELECT json_extract(request, '$.idle') FROM lanes
+                             WHERE id = (SELECT lane FROM jobs WHERE batch = b.id LIMIT 1)) IS NULL"""
+    sql = f"""SELECT id, queued + running FROM tallies CROSS JOIN batches b ON id = batch
+              WHERE batch IN ({_UNFINISHED}) AND {own}"""
+    found = {row[0]: row[1] for row in await rows(db, sql, [uid])}
+    newest = f"SELECT id FROM batches b WHERE {own} ORDER BY id DESC LIMIT 1"
+    return sorted(found if any(found.values()) else {*found, *await column(db, newest, [uid])})
 
 
 async def is_settled(db: Connection, selection: Selection) -> bool:
     """Nothing runs, and whatever is queued stands behind a held job."""
-    where, parameters = condition(selection)
+    where, parameters = condition(selection._replace(since=None))
     behind_held = (
         "EXISTS (SELECT 1 FROM jobs h WHERE h.batch = j.batch AND h.state = 'held' AND h.stage < j.stage)"
     )
@@ -38,33 +94,37 @@ async def is_settled(db: Connection, selection: Selection) -> bool:
     return not await value(db, moving.format(stuck), parameters)
 
 
-async def unneeded(db: Connection, selection: Selection) -> int:
+def _rare(selection: Selection, index: str, test: str) -> tuple[str, list[object]]:
+    """FROM and WHERE for the selection's jobs that pass a test, which is the condition of that partial index."""
     where, parameters = condition(selection)
-    sql = f"SELECT count(*) FROM jobs j WHERE {where} AND j.state = 'cancelled' AND j.reason != 'cancelled'"
-    return int(await value(db, sql, parameters))
+    source = "jobs j" if selection.names_jobs else f"jobs j INDEXED BY {index}"
+    return f"FROM {source} WHERE {where} AND {test}", parameters
+
+
+async def unneeded(db: Connection, selection: Selection) -> int:
+    jobs, parameters = _rare(selection, "jobs_unneeded", "state = 'cancelled' AND reason != 'cancelled'")
+    return int(await value(db, f"SELECT count(*) {jobs}", parameters))
 
 
 async def rerun_for_memory(db: Connection, selection: Selection) -> list[int]:
-    where, parameters = condition(selection)
-    return await column(db, f"SELECT j.id FROM jobs j WHERE {where} AND j.reruns > 0", parameters)
+    jobs, parameters = _rare(selection, "jobs_rerun", "reruns > 0")
+    return await column(db, f"SELECT id {jobs}", parameters)
 
 
 async def left_processes(db: Connection, selection: Selection) -> list[int]:
     """That is the only detail that an exit with status 0 can have."""
-    where, parameters = condition(selection)
-    sql = f"""SELECT j.id FROM jobs j
-              WHERE {where} AND j.state = 'succeeded' AND j.reason = 'exit' AND j.detail IS NOT NULL"""
-    return await column(db, sql, parameters)
+    test = "state = 'succeeded' AND reason = 'exit' AND detail IS NOT NULL"
+    jobs, parameters = _rare(selection, "jobs_untidy", test)
+    return await column(db, f"SELECT id {jobs}", parameters)
+
+
+async def hold_reasons(db: Connection, selection: Selection) -> list[str]:
+    jobs, parameters = _rare(selection, "jobs_held_for_cause", "state = 'held' AND detail IS NOT NULL")
+    return await column(db, f"SELECT DISTINCT detail {jobs} LIMIT 5", parameters)
 
 
 async def outgrown(db: Connection, selection: Selection) -> list[int]:
     where, parameters = condition(selection)
-    sql = f"""SELECT j.id FROM jobs j CROSS JOIN attempts a ON a.job = j.id AND a.number = j.attempts
-              WHERE {where} AND json_extract(a.usage, '$.outgrew')"""
-    return await column(db, sql, parameters)
-
-
-async def hold_reasons(db: Connection, selection: Selection) -> list[str]:
-    where, parameters = condition(selection)
-    sql = f"SELECT DISTINCT detail FROM jobs j WHERE {where} AND j.state = 'held' AND detail IS NOT NULL LIMIT 5"
+    sql = f"""SELECT j.id FROM attempts a INDEXED BY attempts_outgrown CROSS JOIN jobs j
+              WHERE json_extract(usage, '$.outgrew') AND j.id = a.job AND a.number = j.attempts AND {where}"""
     return await column(db, sql, parameters)

@@ -161,6 +161,7 @@ def test_a_million_jobs_queued_and_a_million_kept_do_not_stop_it(make_queue):
                SELECT 1, 1, iif(i <= 1e6, 'cancelled', 'queued'), iif(i <= 1e6, i, NULL), -1, 0, 0, 0,
                       'sleep 300' FROM n"""
         )
+        db.execute("UPDATE tallies SET queued = 1000001, cancelled = 1000000, first_end = 1, last_end = 1e6")
     queue.run("resume")
     queue.run("add", "--wait", "--", "true")
     queue.reaches(1_000_002, state="running")
