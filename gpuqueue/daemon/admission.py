@@ -77,13 +77,17 @@ async def _admit(
     if dry_run or not batch.jobs:
         return Admitted(None, range(0), batch.jobs, notes, earlier_logs)
     machine.disk.require_room()
-    async with machine.db.transaction() as db:
+
+    async def store(db: Connection) -> Admitted:
         if earlier := await _earlier(db, caller, receipt):
             return earlier
         number, ids = await batches.add(db, batch, receipt, time.time())
         await gate.check_backlog(db, caller.uid)
+        return Admitted(number, ids, notes=notes)
+
+    admitted = await machine.db.transact(store)
     machine.announce_arrival()
-    return Admitted(number, ids, notes=notes)
+    return admitted
 
 
 async def _skip_done(db: Connection, batch: NewBatch) -> tuple[NewBatch, list[str], dict[int, str]]:

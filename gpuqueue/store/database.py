@@ -2,10 +2,12 @@
 
 import asyncio
 import sqlite3
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import aiosqlite
 
@@ -13,10 +15,36 @@ from gpuqueue.model.errors import StorageError
 from gpuqueue.store.migrate import prepare, shipped_migrations
 
 Connection = aiosqlite.Connection
+T = TypeVar("T")
+
+
+class _Writer(Connection):
+    """aiosqlite hands each statement to its thread, which takes longer than most of them. This can hand over many."""
+
+    _driver: threading.Thread | None = None
+
+    async def _execute(self, fn: Callable[..., T], *args: object, **kwargs: object) -> T:
+        if threading.current_thread() is self._driver:
+            return fn(*args, **kwargs)
+        result: T = await super()._execute(fn, *args, **kwargs)  # type: ignore[no-untyped-call]
+        return result
+
+    async def at_once(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        return await self._execute(self._drive, work)
+
+    def _drive(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        self._driver = threading.current_thread()
+        with closing(work()) as steps:
+            try:
+                steps.send(None)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+        raise AssertionError("it awaited something besides this connection")
 
 
 class Database:
-    def __init__(self, writer: Connection, reader: Connection) -> None:
+    def __init__(self, writer: _Writer, reader: Connection) -> None:
         self._writer = writer
         self.reader = reader
         self._lock = asyncio.Lock()
@@ -25,14 +53,15 @@ class Database:
     @asynccontextmanager
     async def open(cls, path: Path) -> AsyncIterator["Database"]:
         prepare(path, shipped_migrations())
+        connect = partial(sqlite3.connect, path, isolation_level=None)
         async with AsyncExitStack() as stack:
             try:
-                writer = await stack.enter_async_context(aiosqlite.connect(path, isolation_level=None))
+                await stack.enter_async_context(writer := _Writer(connect, iter_chunk_size=64))
                 await writer.executescript(
                     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
                     "PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = ON;"
                 )
-                reader = await stack.enter_async_context(aiosqlite.connect(path, isolation_level=None))
+                reader = await stack.enter_async_context(Connection(connect, iter_chunk_size=64))
                 await reader.executescript("PRAGMA query_only = ON; SELECT count(*) FROM pauses;")
             except sqlite3.OperationalError as error:
                 raise StorageError(f"cannot open {path}: {error}. Check its disk's space.") from None
@@ -42,22 +71,36 @@ class Database:
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
         """On disk when the block ends, or not at all."""
+        async with self._lock, self._committing():
+            yield self._writer
+
+    async def transact(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+        """A quicker `transaction`. `work` runs on the writer's thread, so it may await only that connection."""
+
+        async def whole() -> T:
+            async with self._committing():
+                return await work(self._writer)
+
         async with self._lock:
+            return await self._writer.at_once(whole)
+
+    @asynccontextmanager
+    async def _committing(self) -> AsyncIterator[None]:
+        try:
             try:
-                try:
-                    await self._writer.execute_fetchall("BEGIN IMMEDIATE")
-                    yield self._writer
-                    await self._writer.commit()
-                except BaseException:
-                    await self._writer.rollback()
-                    raise
-            except sqlite3.OperationalError as error:
-                if not any(word in str(error) for word in ("disk", "locked", "readonly", "unable to open")):
-                    raise
-                raise StorageError(
-                    f"the queue's database cannot be written ({error}), so nothing was changed. "
-                    "If its disk is full, free some space, as with `gpuqueue prune`."
-                ) from None
+                await self._writer.execute_fetchall("BEGIN IMMEDIATE")
+                yield
+                await self._writer.commit()
+            except BaseException:
+                await self._writer.rollback()
+                raise
+        except sqlite3.OperationalError as error:
+            if not any(word in str(error) for word in ("disk", "locked", "readonly", "unable to open")):
+                raise
+            raise StorageError(
+                f"the queue's database cannot be written ({error}), so nothing was changed. "
+                "If its disk is full, free some space, as with `gpuqueue prune`."
+            ) from None
 
 
 async def rows(db: Connection, sql: str, parameters: Sequence[object] = ()) -> list[sqlite3.Row]:
