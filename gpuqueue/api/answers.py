@@ -131,6 +131,7 @@ class Why(BaseModel):
     state: State
     reason: Reason | None
     detail: str
+    advice: str | None = Field(description="a change to the job that would let it start sooner")
     ahead: int | None = Field(description="its owner's queued jobs that come before it")
     users_ahead: list[str] = Field(description="other users whose turn comes first, as things stand")
     gpus: list[GpuVerdict]

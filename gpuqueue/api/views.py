@@ -96,6 +96,7 @@ def why(job: Job, explanation: Explanation) -> answers.Why:
         state=job.state,
         reason=explanation.reason,
         detail=explanation.detail,
+        advice=explanation.advice,
         ahead=explanation.ahead,
         users_ahead=explanation.users_ahead,
         gpus=verdicts,

@@ -4,8 +4,8 @@ import getpass
 import os
 from argparse import Namespace
 
-from gpuqueue.cli.common import add_json, connect
-from gpuqueue.cli.terminal import notice, print_json, print_table
+from gpuqueue.cli.arguments import add_json
+from gpuqueue.cli.terminal import connect, notice, print_json, print_table
 from gpuqueue.client import wording
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser

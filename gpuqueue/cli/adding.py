@@ -2,14 +2,12 @@
 
 import math
 import os
-import shutil
 import sys
 from argparse import Namespace
 from typing import Any
 
-from gpuqueue.cli.common import add_json, connect, folder, options_of
-from gpuqueue.cli.terminal import notice, print_json, print_table
-from gpuqueue.client import wording
+from gpuqueue.cli.arguments import add_json, folder, options_of
+from gpuqueue.cli.terminal import connect, notice, print_json
 from gpuqueue.client.connection import Connection
 from gpuqueue.client.submitting import for_reading, new_jobs, post_file
 from gpuqueue.client.wording import Answer
@@ -17,11 +15,9 @@ from gpuqueue.jobfiles.reader import Reading, read_command, read_file, with_snap
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.gpu import VISIBLE_DEVICES
-from gpuqueue.model.needs import Need, Wanted
 from gpuqueue.model.options import OPTIONS
-from gpuqueue.model.submission import Entry
 from gpuqueue.model.text import safe
-from gpuqueue.model.units import format_duration, plural
+from gpuqueue.model.units import plural
 
 COMMAND_HINT = "a command after --, as in `gpuqueue add -- python train.py`."
 _RUN_OWN = ("gpu_pool", "interpreter", "max_workers", "keep_going")
@@ -112,6 +108,8 @@ def run_flags(parser: FlagParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    import shutil  # slow to load, and `add` needs none of it
+
     args.interpreter = args.interpreter or ("python" if shutil.which("python") else "python3")
     options: dict[str, Any] = options_of(args)
     if not options.keys() & {"gpu_mem", "per_gpu"}:
@@ -127,7 +125,7 @@ def run(args: Namespace) -> int:
 
 def _await_batch(daemon: Connection, added: Answer, prefix: str | None, *, report: bool = True) -> int:
     """Shows the jobs' output behind `prefix`, unless that is None."""
-    from gpuqueue.cli.output import Follower
+    from gpuqueue.cli.following import Follower
     from gpuqueue.cli.waiting import wait_for
 
     select = [f"@{added['batch']}"]
@@ -164,7 +162,9 @@ def _submit(
     if args.json:
         print_json(added)
     elif args.dry_run:
-        _print_plan(added, read.entries)
+        from gpuqueue.cli.planned import print_plan
+
+        print_plan(added["planned"], read.entries, _skipped(added))
     else:
         _print_receipt(added, body["name"], follows=getattr(args, "follow", True))
     return added
@@ -172,45 +172,6 @@ def _submit(
 
 def _skipped(added: Answer) -> str:
     return f" Skipped {plural(added['skipped'], 'job')} that already succeeded." if added["skipped"] else ""
-
-
-def _print_plan(added: Answer, entries: list[Entry]) -> None:
-    planned = added["planned"]
-    table = {
-        "LINE": [job["line"] or "-" for job in planned],
-        "GPUS": [job["gpus"] for job in planned],
-    }
-    if any(job["gpu_mem"] for job in planned):
-        table["GPU MEM"] = [wording.size(job["gpu_mem"]) for job in planned]
-    if any(job["time"] for job in planned):
-        table["TIME"] = [format_duration(job["time"]) if job["time"] else "-" for job in planned]
-    stages = {stage: place for place, stage in enumerate(sorted({job["stage"] for job in planned}), 1)}
-    if len(stages) > 1:
-        table["STAGE"] = [stages[job["stage"]] for job in planned]
-    rest = iter(entries)  # those that were skipped are not among the planned
-    kept = [
-        next(each for each in rest if (each.line or None, each.command) == (job["line"], job["command"]))
-        for job in planned
-    ]
-    if any("name" in entry.options for entry in kept):
-        table["NAME"] = [entry.options.get("name", "-") for entry in kept]
-    if any(entry.needs for entry in kept):
-        table["WAITS FOR"] = [
-            ", ".join(_need(need, entries) for need in entry.needs) or "-" for entry in kept
-        ]
-    table["COMMAND"] = [entry.command + f"  # {entry.values}" * bool(entry.values) for entry in kept]
-    if planned:
-        print_table(list(table), list(zip(*table.values(), strict=True)), fit=False)
-    order = " A stage starts when the one before it has ended." * (len(stages) > 1)
-    print(f"Would add {plural(len(planned), 'job')}.{_skipped(added)}{order}")
-
-
-def _need(need: Need, entries: list[Entry]) -> str:
-    first = entries[need.first]
-    name = need.name or first.options.get("name") or f"line {first.line}"
-    count = [f"all {need.last - need.first + 1:,}"] * (need.last > need.first)
-    terms = count + [need.on.value] * (need.on is not Wanted.SUCCESS)
-    return f"{name} ({', '.join(terms)})" if terms else str(name)
 
 
 def _print_receipt(added: Answer, name: str, *, follows: bool) -> None:

@@ -3,8 +3,8 @@
 from argparse import Namespace
 from functools import partial
 
-from gpuqueue.cli.common import add_selection, connect, options_of
-from gpuqueue.cli.terminal import notice, print_json
+from gpuqueue.cli.arguments import add_selection, options_of
+from gpuqueue.cli.terminal import connect, notice, print_json
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import OPTIONS, parse_field

@@ -1,15 +1,15 @@
-"""`daemon` and `doctor`."""
+"""`daemon`."""
 
 import os
 import time
 from argparse import Namespace
 from pathlib import Path
 
-from gpuqueue.cli.common import add_json, connect
-from gpuqueue.cli.terminal import notice, paint, print_json
+from gpuqueue.cli.arguments import add_json
+from gpuqueue.cli.terminal import connect, notice, print_json
 from gpuqueue.client import wording
 from gpuqueue.client.routes import NotRunningError
-from gpuqueue.model.errors import QueueError, UnavailableError
+from gpuqueue.model.errors import UnavailableError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.instance import Instance
 from gpuqueue.model.text import safe
@@ -72,18 +72,3 @@ def _await_exit(pid: int) -> None:
     raise UnavailableError(
         f"the daemon has not stopped after {_STOP_SECONDS} s. `kill -9 {pid}` is safe for its jobs."
     )
-
-
-doctor_flags = add_json
-
-
-def doctor(args: Namespace) -> int:
-    try:
-        answer = connect().get("/v1/daemon/checks")
-    except QueueError as error:
-        answer = {"checks": [{"name": "daemon", "status": "problem", "detail": str(error)}]}
-    if args.json:
-        print_json(answer)
-    for check in () if args.json else answer["checks"]:
-        print(f"{paint(check['status'].ljust(8))} {check['name']:<8} {safe(check['detail'])}")
-    return int(any(check["status"] == "problem" for check in answer["checks"]))

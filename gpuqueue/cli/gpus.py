@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from gpuqueue.cli.common import add_json, connect
-from gpuqueue.cli.terminal import print_json, print_table
+from gpuqueue.cli.arguments import add_json
+from gpuqueue.cli.terminal import connect, print_json, print_table
 from gpuqueue.client import tables, wording
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import gpu_list

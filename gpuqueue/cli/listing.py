@@ -5,8 +5,8 @@ import textwrap
 from argparse import Namespace
 from itertools import chain, islice
 
-from gpuqueue.cli.common import add_selection, connect
-from gpuqueue.cli.terminal import print_json, print_table
+from gpuqueue.cli.arguments import add_selection
+from gpuqueue.cli.terminal import connect, print_json, print_table
 from gpuqueue.client import wording
 from gpuqueue.client.sampling import ROWS, sample
 from gpuqueue.client.wording import Answer

@@ -21,7 +21,7 @@ VERBS = {
     "ls": ("listing", "list unfinished and recently finished jobs"),
     "show": ("showing", "show everything about a job"),
     "why": ("showing", "say why a job is not running"),
-    "logs": ("output", "print a job's output"),
+    "logs": ("logs", "print a job's output"),
     "wait": ("waiting", "wait for jobs to end, and sum up"),
     "cancel": ("changing", "end jobs, or take them out of the queue"),
     "retry": ("changing", "queue failed and cancelled jobs again"),
@@ -40,7 +40,7 @@ VERBS = {
     "daemon": ("daemon", "run, start, stop, reload or ask after the daemon"),
     "service": ("service", "install or uninstall the systemd units"),
     "token": ("access", "create, list or revoke tokens for TCP"),
-    "doctor": ("daemon", "check this machine's set-up"),
+    "doctor": ("doctor", "check this machine's set-up"),
     "completion": ("completion", "print a shell's completion script"),
 }
 

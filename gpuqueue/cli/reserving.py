@@ -11,13 +11,13 @@ from contextlib import suppress
 import psutil
 
 from gpuqueue.cli import subshell
-from gpuqueue.cli.common import add_json, connect, options_of
-from gpuqueue.cli.terminal import notice, print_json
+from gpuqueue.cli.arguments import add_json, options_of
+from gpuqueue.cli.terminal import connect, notice, print_json
 from gpuqueue.client import wording
 from gpuqueue.client.connection import Connection
-from gpuqueue.client.submitting import new_key
+from gpuqueue.client.turns import take_turn
 from gpuqueue.client.wording import Answer
-from gpuqueue.model.errors import InputError, NotFoundError, QueueError, UnavailableError
+from gpuqueue.model.errors import NotFoundError, QueueError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import OPTIONS, RESERVABLE, parse_field, whole_number
 from gpuqueue.model.units import format_duration, parse_duration
@@ -36,7 +36,7 @@ def reserve_flags(parser: FlagParser) -> None:
 
 def reserve(args: Namespace) -> None:
     holder = parse_field("--pid", args.pid, whole_number(1, 2**31 - 1)) or _calling_shell()
-    granted = _take_turn(connect(), args, holder, "reserve")
+    granted = _reservation(connect(), args, holder, "reserve")
     job = granted["job"]
     notice(f"{_terms(job)}, while process {holder} lives. `gpuqueue cancel {job['id']}` lets go.")
     if args.json:
@@ -58,7 +58,7 @@ def _calling_shell() -> int:
 
 def shell(args: Namespace) -> int:
     daemon = connect()
-    granted = _take_turn(daemon, args, os.getpid(), "shell")
+    granted = _reservation(daemon, args, os.getpid(), "shell")
     job = granted["job"]
     notice(f"{_terms(job)}. Then, or at `exit`, all that this shell has started is ended.")
     env = {name: value for name, value in (os.environ | granted["env"]).items() if value is not None}
@@ -90,26 +90,7 @@ def _terms(job: Answer) -> str:
     return f"GPU {wording.assigned(job)} is yours for {limits}"
 
 
-def _take_turn(daemon: Connection, args: Namespace, holder: int, name: str) -> Answer:
-    if not daemon.local:
-        raise InputError(
-            "GPUs are reserved for a process on their own machine. Log in there, and unset GPUQUEUE_URL."
-        )
+def _reservation(daemon: Connection, args: Namespace, holder: int, name: str) -> Answer:
     idle = parse_field("--idle", args.idle, parse_duration)
     body = {"name": name} | options_of(args) | {"pid": holder, "idle": idle}
-    number = daemon.call("POST", "/v1/reservations", None, body, new_key())["job"]["id"]
-    try:
-        answer: Answer = daemon.get(f"/v1/reservations/{number}", wait=2)
-        if answer["job"]["state"] == "queued":
-            why = daemon.get(f"/v1/jobs/{number}/why")["detail"]
-            notice(f"waiting as job {number}: {why}. Ctrl-C gives up.")
-        while answer["job"]["state"] in ("queued", "held"):
-            answer = daemon.get(f"/v1/reservations/{number}", wait=30)
-    except KeyboardInterrupt:
-        daemon.call("POST", f"/v1/jobs/{number}/cancel")
-        raise
-    if answer["env"] is None:
-        raise UnavailableError(
-            f"the reservation ended before it could be used. See `gpuqueue show {number}`."
-        )
-    return answer
+    return take_turn(daemon, body, lambda text: notice(f"{text}. Ctrl-C gives up."))

@@ -4,8 +4,8 @@ from argparse import Namespace
 from collections.abc import Iterator
 from itertools import chain
 
-from gpuqueue.cli.common import add_json, add_selection, connect, one_job
-from gpuqueue.cli.terminal import paint, print_json
+from gpuqueue.cli.arguments import add_json, add_selection, one_job
+from gpuqueue.cli.terminal import connect, paint, print_json
 from gpuqueue.client import wording
 from gpuqueue.client.connection import Connection
 from gpuqueue.client.wording import Answer
@@ -107,16 +107,12 @@ def why(args: Namespace) -> None:
         print(safe(f"  GPU {gpu['index']} ({gpu['name']}): {gpu['detail']}"))
     if answer["users_ahead"]:
         print(safe(f"Other users' turns come first, by recent use: {', '.join(answer['users_ahead'])}."))
-    if answer["reason"] == "quota":
-        print(f"`gpuqueue edit {answer['id']} --preemptible` lets it use idle GPUs beyond the quota.")
+    if answer["advice"]:
+        print(safe(answer["advice"]))
     if answer["ahead"]:
         print(
             f"It comes after {plural(answer['ahead'], 'queued job')} of the same user; "
             f"`gpuqueue edit {answer['id']} --priority N` moves it up."
-        )
-    if answer["reason"] == "outsider" and not any("cancel it" in gpu["detail"] for gpu in answer["gpus"]):
-        print(
-            f"It starts when they leave; `gpuqueue edit {answer['id']}` can change --max-used-ratio or --gpu-mem."
         )
     if answer["estimate"] or answer["learning"]:
         print(f"Estimate: {safe(wording.estimate(answer['estimate'])) if answer['estimate'] else _UNSEEN}.")

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from gpuqueue.client.connection import Connection
 from gpuqueue.model.text import columns, is_terminal, lay_out, safe
 
 _COLOURS = {
@@ -19,6 +20,11 @@ _COLOURS = {
 def notice(message: str) -> None:
     """Further lines are indented, so that none can pass for a notice of its own."""
     print("gpuqueue:", "\n  ".join(map(safe, message.split("\n"))), file=sys.stderr)
+
+
+def connect(*, start: bool = True) -> Connection:
+    """With its notices on standard error."""
+    return Connection(notice, start=start)
 
 
 def print_json(body: object) -> None:

@@ -6,8 +6,8 @@ import sys
 import time
 from argparse import Namespace
 
-from gpuqueue.cli.common import add_json, connect
-from gpuqueue.cli.terminal import print_json, print_table
+from gpuqueue.cli.arguments import add_json
+from gpuqueue.cli.terminal import connect, print_json, print_table
 from gpuqueue.client import wording
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.errors import InputError

@@ -4,9 +4,9 @@ import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
 
-from gpuqueue.cli.common import add_selection, connect
-from gpuqueue.cli.output import Follower
-from gpuqueue.cli.terminal import notice, paint, print_json
+from gpuqueue.cli.arguments import add_selection
+from gpuqueue.cli.following import Follower
+from gpuqueue.cli.terminal import connect, notice, paint, print_json
 from gpuqueue.client import wording
 from gpuqueue.client.connection import Connection
 from gpuqueue.client.logs import last_lines

@@ -9,13 +9,13 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gpuqueue.client.answers import Page
 from gpuqueue.client.commands import Command, read_many, read_one
 from gpuqueue.client.connection import Connection
 from gpuqueue.client.gpus import Gpu, GpuList
 from gpuqueue.client.jobs import Batch, EmptyBatch, Job, JobList, StateName
 from gpuqueue.client.keywords import JobOptions, ResourceOptions, parse_keywords, plain, with_folder
 from gpuqueue.client.notices import notice
+from gpuqueue.client.pages import Page
 from gpuqueue.client.pool import Pool
 from gpuqueue.client.reserving import reserve
 from gpuqueue.client.submitting import for_reading, new_jobs, own_environment, post_file

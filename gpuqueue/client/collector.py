@@ -7,10 +7,9 @@ from contextlib import closing, suppress
 from itertools import chain, islice
 
 from gpuqueue.client.calls import Call
-from gpuqueue.client.connection import Connection
-from gpuqueue.client.events import Events
+from gpuqueue.client.connection import Connection, new_key
+from gpuqueue.client.events import Events, in_background
 from gpuqueue.client.spool import Spool
-from gpuqueue.client.submitting import new_key
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.states import FINISHED, State
 
@@ -43,12 +42,7 @@ class Collector:
             self._held.update((call.job, None) for call in calls if held)
             self._new.append(calls[0].batch)
             self.idle.clear()
-            if not self._events:
-                events = Events(self._daemon.twin())
-                threading.Thread(
-                    target=self._run, args=[events], name="gpuqueue-executor", daemon=True
-                ).start()
-                self._events = events
+            self._events = self._events or in_background(self._daemon, "gpuqueue-executor", self._run)
             self._events.nudge()
 
     def cancel_pending(self) -> None:
@@ -71,20 +65,19 @@ class Collector:
                 self._cancelled.append(call)
                 self._events.nudge()
 
-    def _run(self, events: Events) -> None:
-        with closing(events), closing(self._daemon.twin()) as daemon:
-            try:
-                while not events.take(None):  # whatever is looked up before the stream begins could go stale
-                    pass
-                while self._attend(daemon):
-                    for event in events.take(None):
-                        if event.is_gap:
-                            self._look_afresh(daemon)
-                        elif event.data.get("state") in _STARTED:
-                            for job in event.jobs:
-                                self._update(daemon, job, event.data["state"])
-            except BaseException as error:  # unpickling can raise anything, and no future may be left to hang
-                self._give_up(error)
+    def _run(self, events: Events, daemon: Connection) -> None:
+        try:
+            while not events.take(None):  # whatever is looked up before the stream begins could go stale
+                pass
+            while self._attend(daemon):
+                for event in events.take(None):
+                    if event.is_gap:
+                        self._look_afresh(daemon)
+                    elif event.data.get("state") in _STARTED:
+                        for job in event.jobs:
+                            self._update(daemon, job, event.data["state"])
+        except BaseException as error:  # unpickling can raise anything, and no future may be left to hang
+            self._give_up(error)
 
     def _attend(self, daemon: Connection) -> bool:
         """Does what other threads have asked for. False once no call is out."""

@@ -32,6 +32,11 @@ def encode(body: object) -> bytes:
     return json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace")
 
 
+def new_key() -> dict[str, str]:
+    """The header under which a request may be repeated, and still takes effect once."""
+    return {"Idempotency-Key": os.urandom(16).hex()}
+
+
 class Connection:
     def __init__(
         self,

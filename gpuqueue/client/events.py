@@ -5,7 +5,8 @@ import os
 import socket
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
@@ -87,3 +88,15 @@ class Events:
         finally:
             self._has_ended = True
             self.nudge()
+
+
+def in_background(daemon: Connection, name: str, attend: Callable[[Events, Connection], None]) -> Events:
+    """Starts a thread that has events, and a connection for what they make it ask, until `attend` returns."""
+    events = Events(daemon.twin())
+
+    def run() -> None:
+        with closing(events), closing(daemon.twin()) as own:
+            attend(events, own)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+    return events

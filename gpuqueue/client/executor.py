@@ -17,13 +17,13 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 from gpuqueue.client import worker
 from gpuqueue.client.calls import Call
 from gpuqueue.client.collector import Collector
-from gpuqueue.client.connection import Connection
+from gpuqueue.client.connection import Connection, new_key
 from gpuqueue.client.describing import Description
 from gpuqueue.client.keywords import CallOptions, parse_keywords, with_folder
 from gpuqueue.client.notices import notice
 from gpuqueue.client.pool import Pool
 from gpuqueue.client.spool import Arguments, Spool
-from gpuqueue.client.submitting import new_jobs, new_key, own_environment, post
+from gpuqueue.client.submitting import new_jobs, own_environment, post
 from gpuqueue.jobfiles.reader import JobFile
 from gpuqueue.model.errors import InputError, QueueError
 from gpuqueue.model.instance import Instance

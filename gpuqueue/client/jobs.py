@@ -9,9 +9,9 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args, overload
 
 from gpuqueue.client import tables, wording
-from gpuqueue.client.answers import PAGE, Page
 from gpuqueue.client.logs import output, whole_lines
 from gpuqueue.client.notices import notice
+from gpuqueue.client.pages import PAGE, Page
 from gpuqueue.client.pool import Pool
 from gpuqueue.client.progress import Progress
 from gpuqueue.client.sampling import ROWS, sample

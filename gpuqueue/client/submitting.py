@@ -8,20 +8,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from gpuqueue.client.connection import Connection
+from gpuqueue.client.connection import Connection, new_key
 from gpuqueue.client.wording import Answer
-from gpuqueue.jobfiles.folders import Folders
 from gpuqueue.jobfiles.reader import JobFile
 from gpuqueue.model.errors import QueueError
 from gpuqueue.model.options import Options, overlay
 from gpuqueue.model.submission import ULIMITS, Entry
 
 _LIMITS = {name: getattr(resource, f"RLIMIT_{name.upper()}") for name in ULIMITS}
-
-
-def new_key() -> dict[str, str]:
-    """The header under which a request may be repeated, and still takes effect once."""
-    return {"Idempotency-Key": os.urandom(16).hex()}
 
 
 def own_environment() -> dict[str, str]:
@@ -70,6 +64,8 @@ def post_file(
     """With the folders that its jobs rely on. An interrupt leaves them, since the jobs may have been added."""
     if body.get("dry_run") or not (read.record or read.snapshot):
         return post(daemon, body, new_key(), with_jobs=with_jobs)
+    from gpuqueue.jobfiles.folders import Folders  # slow to load, and a list needs none
+
     # A snapshot may go into the daemon's folder, which only the daemon's start makes private.
     daemon.get("/v1/jobs", limit=1)
     if read.record and body.get("skip_done"):

@@ -5,10 +5,10 @@ import os
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from gpuqueue.client.connection import Connection
-from gpuqueue.client.events import Event, Events
+from gpuqueue.client.events import Event, Events, in_background
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.errors import NotFoundError
 from gpuqueue.model.selection import parse_selection
@@ -132,12 +132,7 @@ class Waiter:
         try:
             with self._lock:
                 self._waits.add(wait)
-                if not self._events:
-                    events = Events(self._daemon.twin())
-                    threading.Thread(
-                        target=self._run, args=[events], name="gpuqueue-wait", daemon=True
-                    ).start()
-                    self._events = events
+                self._events = self._events or in_background(self._daemon, "gpuqueue-wait", self._run)
                 self._events.nudge()
             yield wait
         finally:
@@ -151,23 +146,22 @@ class Waiter:
         with self._lock:
             return list(self._waits) if self._events is events else []
 
-    def _run(self, events: Events) -> None:
-        with closing(events), closing(self._daemon.twin()) as daemon:
-            try:
-                greeted = False
-                while waits := self._served_by(events):
-                    due = min(wait.due for wait in waits)
-                    heard = events.take(due - time.monotonic() if greeted and due < math.inf else None)
-                    # Counting before the stream has begun would only have to be done again.
-                    greeted = greeted or bool(heard)
-                    for wait in self._served_by(events) if greeted else ():
-                        for event in heard:
-                            wait.hear(event)
-                        if wait.due <= time.monotonic():
-                            wait.count(daemon)
-            except Exception as error:
-                with self._lock:
-                    if self._events is events:
-                        self._events = None
-                        while self._waits:
-                            self._waits.pop().fail(error)
+    def _run(self, events: Events, daemon: Connection) -> None:
+        try:
+            greeted = False
+            while waits := self._served_by(events):
+                due = min(wait.due for wait in waits)
+                heard = events.take(due - time.monotonic() if greeted and due < math.inf else None)
+                # Counting before the stream has begun would only have to be done again.
+                greeted = greeted or bool(heard)
+                for wait in self._served_by(events) if greeted else ():
+                    for event in heard:
+                        wait.hear(event)
+                    if wait.due <= time.monotonic():
+                        wait.count(daemon)
+        except Exception as error:
+            with self._lock:
+                if self._events is events:
+                    self._events = None
+                    while self._waits:
+                        self._waits.pop().fail(error)

@@ -16,7 +16,7 @@ from gpuqueue.model.units import format_duration
 from gpuqueue.scheduling.dependencies import rule
 from gpuqueue.scheduling.filters import Obstacle
 from gpuqueue.scheduling.plan import plan
-from gpuqueue.scheduling.snapshot import Card
+from gpuqueue.scheduling.snapshot import Candidate, Card
 from gpuqueue.store import gates, queue
 
 
@@ -28,6 +28,7 @@ class Explanation:
     cards: list[tuple[Card, Obstacle | None]] = field(default_factory=list)
     estimate: Estimate | None = None
     users_ahead: list[str] = field(default_factory=list)
+    advice: str | None = None
 
 
 def last_obstacle(machine: Machine, job: Job) -> Obstacle | None:
@@ -85,4 +86,18 @@ async def _explain(machine: Machine, job: Job) -> Explanation:
     cards = [(card, wait.cards[card.gpu.uuid]) for card in snapshot.cards if wait.cards]
     rivals = [n for n in takewhile(job.id.__ne__, waits) if waits[n].obstacle.reason is not Reason.QUOTA]
     users = dict.fromkeys(heads[n].user for n in rivals if heads[n].uid != job.uid)
-    return Explanation(wait.obstacle.reason, wait.obstacle.detail, count, cards, estimate, list(users))
+    advice = _advice(next(each for each in candidates if each.job == job.id), wait.obstacle.reason)
+    return Explanation(
+        wait.obstacle.reason, wait.obstacle.detail, count, cards, estimate, list(users), advice
+    )
+
+
+def _advice(job: Candidate, reason: Reason) -> str | None:
+    if reason is Reason.QUOTA:
+        return f"`gpuqueue edit {job.job} --preemptible` lets it use idle GPUs beyond the quota."
+    # One that ran out of memory beside outsiders waits for a GPU without any, whatever its ratio.
+    if reason is Reason.OUTSIDER and not job.share.vacant:
+        return (
+            f"It starts when they leave; `gpuqueue edit {job.job}` can change --max-used-ratio or --gpu-mem."
+        )
+    return None

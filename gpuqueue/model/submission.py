@@ -1,11 +1,16 @@
 """A batch on its way into the queue."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING
 
-from gpuqueue.model.extras import Extras
-from gpuqueue.model.needs import Need
 from gpuqueue.model.options import Options
+
+if TYPE_CHECKING:  # slow to load, and a list needs neither
+    from gpuqueue.model.extras import Extras
+    from gpuqueue.model.needs import Need
 
 # The limits that a job takes from its caller, and not from whoever happened to start the daemon.
 ULIMITS = ("as", "core", "data", "fsize", "memlock", "nofile", "nproc", "stack")

@@ -10,7 +10,7 @@ from gpuqueue.model.job import Job, Launch
 from gpuqueue.model.request import Request
 from gpuqueue.model.states import Reason, State
 from gpuqueue.store import gates
-from gpuqueue.store.database import Connection, column, insert, rows, value
+from gpuqueue.store.database import Connection, column, insert, insert_many, rows, value
 from gpuqueue.store.rows import encode, encode_request
 from gpuqueue.store.selections import IN_LIST
 
@@ -101,8 +101,7 @@ async def _add_jobs(db: Connection, batch: NewBatch, number: int, first: int) ->
 
     columns = """batch, lane, state, reason, priority, overrides, not_before, name, cwd, environment,
                  turn, identity, expanded, gate, blocked, gang, extras, stage, needs_success, line, setup, command"""
-    places = ", ".join("?" for _ in columns.split(","))
-    await db.executemany(f"INSERT INTO jobs ({columns}) VALUES ({places})", map(row, batch.jobs))
+    await insert_many(db, "jobs", columns.split(","), map(row, batch.jobs))
 
 
 async def lane_for(db: Connection, uid: int, batch: int, request: Request) -> int:

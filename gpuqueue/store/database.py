@@ -3,9 +3,11 @@
 import asyncio
 import sqlite3
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
+from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -121,3 +123,14 @@ async def insert(db: Connection, table: str, **values: object) -> int:
     row = await db.execute_insert(sql, list(values.values()))
     assert row
     return int(row[0])
+
+
+async def insert_many(
+    db: Connection, table: str, columns: Sequence[str], records: Iterable[Sequence[object]]
+) -> None:
+    """Columns that stay NULL, as they do by default, are left out: sqlite3 takes long to bind a None."""
+    records = iter(records)
+    while some := list(islice(records, 2000)):
+        used = [n for n, cells in enumerate(zip(*some, strict=True)) if cells.count(None) < len(some)]
+        sql = f"INSERT INTO {table} ({', '.join(columns[n] for n in used)}) VALUES ({', '.join('?' * len(used))})"
+        await db.executemany(sql, map(itemgetter(*used), some))

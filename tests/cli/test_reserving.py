@@ -20,7 +20,7 @@ def test_a_reservation_takes_its_turn_covers_its_holders_processes_and_ends_with
     with subprocess.Popen(
         ["bash", "-c", script], env=queue.env, cwd=queue.work, stderr=subprocess.PIPE, text=True
     ) as shell:
-        assert "waiting as job 2" in shell.stderr.readline()
+        assert "waiting for GPUs, as job 2" in shell.stderr.readline()
         queue.add("true")
         queue.open()
         assert (

@@ -208,7 +208,7 @@ def test_over_tcp_nothing_of_the_callers_environment_is_sent(make_queue, join, m
     monkeypatch.setenv("SECRET", "hunter2")
     with gpuqueue.connect(url, token=token) as q:
         assert q.submit("echo [$SECRET] $GIVEN", env={"GIVEN": "g"}).wait().logs() == "[] g\n"
-        with pytest.raises(gpuqueue.InputError, match="this machine's socket"), q.reserve():
+        with pytest.raises(gpuqueue.InputError, match="their own machine"), q.reserve():
             pass
     env = {"GPUQUEUE_URL": url, "GPUQUEUE_TOKEN": token, "SECRET": "hunter2"}
     assert queue.run("add", "--follow", "--", "echo [$SECRET]", env=env).stdout == "[]\n"

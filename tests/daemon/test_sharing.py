@@ -139,6 +139,9 @@ def test_a_job_crowded_out_by_an_outsider_waits_for_a_vacant_gpu(queue, rig):
     queue.reaches(job, state="queued", oom_reruns=1, reason="outsider")
     assert f"gpuqueue why {job}" in queue.run("wait", "--timeout", "0.2s", status=124).stderr
     assert "cancel it" in queue.run("why", job).stdout
+    assert queue.why(job)["advice"] is None
+    [strict] = queue.add("true", gpu_mem="2G", max_used_ratio=0.1, priority=1)
+    assert f"`gpuqueue edit {strict}` can change --max-used-ratio" in queue.run("why", strict).stdout
     outsider.leave()
     queue.reaches(job, state="succeeded", attempts=2)
 

@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from contextlib import closing
 
-from gpuqueue.cli.common import connect
+from gpuqueue.cli.terminal import connect
 from gpuqueue.cli.top.feed import Feed
 from gpuqueue.cli.top.frame import View, draw
 from gpuqueue.cli.top.picture import Picture, take_picture

@@ -3,16 +3,10 @@
 import os
 from argparse import Namespace
 
-from gpuqueue.cli.terminal import notice
-from gpuqueue.client.connection import Connection
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import Value, parse_options
 from gpuqueue.model.selection import parse_selection
-
-
-def connect(*, start: bool = True) -> Connection:
-    return Connection(notice, start=start)
 
 
 def add_json(parser: FlagParser) -> None:

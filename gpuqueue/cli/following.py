@@ -1,45 +1,14 @@
-"""`logs`, and following the output of a whole batch."""
+"""Printing the output of a whole batch as it comes."""
 
-import os
-import sys
 import threading
-from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import closing
 
-from gpuqueue.cli.common import connect, one_job
-from gpuqueue.cli.terminal import notice
+from gpuqueue.cli.logs import write
 from gpuqueue.client.connection import Connection
-from gpuqueue.client.logs import Log, output, whole_lines
+from gpuqueue.client.logs import Log, whole_lines
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.errors import QueueError
-from gpuqueue.model.flags import FlagParser
-from gpuqueue.model.limits import MAX_NUMBER
-from gpuqueue.model.options import parse_field, whole_number
-
-_writing = threading.Lock()
-
-
-def logs_flags(parser: FlagParser) -> None:
-    parser.add_argument("id", metavar="ID")
-    parser.add_argument("-f", "--follow", action="store_true", help="keep printing until the job ends")
-    parser.add_argument("-n", "--lines", metavar="N", help="only the last N lines")
-    parser.add_argument("--attempt", metavar="N", help="an earlier attempt's output")
-
-
-def logs(args: Namespace) -> None:
-    job, daemon = one_job(args.id), connect()
-    attempt = parse_field("--attempt", args.attempt, whole_number(1, MAX_NUMBER))
-    lines = parse_field("-n", args.lines, whole_number(0, MAX_NUMBER))
-    for chunk in output(daemon, job, notice, attempt=attempt, lines=lines, follow=args.follow):
-        _write(chunk)
-
-
-def _write(data: bytes) -> None:
-    """Not through `sys.stdout`: Python aborts if it exits while another thread holds that one's lock."""
-    with _writing:
-        while data:
-            data = data[os.write(sys.stdout.fileno(), data) :]
 
 
 class Follower:
@@ -96,10 +65,10 @@ class Follower:
         """Whole lines only, so that jobs running side by side do not write into each other's."""
         if self._raw:
             for chunk in chunks:
-                _write(chunk)
+                write(chunk)
             return
         job, gpus = attempt["job"], ",".join(map(str, attempt["assigned"])) or "-"
         prefix = self._prefix.format(job=job, place=job - self._first + 1, gpus=gpus).encode()
         for lines in whole_lines(chunks):
             unended = lines and not lines[-1].endswith((b"\n", b"\r"))
-            _write(b"".join(prefix + line for line in lines) + (b"\n" if unended else b""))
+            write(b"".join(prefix + line for line in lines) + (b"\n" if unended else b""))

@@ -1,0 +1,46 @@
+"""The table of jobs that `add --dry-run` shows."""
+
+from gpuqueue.cli.terminal import print_table
+from gpuqueue.client import wording
+from gpuqueue.client.wording import Answer
+from gpuqueue.model.needs import Need, Wanted
+from gpuqueue.model.submission import Entry
+from gpuqueue.model.units import format_duration, plural
+
+
+def print_plan(planned: list[Answer], entries: list[Entry], skipped: str) -> None:
+    table = {
+        "LINE": [job["line"] or "-" for job in planned],
+        "GPUS": [job["gpus"] for job in planned],
+    }
+    if any(job["gpu_mem"] for job in planned):
+        table["GPU MEM"] = [wording.size(job["gpu_mem"]) for job in planned]
+    if any(job["time"] for job in planned):
+        table["TIME"] = [format_duration(job["time"]) if job["time"] else "-" for job in planned]
+    stages = {stage: place for place, stage in enumerate(sorted({job["stage"] for job in planned}), 1)}
+    if len(stages) > 1:
+        table["STAGE"] = [stages[job["stage"]] for job in planned]
+    rest = iter(entries)  # those that were skipped are not among the planned
+    kept = [
+        next(each for each in rest if (each.line or None, each.command) == (job["line"], job["command"]))
+        for job in planned
+    ]
+    if any("name" in entry.options for entry in kept):
+        table["NAME"] = [entry.options.get("name", "-") for entry in kept]
+    if any(entry.needs for entry in kept):
+        table["WAITS FOR"] = [
+            ", ".join(_need(need, entries) for need in entry.needs) or "-" for entry in kept
+        ]
+    table["COMMAND"] = [entry.command + f"  # {entry.values}" * bool(entry.values) for entry in kept]
+    if planned:
+        print_table(list(table), list(zip(*table.values(), strict=True)), fit=False)
+    order = " A stage starts when the one before it has ended." * (len(stages) > 1)
+    print(f"Would add {plural(len(planned), 'job')}.{skipped}{order}")
+
+
+def _need(need: Need, entries: list[Entry]) -> str:
+    first = entries[need.first]
+    name = need.name or first.options.get("name") or f"line {first.line}"
+    count = [f"all {need.last - need.first + 1:,}"] * (need.last > need.first)
+    terms = count + [need.on.value] * (need.on is not Wanted.SUCCESS)
+    return f"{name} ({', '.join(terms)})" if terms else str(name)
