@@ -12,10 +12,6 @@ CREATE TABLE tallies (
     first_end REAL,  -- none of its jobs ended before the one or after the other
     last_end  REAL
 );
-INSERT INTO tallies
-SELECT batch, sum(state = 'queued'), sum(state = 'held'), sum(state = 'running'), sum(state = 'succeeded'),
-       sum(state = 'failed'), sum(state = 'cancelled'), min(finished_at), max(finished_at)
-FROM jobs GROUP BY batch;
 CREATE INDEX tallies_unfinished ON tallies (batch) WHERE queued + held + running > 0;
 CREATE INDEX tallies_by_end ON tallies (last_end) WHERE last_end IS NOT NULL;
 
@@ -39,6 +35,48 @@ CREATE TRIGGER tally_pruned AFTER DELETE ON jobs BEGIN
         cancelled = cancelled - (OLD.state = 'cancelled')
     WHERE batch = OLD.batch;
 END;
+
+-- The tallies of each user, summed.
+CREATE TABLE census (
+    uid       INTEGER NOT NULL,
+    user      TEXT NOT NULL,
+    queued    INTEGER NOT NULL,
+    held      INTEGER NOT NULL,
+    running   INTEGER NOT NULL,
+    succeeded INTEGER NOT NULL,
+    failed    INTEGER NOT NULL,
+    cancelled INTEGER NOT NULL,
+    PRIMARY KEY (uid, user)
+) WITHOUT ROWID;
+
+CREATE TRIGGER census_added AFTER INSERT ON tallies BEGIN
+    INSERT INTO census
+    SELECT uid, user, NEW.queued, NEW.held, NEW.running, NEW.succeeded, NEW.failed, NEW.cancelled
+    FROM batches WHERE id = NEW.batch
+    ON CONFLICT (uid, user) DO UPDATE SET
+        queued = queued + NEW.queued,
+        held = held + NEW.held,
+        running = running + NEW.running,
+        succeeded = succeeded + NEW.succeeded,
+        failed = failed + NEW.failed,
+        cancelled = cancelled + NEW.cancelled;
+END;
+
+CREATE TRIGGER census_changed AFTER UPDATE ON tallies BEGIN
+    UPDATE census SET
+        queued = queued + NEW.queued - OLD.queued,
+        held = held + NEW.held - OLD.held,
+        running = running + NEW.running - OLD.running,
+        succeeded = succeeded + NEW.succeeded - OLD.succeeded,
+        failed = failed + NEW.failed - OLD.failed,
+        cancelled = cancelled + NEW.cancelled - OLD.cancelled
+    WHERE (uid, user) = (SELECT uid, user FROM batches WHERE id = NEW.batch);
+END;
+
+INSERT INTO tallies
+SELECT batch, sum(state = 'queued'), sum(state = 'held'), sum(state = 'running'), sum(state = 'succeeded'),
+       sum(state = 'failed'), sum(state = 'cancelled'), min(finished_at), max(finished_at)
+FROM jobs GROUP BY batch;
 
 DROP INDEX jobs_by_end;
 CREATE INDEX jobs_by_end ON jobs (state, finished_at) WHERE finished_at IS NOT NULL;

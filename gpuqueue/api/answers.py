@@ -153,7 +153,6 @@ class Summary(BaseModel):
     unneeded: int = Field(
         description="of the cancelled, those that the queue left out since nothing called for them"
     )
-    batch_count: int = Field(description="with those that `batches` leaves out")
     batches: list[BatchSummary]
     notes: list[str] = Field(description="pauses, holds, reruns and advice, as sentences")
 

@@ -73,7 +73,7 @@ async def summarize_jobs(
     batches: Annotated[
         int | None,
         Query(
-            ge=0, le=MAX_NUMBER, description="list at most this many: running, then waiting, then the newest"
+            ge=0, le=MAX_NUMBER, description="list at most this many: running, then waiting, then the latest"
         ),
     ] = None,
 ) -> answers.Summary:
@@ -95,7 +95,6 @@ async def summarize_jobs(
         settled=summary.settled,
         counts=dict(summary.tallies.counts),
         unneeded=summary.unneeded,
-        batch_count=summary.tallies.batches,
         batches=listed,
         notes=summary.notes,
     )

@@ -89,6 +89,6 @@ class _Queue(Collector):
 async def get_metrics(machine: TheMachine, watching: TheWatching) -> Response:
     """The GPUs, the count of jobs and the daemon's health, in Prometheus's text format."""
     registry = CollectorRegistry()
-    registry.register(_Queue(machine, await watching.census.by_user()))
+    registry.register(_Queue(machine, await watching.counts()))
     ProcessCollector(registry=registry)
     return Response(generate_latest(registry), media_type=_MEDIA_TYPE)

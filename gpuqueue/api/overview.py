@@ -71,7 +71,7 @@ async def get_overview(machine: TheMachine, watching: TheWatching) -> Overview:
     """Count all jobs, and say when the next ones should start."""
     starts = await watching.expectations.starts()
     return Overview(
-        counts=await watching.census.by_user(),
+        counts=await watching.counts(),
         expected_starts={job: format_moment(at) for job, at in starts.items()},
         stall=machine.stall,
     )

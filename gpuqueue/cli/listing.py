@@ -83,6 +83,6 @@ def _print_jobs(jobs: list[Answer]) -> None:
 
 def _batch_lines(summary: Answer) -> list[str]:
     lines = [wording.batch_line(batch) for batch in summary["batches"]]
-    if summary["batch_count"] > len(lines):
-        lines.append(f"All {summary['batch_count']:,} batches: {wording.counts(summary['counts'])}")
+    if sum(sum(batch["counts"].values()) for batch in summary["batches"]) < sum(summary["counts"].values()):
+        lines.append(f"All batches: {wording.counts(summary['counts'])}")
     return lines

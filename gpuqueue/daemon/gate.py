@@ -12,7 +12,7 @@ from gpuqueue.model.request import Request
 from gpuqueue.scheduling.filters import impossible
 from gpuqueue.scheduling.quotas import never_within
 from gpuqueue.scheduling.snapshot import Candidate, Card, Snapshot, Standing
-from gpuqueue.store import queue, tallies
+from gpuqueue.store import census, queue
 from gpuqueue.store.database import Connection
 
 MOST_LANES = 2000  # of one user of the machine's queue: every pass of the loop costs a little for each
@@ -85,7 +85,7 @@ class Gate:
     async def check_backlog(self, db: Connection, uid: int, more: Sequence[Request] = ()) -> None:
         """Call it in the transaction that made the user's queue longer, or say what would be added to it."""
         limited = [quota for quota in self.people[uid].quotas if quota.queued is not None]
-        waiting = await tallies.waiting_by_user(db) if limited else {}
+        waiting = await census.waiting_by_user(db) if limited else {}
         for quota in limited:
             count = len(more) + sum(n for other, n in waiting.items() if quota in self.people[other].quotas)
             if count > (quota.queued or 0):

@@ -7,8 +7,8 @@ from gpuqueue.daemon.feed import Feed
 from gpuqueue.daemon.history import History
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.tails import Tails
-from gpuqueue.store import spans
-from gpuqueue.store.census import Census
+from gpuqueue.model.states import State
+from gpuqueue.store import census, spans
 
 
 class Watching:
@@ -17,11 +17,13 @@ class Watching:
         self.feed = Feed(machine)
         self.tails = Tails(machine)
         self.history = History(machine)
-        self.census = Census(machine.db.reader)
         self.expectations = Expectations(machine)
 
     async def run(self) -> None:
         await asyncio.gather(self.feed.run(), self.tails.run(), self.history.run())
+
+    async def counts(self) -> dict[str, dict[State, int]]:
+        return await census.by_user(self._machine.db.reader)
 
     async def spans(self, since: float, limit: int) -> list[spans.Span]:
         return await spans.since(self._machine.db.reader, since, limit)

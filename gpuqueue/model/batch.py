@@ -70,5 +70,4 @@ class Tally:
 @dataclass(frozen=True)
 class Tallies:
     counts: Mapping[State, int]  # in all of its batches
-    batches: int
     listed: list[Tally]  # by rising id; perhaps not all

@@ -3,6 +3,7 @@
 from gpuqueue.model.batch import Tallies, Tally
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import FINISHED, State
+from gpuqueue.store import census
 from gpuqueue.store.database import Connection, column, rows, value
 from gpuqueue.store.gates import covering
 from gpuqueue.store.selections import condition
@@ -11,7 +12,15 @@ _STATES = [state.value for state in State]
 _UNFINISHED = "SELECT batch FROM tallies INDEXED BY tallies_unfinished WHERE queued + held + running > 0"
 
 
-def _counted(selection: Selection) -> tuple[str, list[object]]:
+def _foremost(most: int) -> str:
+    """SQL for a few batches, among which are those that a short list of the whole queue's wants."""
+    return f"""SELECT batch FROM jobs WHERE state = 'running'
+               UNION ALL SELECT * FROM ({_UNFINISHED} ORDER BY batch DESC LIMIT {most})
+               UNION ALL SELECT * FROM (
+                   SELECT batch FROM tallies WHERE last_end IS NOT NULL ORDER BY last_end DESC LIMIT {most})"""
+
+
+def _counted(selection: Selection, among: str | None) -> tuple[str, list[object]]:
     """SQL for a row for each batch, with a column for each state."""
     if selection.names_jobs or selection.search:
         where, parameters = condition(selection)
@@ -29,7 +38,9 @@ def _counted(selection: Selection) -> tuple[str, list[object]]:
                        WHERE batch = j.batch AND state = '{state.value}' AND finished_at >= {selection.since!r}) END"""
 
     where, parameters = condition(selection._replace(states=(), since=None))
-    if selection.since is not None and not selection.batches and selection.batch is None:
+    if among:
+        where += f" AND batch IN ({among})"
+    elif selection.since is not None and not selection.batches and selection.batch is None:
         where += f" AND batch IN ({_UNFINISHED} UNION ALL SELECT batch FROM tallies WHERE last_end >= ?)"
         parameters.append(selection.since)
     counts = ", ".join(f"{count(state)} AS {state.value}" for state in State)
@@ -37,30 +48,28 @@ def _counted(selection: Selection) -> tuple[str, list[object]]:
 
 
 async def of(db: Connection, selection: Selection, most: int = -1) -> Tallies:
-    """Of more batches than `most`, it lists those that run, then those that wait, then the newest."""
-    counted, parameters = _counted(selection)
+    """Of more batches than `most`, it lists those that run, then those that wait, then the latest."""
+    if most >= 0 and selection == Selection(since=selection.since):  # then the other batches need not be read
+        counted, parameters = _counted(selection, _foremost(most))
+        totals = ", ".join(census.total(state, selection.since) for state in State)
+    else:
+        counted, parameters = _counted(selection, None)
+        totals = ", ".join(f"coalesce(sum({state}), 0)" for state in _STATES) + " FROM counted"
     sql = f"""WITH counted AS (SELECT * FROM ({counted}) WHERE {" + ".join(_STATES)} > 0)
-              SELECT NULL, count(*), {", ".join(f"coalesce(sum({state}), 0)" for state in _STATES)} FROM counted
+              SELECT NULL, NULL, {totals}
               UNION ALL
               SELECT batch, (SELECT name FROM batches WHERE id = batch), {", ".join(_STATES)} FROM (
                   SELECT * FROM counted ORDER BY running > 0 DESC, queued + held > 0 DESC, batch DESC LIMIT ?)
               ORDER BY 1"""
-    (_, batches, *totals), *listed = await rows(db, sql, [*parameters, most])
-    return Tallies(
-        dict(zip(State, totals, strict=True)),
-        batches,
-        [Tally(batch, name, dict(zip(State, counts, strict=True))) for batch, name, *counts in listed],
+    whole, *listed = (
+        Tally(batch, name, dict(zip(State, counts, strict=True)))
+        for batch, name, *counts in await rows(db, sql, [*parameters, most])
     )
+    return Tallies(whole.counts, listed)
 
 
 async def by_batch(db: Connection, selection: Selection) -> list[Tally]:
     return (await of(db, selection)).listed
-
-
-async def waiting_by_user(db: Connection) -> dict[int, int]:
-    sql = f"""SELECT uid, sum(queued + held) FROM tallies CROSS JOIN batches ON id = batch
-              WHERE batch IN ({_UNFINISHED}) GROUP BY uid"""
-    return {row[0]: row[1] for row in await rows(db, sql)}
 
 
 async def current_batches(db: Connection, uid: int) -> list[int]:

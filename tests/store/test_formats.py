@@ -24,6 +24,7 @@ def test_a_stored_queue_keeps_its_history_and_goes_on(make_queue, version):
         for table in ("batches", "lanes", "footprints", *("ledger", "tokens", "notifiers") * (version > 1)):
             db.execute(f"UPDATE {table} SET uid = ?", [os.getuid()])
         if version > 1:
+            db.execute("UPDATE census SET uid = ?", [os.getuid()])
             db.execute("UPDATE tokens SET user = ?", [pwd.getpwuid(os.getuid()).pw_name])
     then = json.loads((queue.home / "answers.json").read_text())
     queue.start()

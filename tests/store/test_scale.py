@@ -11,8 +11,7 @@ import pytest
 
 from gpuqueue.model.selection import Order, Selection
 from gpuqueue.model.states import FINISHED, State
-from gpuqueue.store import batches, jobs, notifiers, queue, spans, tallies
-from gpuqueue.store.census import Census
+from gpuqueue.store import batches, census, jobs, notifiers, queue, spans, tallies
 from gpuqueue.store.database import Database
 from tests.harness import Queue
 from tests.store.crowd import copy_batch
@@ -53,9 +52,9 @@ QUERIES = {
         db, Selection(batch=1, states=FINISHED), limit=5, order=Order.LATEST
     ),
     "heads": lambda db: queue.heads(db, 5),
-    "census": lambda db: Census(db).by_user(),
+    "census": census.by_user,
     "current batches": lambda db: tallies.current_batches(db, os.getuid()),
-    "waiting by user": tallies.waiting_by_user,
+    "waiting by user": census.waiting_by_user,
     "first end": jobs.first_end,
     "receipt": lambda db: batches.find_receipt(db, os.getuid(), "key"),
     "timeline": lambda db: spans.since(db, 0, 5),
@@ -111,6 +110,17 @@ def test_a_query_takes_no_more_steps_for_a_hundred_times_the_jobs(small, large, 
     assert 0 < ask(large, QUERIES[name])[1] <= 1.5 * ask(small, QUERIES[name])[1] + 100
 
 
+def test_the_summary_of_ls_takes_no_more_steps_for_a_hundred_times_the_batches(small):
+    many = shutil.copy(small, small.with_name("many.db"))
+    for batch in (1, 2, 3):
+        copy_batch(many, batch, 100)
+    (few, least), (counted, steps) = (
+        ask(path, lambda db: tallies.of(db, TODAY, 2)) for path in (small, many)
+    )
+    assert counted.counts == {state: 101 * count for state, count in few.counts.items()}
+    assert steps <= 1.5 * least
+
+
 def test_the_tallies_agree_with_the_jobs_from_any_moment_on(small):
     everything, _ = ask(small, lambda db: jobs.find(db, Selection()))
     assert {job.state for job in everything} == set(State) - {State.RUNNING}
@@ -125,10 +135,11 @@ def test_the_tallies_agree_with_the_jobs_from_any_moment_on(small):
             ]
             counted, _ = ask(small, lambda db, selection=selection: tallies.of(db, selection))
             assert counted.counts == {state: sum(job.state is state for job in wanted) for state in State}
+            assert ask(small, lambda db, selection=selection: tallies.of(db, selection, 3))[0] == counted
             assert [tally.batch for tally in counted.listed] == sorted({job.batch for job in wanted})
             assert ask(small, lambda db, selection=selection: jobs.find(db, selection))[0] == wanted
 
 
 def test_a_short_list_of_batches_keeps_the_totals_of_all(small):
     (whole, _), (short, _) = (ask(small, lambda db, n=n: tallies.of(db, Selection(), n)) for n in (-1, 2))
-    assert (short.counts, short.batches, short.listed) == (whole.counts, 3, whole.listed[1:])
+    assert (short.counts, short.listed) == (whole.counts, whole.listed[1:])
