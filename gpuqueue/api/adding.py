@@ -28,7 +28,8 @@ async def add_jobs(
     prefer: Annotated[str | None, Header(description="`return=minimal` leaves `jobs` empty")] = None,
 ) -> answers.Added:
     """Queue commands as one batch: all of them, or none."""
-    admitted = await admit(machine, caller, body.submission(), receipt, dry_run=body.dry_run)
+    submission = body.submission()
+    admitted = await admit(machine, caller, submission, receipt, dry_run=body.dry_run)
     found = []
     if admitted.batch is None:
         response.status_code = 200
@@ -53,8 +54,9 @@ async def add_jobs(
         first=admitted.ids.start or None,
         count=count,
         skipped=len(body.commands) - count,
-        simulated=machine.config.gpus.startswith("sim"),
+        simulated=machine.config.gpus.startswith("sim") and not submission.options.get("slurm"),
         notes=list(admitted.notes),
+        scripts=list(admitted.scripts),
         earlier_logs=dict(admitted.earlier_logs),
         planned=planned if body.dry_run else None,
     )

@@ -33,6 +33,8 @@ class Run(BaseModel):
     outgrew: bool = Field(False, description="it used more than its share")
     strayed: list[int] = Field([], description="GPUs that it used without being given them")
     port: int | None = Field(None, description="its GPUQUEUE_PORT")
+    slurm_id: str | None = Field(None, description="as Slurm's commands take it: 7, or 7_3 in an array")
+    hosts: str | None = Field(None, description="the nodes that Slurm gave it, in Slurm's notation")
     ready: bool = Field(False, description="it is a service that runs, and answers")
     started_at: Moment | None = None
     finished_at: Moment | None = None
@@ -74,6 +76,12 @@ class Job(Run, Identity):
     time: float | None
     image: str | None
     preemptible: bool
+    slurm: bool
+    nodes: int | None
+    partition: str | None
+    account: str | None
+    qos: str | None
+    sbatch: list[str] | None
     service: bool
     idle: float | None = Field(description="only of a reservation: it ends once unused for this long")
     max_workers: int | None
@@ -100,6 +108,7 @@ class Added(BaseModel):
     simulated: bool = Field(description="this queue's GPUs are simulated")
     notes: list[str]
     planned: list[PlannedJob] | None = Field(description="only after a dry run")
+    scripts: list[str] = Field(description="after a dry run with `slurm`: what sbatch would be given")
     earlier_logs: dict[int, str] = Field(
         description="after a dry run: by the index of a skipped command, the `log_copy` of its earlier success"
     )

@@ -98,6 +98,16 @@ class Alarm(Body):
     )
 
 
+class Script(Body):
+    """With `slurm`: the command runs an `#SBATCH` script, which its set-up holds."""
+
+    directives: str = Field(max_length=MAX_COMMAND_BYTES, pattern=r"^(#SBATCH[^\x00\n]*\n)*$")
+    options: list[str] = Field(description="the long names of the options in them")
+    name: str = Field(description="the job's name, according to them")
+    gpus: Index = Field(description="the GPUs on each node, according to them")
+    index: Index | None = Field(None, description="in its array")
+
+
 class Command(Body):
     """A command with what a list can say about it. It runs as it is, without `interpreter`."""
 
@@ -114,6 +124,7 @@ class Command(Body):
     preflight: _Text | None = Field(None, description="shell text that must succeed before it is given a GPU")
     log_copy: _Text | None = Field(None, description="a file to append its log to; ${NAME} is its variable")
     alarm: Alarm | None = None
+    script: Script | None = None
 
     def entry(self) -> Entry:
         fields: dict[str, Any] = dict(

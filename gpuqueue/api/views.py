@@ -32,6 +32,8 @@ def _run(attempt: Attempt, known: Mapping[str, Gpu]) -> dict[str, Any]:
         "outgrew": attempt.usage.outgrew,
         "strayed": _indices(attempt.usage.strayed, known),
         "port": grant.port,
+        "slurm_id": grant.slurm_id,
+        "hosts": grant.hosts,
         "ready": attempt.ready and not outcome,
         "started_at": format_moment(attempt.started_at),
         "finished_at": outcome and format_moment(outcome.at),
@@ -61,6 +63,10 @@ def _job(machine: Machine, job: Job, known: Mapping[str, Gpu]) -> answers.Job:
         fields |= {"reason": obstacle and obstacle.reason, "detail": obstacle and obstacle.detail}
     elif job.state is not State.RUNNING:
         fields |= {"reason": job.reason, "detail": job.detail}
+    if job.task:
+        fields["slurm_id"] = job.task.slurm_id
+        if job.state is State.RUNNING and job.task.state != "RUNNING" and not fields.get("detail"):
+            fields["detail"] = f"Slurm says {job.task.state}"
     fields["finished_at"] = job.finished_at and format_moment(job.finished_at)
     return answers.Job(
         id=job.id,

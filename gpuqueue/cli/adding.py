@@ -48,17 +48,12 @@ def add_flags(parser: FlagParser) -> None:
         "--no-container", action="store_true", help="run on the host, whatever image FILE names"
     )
     parser.add_argument("--dry-run", action="store_true", help="show the jobs, and create none")
-    parser.add_argument("--slurm", action="store_true", help="run on a Slurm cluster; not in this version")
     parser.add_argument("--wait", action="store_true", help="wait for the jobs to end")
     parser.add_argument("--follow", action="store_true", help="wait, and show their output")
     add_json(parser)
 
 
 def add(args: Namespace) -> int:
-    if args.slurm:
-        raise InputError(
-            "--slurm: this version runs jobs only on this machine. On a cluster, use sbatch itself."
-        )
     if len(args.file) + bool(args.command) != 1:
         if args.gpu_pool and any(word.isdigit() for word in args.file):
             raise InputError("--gpu-pool: separate the GPUs with commas, as in 0,1.")
@@ -156,15 +151,18 @@ def _submit(
     for text in [*read.notices, *added["notes"]]:
         notice(text)
     own = next((name for name in VISIBLE_DEVICES if env.get(name)), None)
-    chosen = options.get("gpus") == 0 or "gpu_pool" in options
+    chosen = options.get("gpus") == 0 or options.keys() & {"gpu_pool", "slurm"}
     if own and not chosen and "GPUQUEUE_JOB_ID" not in env:
         notice(f"your {own} does not bind these jobs. To keep them to those GPUs, use --gpu-pool {env[own]}.")
     if args.json:
         print_json(added)
     elif args.dry_run:
-        from gpuqueue.cli.planned import print_plan
+        from gpuqueue.cli.planned import print_plan, print_scripts
 
-        print_plan(added["planned"], read.entries, _skipped(added))
+        if added["scripts"]:
+            print_scripts(added["scripts"], added["count"], _skipped(added))
+        else:
+            print_plan(added["planned"], read.entries, _skipped(added))
     else:
         _print_receipt(added, body["name"], follows=getattr(args, "follow", True))
     return added

@@ -64,7 +64,7 @@ def _print_jobs(jobs: list[Answer]) -> None:
             f"@{job['batch']} {shorten(job['name'], 16)}",
             *[job["user"]] * shared,
             wording.state(job),
-            ",".join(map(str, job["assigned"])) + "".join(f" +{index}!" for index in job["strayed"]),
+            job["hosts"] or ",".join(map(str, job["assigned"])) + "".join(f" +{n}!" for n in job["strayed"]),
             wording.size(job["peak_gpu_mem"]) + "!" * job["outgrew"],
             wording.elapsed(job),
             job["command"] or "",

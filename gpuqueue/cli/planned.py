@@ -1,10 +1,13 @@
 """The table of jobs that `add --dry-run` shows."""
 
+import sys
+
 from gpuqueue.cli.terminal import print_table
 from gpuqueue.client import wording
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.needs import Need, Wanted
 from gpuqueue.model.submission import Entry
+from gpuqueue.model.text import safe
 from gpuqueue.model.units import format_duration, plural
 
 
@@ -44,3 +47,12 @@ def _need(need: Need, entries: list[Entry]) -> str:
     count = [f"all {need.last - need.first + 1:,}"] * (need.last > need.first)
     terms = count + [need.on.value] * (need.on is not Wanted.SUCCESS)
     return f"{name} ({', '.join(terms)})" if terms else str(name)
+
+
+def print_scripts(scripts: list[str], jobs: int, skipped: str) -> None:
+    """Standard output has nothing else, so that it can be kept and given to sbatch."""
+    for number, script in enumerate(scripts, 1):
+        print(f"SCRIPT{number}:\n" * (len(scripts) > 1), end="", file=sys.stderr, flush=True)
+        print("\n".join(map(safe, script.split("\n"))) if sys.stdout.isatty() else script, end="", flush=True)
+    count = f"{plural(jobs, 'job')} to Slurm, in {plural(len(scripts), 'script')}"
+    print(f"Would send {count}.{skipped}", file=sys.stderr)

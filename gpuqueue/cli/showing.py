@@ -44,6 +44,7 @@ def _facts(daemon: Connection, job: Answer) -> Iterator[tuple[str, str]]:
     yield "batch", f"@{job['batch']} {job['name']}" + (f", line {job['line']}" if job["line"] else "")
     yield "user", job["user"]
     yield "options", " ".join(_options(job))
+    yield "Slurm job", job["slurm_id"]
     yield "service", f"on port {job['port']}" if job["service"] and job["state"] == "running" else ""
     yield "added", wording.local_time(job["submitted_at"])
     if job["gpu_mem"] == "auto" and job["command"]:
@@ -69,6 +70,8 @@ def _options(job: Answer) -> Iterator[str]:
             value = format_duration(value)
         elif name == "begin":
             value = wording.local_time(value).replace(" ", "T")
+        elif name == "sbatch":
+            value = " --sbatch ".join(option.removeprefix("--") for option in value)
         elif name == "gpu_pool":
             value = ",".join(map(str, value))
         yield f"--{name.replace('_', '-')}" + ("" if value is True else f" {value}")
@@ -76,6 +79,8 @@ def _options(job: Answer) -> Iterator[str]:
 
 def _story(attempt: Answer) -> Iterator[str]:
     where = f" on GPU {wording.assigned(attempt)}" if attempt["assigned"] else ""
+    if attempt["slurm_id"]:
+        where = f" on {attempt['hosts']}, as Slurm job {attempt['slurm_id']}"
     yield f"started {wording.local_time(attempt['started_at'])}{where}"
     if attempt["charged_gpu_mem"] is not None:
         peak = f"peak {wording.size(attempt['peak_gpu_mem'])}" if attempt["peak_gpu_mem"] else "no use seen"

@@ -8,13 +8,14 @@ from dataclasses import replace
 from gpuqueue.jobfiles.batch import Batch
 from gpuqueue.jobfiles.parser import parse
 from gpuqueue.jobfiles.reader import JobFile, read_command
-from gpuqueue.jobfiles.source import Source, quote
+from gpuqueue.jobfiles.source import Source
 from gpuqueue.jobfiles.surroundings import Surroundings
 from gpuqueue.jobfiles.syntax import PlainLines
 from gpuqueue.jobfiles.values import Values
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 from gpuqueue.model.options import Options
+from gpuqueue.model.shell import quote
 from gpuqueue.model.submission import Entry, Setup
 
 # A line of shell, or arguments that arrive as they are.

@@ -150,6 +150,7 @@ class Job(_Handle):
     priority = _Field[int]("Higher goes first.")
     gpus = _Field[int]("How many GPUs it asks for.")
     gpu_mem = _Field[int | str | None]('What it asks for on each: bytes, a share such as "50%", or "auto".')
+    slurm_id = _Field[str | None]("Its id in Slurm, once it has been sent there.")
     assigned = _Field[list[int]]("The indices of the GPUs that it was given.")
     peak_gpu_mem = _Field[int | None]("In bytes, on its fullest GPU.")
     submitted_at = _Field[datetime]("In UTC.", fixed=True)

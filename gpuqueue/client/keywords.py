@@ -44,6 +44,11 @@ class CallOptions(ResourceOptions, total=False):
     preemptible: bool | None
     notify: str | None
     numa: int | None
+    slurm: bool | None
+    partition: str | None
+    account: str | None
+    qos: str | None
+    sbatch: Sequence[str] | str | None
     after: Jobs
     after_failure: Jobs
     after_any: Jobs
@@ -57,6 +62,7 @@ class JobOptions(CallOptions, total=False):
     interpreter: str | os.PathLike[str] | None
     skip_done: bool | None
     image: str | None
+    nodes: int | None
 
 
 def parse_keywords(given: Mapping[str, object], known: Collection[str] = OPTIONS) -> dict[str, Any]:

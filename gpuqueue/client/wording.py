@@ -35,6 +35,8 @@ def size(value: int | str | None) -> str:
 
 
 def assigned(run: Answer) -> str:
+    if run["hosts"]:
+        return str(run["hosts"])
     return ",".join(map(str, run["assigned"])) + (" (simulated)" if run["simulated"] else "")
 
 

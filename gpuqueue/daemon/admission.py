@@ -15,18 +15,20 @@ from gpuqueue.daemon import linking
 from gpuqueue.daemon.config import Config
 from gpuqueue.daemon.gate import Gate
 from gpuqueue.daemon.machine import Machine
+from gpuqueue.daemon.slurm import admitting
 from gpuqueue.model.batch import NewBatch, NewJob, Receipt, Terms
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import ConflictError, ForbiddenError, InputError, QueueError, TooLargeError
 from gpuqueue.model.footprint import Likeness
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES
 from gpuqueue.model.needs import AFTER, Need
-from gpuqueue.model.options import Options, overlay
+from gpuqueue.model.options import overlay
 from gpuqueue.model.selection import format_ids
 from gpuqueue.model.submission import Entry, Submission
 from gpuqueue.model.units import format_size
+from gpuqueue.runners.slurm.directives import shortfalls
 from gpuqueue.scheduling.likeness import likeness
-from gpuqueue.store import batches
+from gpuqueue.store import batches, slurm
 from gpuqueue.store.database import Connection
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
@@ -39,6 +41,7 @@ class Admitted:
     jobs: Sequence[NewJob] = ()  # those that a dry run would have stored
     notes: Sequence[str] = ()
     earlier_logs: Mapping[int, str] = field(default_factory=dict)  # after a dry run
+    scripts: Sequence[str] = ()  # after a dry run for Slurm
 
 
 async def admit(
@@ -59,7 +62,9 @@ async def _admit(
 ) -> Admitted:
     if refusal := machine.runner.refusal(caller.uid):
         raise ForbiddenError(f"{refusal}. Add jobs as an ordinary user, without sudo.")
-    wants_gpus = any(
+    if on_slurm := bool(submission.options.get("slurm")):
+        admitting.require_own_queue(machine)
+    wants_gpus = not on_slurm and any(
         entry.options.get("gpus", submission.options.get("gpus", 1)) for entry in submission.entries
     )
     gate = await Gate.of(machine, wants_gpus=wants_gpus)
@@ -70,12 +75,20 @@ async def _admit(
     earlier_logs: dict[int, str] = {}
     if submission.options.get("skip_done"):
         batch, notes, earlier_logs = await _skip_done(machine.db.reader, batch)
+    given = [
+        submission.options,
+        *({**submission.options, **e.options} for e in submission.entries if e.options),
+    ]
+    notes += dict.fromkeys(note for options in given for note in shortfalls(options, slurm=on_slurm))
+    vetted = await admitting.vet(machine, batch, dry_run=dry_run) if on_slurm and batch.jobs else None
+    notes += vetted.notes if vetted else []
     if any(job.needs or job.after for job in batch.jobs):
         await asyncio.to_thread(linking.form_gangs, batch.jobs, gate.as_seen_by(caller.uid), caller.uid)
     # First without the lock, so that a flood is refused before any of it is written.
     await gate.check_backlog(machine.db.reader, caller.uid, [job.terms.request for job in batch.jobs])
     if dry_run or not batch.jobs:
-        return Admitted(None, range(0), batch.jobs, notes, earlier_logs)
+        scripts = await admitting.rehearse(machine, batch, vetted) if vetted else []
+        return Admitted(None, range(0), batch.jobs, notes, earlier_logs, scripts)
     machine.disk.require_room()
 
     async def store(db: Connection) -> Admitted:
@@ -83,9 +96,13 @@ async def _admit(
             return earlier
         number, ids = await batches.add(db, batch, receipt, time.time())
         await gate.check_backlog(db, caller.uid)
+        if vetted:
+            await slurm.enrol(db, number, vetted.site)
         return Admitted(number, ids, notes=notes)
 
     admitted = await machine.db.transact(store)
+    if vetted:
+        machine.cluster.used.set()
     machine.announce_arrival()
     return admitted
 
@@ -141,14 +158,17 @@ def _prepare(
     jobs = []
     for index, entry in enumerate(submission.entries):
         try:
-            _check(entry, len(submission.setups))
+            _check(entry, len(submission.setups), on_slurm=bool(options.get("slurm")))
             linking.check_needs(submission.entries, index)
             own = (
                 {**entry.options, "service": True} if entry.extras and entry.extras.service else entry.options
             )
             key = json.dumps(own, sort_keys=True) if own else ""
             if key not in known:
-                terms = _terms(options, own, gate, after, caller.uid)
+                whole = overlay(options, own)
+                if options.get("slurm"):
+                    whole |= admitting.from_config(config.slurm.defaults, options, entry)
+                terms = _terms(whole, own, gate, after, caller.uid)
                 assignments = _assignments(env | dict(terms.env or {}))
                 known[key] = (terms, assignments, f"{caller.uid}\0{terms.cwd or cwd}\0{assignments}\0")
         except InputError as error:
@@ -190,7 +210,7 @@ def _prepare(
     )
 
 
-def _check(entry: Entry, setups: int) -> None:
+def _check(entry: Entry, setups: int, *, on_slurm: bool) -> None:
     if not entry.command.strip():
         raise InputError("the command is empty. Give one, or leave it out.")
     if _NOT_TEXT.search(f"{entry.command}{entry.expanded}{entry.context}"):
@@ -203,12 +223,17 @@ def _check(entry: Entry, setups: int) -> None:
         for probe in filter(None, (service.ready, service.live)):
             if isinstance(probe.port, str) and probe.port not in service.ports:
                 raise InputError(f"service: a check names the port {probe.port!r}. Add that to `ports`.")
+    if entry.extras and entry.extras.script and not on_slurm:
+        raise InputError("script: only Slurm takes one as it is. Give `slurm`, or leave it out.")
+    if entry.extras and entry.extras.alarm and on_slurm:
+        raise InputError("alarm: with `slurm`, give `sbatch` the option signal=B:USR1@60 instead.")
     if entry.setup is not None and entry.setup >= setups:
         raise InputError(f"there is no set-up step {entry.setup}. Name one of `setups`.")
 
 
-def _terms(batch: Options, own: Mapping[str, Any], gate: Gate, after: linking.After, uid: int) -> Terms:
-    options: dict[str, Any] = overlay(batch, own)
+def _terms(
+    options: Mapping[str, Any], own: Mapping[str, Any], gate: Gate, after: linking.After, uid: int
+) -> Terms:
     return Terms(
         request=gate.request(options, uid),
         priority=options.get("priority", 0),

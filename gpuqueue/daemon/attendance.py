@@ -26,7 +26,9 @@ class Attendance:
         m = self._machine
         for job in await jobs.find(m.db.reader, Selection(states=(State.RUNNING,))):
             assert job.attempt
-            self._watch(Running(job, job.attempt, await m.learning.seconds(m.db.reader, job), adopted=True))
+            if not job.request.slurm:
+                seconds = await m.learning.seconds(m.db.reader, job)
+                self._watch(Running(job, job.attempt, seconds, adopted=True))
 
     def start(self, run: Running, launch: Launch) -> None:
         where = ", ".join(run.gpus) or "no GPU"

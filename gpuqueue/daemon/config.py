@@ -20,6 +20,14 @@ else:
     import tomli as tomllib
 
 _DEFAULTS = ("gpu_mem", "max_used_ratio", "placement")
+_SLURM_DEFAULTS = ("partition", "account", "qos", "sbatch")
+
+
+@dataclass(frozen=True)
+class SlurmConfig:
+    poll: float = 30.0
+    max_submitted: int | None = None
+    defaults: options.Options = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,7 @@ class Config:
     preempt_grace: float = 60.0
     idle: float = 3600.0
     quota: Quotas = field(default_factory=Quotas)
+    slurm: SlurmConfig = field(default_factory=SlurmConfig)
     listen: tuple[str, int] | None = None
     hosts: tuple[str, ...] = ()
     tls_cert: str | None = None
@@ -78,6 +87,29 @@ def _file(value: object) -> str:
     return path
 
 
+def _table(
+    where: str, given: Mapping[str, object], keys: Mapping[str, Callable[[object], object]]
+) -> dict[str, Any]:
+    for key in given.keys() - keys:
+        near = difflib.get_close_matches(key.lower(), keys, n=1)
+        hint = f"Did you mean {near[0]!r}?" if near else f"The keys are {', '.join(keys)}."
+        raise InputError(f"{where}unknown key {key!r}. {hint}")
+    return {key: options.parse_field(f"{where}{key}", value, keys[key]) for key, value in given.items()}
+
+
+def _slurm(value: object) -> SlurmConfig:
+    if not isinstance(value, dict):
+        raise InputError('it is a table. Write [slurm], and below it lines such as partition = "gpu".')
+    values = _table("", value, SLURM_KEYS)
+    defaults = {name: values.pop(name) for name in _SLURM_DEFAULTS if name in values}
+    return SlurmConfig(**values, defaults=defaults)
+
+
+SLURM_KEYS: dict[str, Callable[[object], object]] = {
+    **{name: options.OPTIONS[name].parse for name in _SLURM_DEFAULTS},
+    "poll": _typed(parse_duration),
+    "max_submitted": options.whole_number(1, 10**6),
+}
 KEYS: dict[str, Callable[[object], object]] = {
     "gpus": parse_source,
     "headroom": _headroom,
@@ -94,6 +126,7 @@ KEYS: dict[str, Callable[[object], object]] = {
     "preempt_grace": _typed(parse_duration),
     "idle": _typed(parse_duration),
     "quota": parse_quotas,
+    "slurm": _slurm,
     "listen": _address,
     "hosts": _names,
     "tls_cert": _file,
@@ -113,13 +146,7 @@ def load_config(path: Path, env: Mapping[str, str]) -> Config:
         raise InputError(f"{path} is not UTF-8, as TOML must be. Save it again as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f'{path} is not valid TOML: {error}. Write lines such as grace = "30s".') from None
-    values: dict[str, Any] = {}
-    for key, value in given.items():
-        if key not in KEYS:
-            near = difflib.get_close_matches(key.lower(), KEYS, n=1)
-            hint = f"Did you mean {near[0]!r}?" if near else f"The keys are {', '.join(KEYS)}."
-            raise InputError(f"{path}: unknown key {key!r}. {hint}")
-        values[key] = options.parse_field(f"{path}: {key}", value, KEYS[key])
+    values = _table(f"{path}: ", given, KEYS)
     if "tls_key" in values and "tls_cert" not in values:
         raise InputError(f"{path}: tls_key is given without tls_cert. Give both, or neither.")
     if source := env.get("GPUQUEUE_GPUS"):

@@ -9,6 +9,8 @@ from gpuqueue.daemon.admission import out_of_turn
 from gpuqueue.daemon.dependants import settle_gates
 from gpuqueue.daemon.gate import Gate, find_gpus
 from gpuqueue.daemon.machine import Machine
+from gpuqueue.daemon.slurm.records import recall, reconsider
+from gpuqueue.daemon.waiting import wait_for
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import ConflictError, ForbiddenError, InputError
 from gpuqueue.model.options import OPTIONS, Options, Scope, overlay
@@ -45,6 +47,8 @@ async def act(machine: Machine, action: Action, selection: Selection) -> list[in
     if action is Action.CANCEL:
         machine.disk.spend_reserve_if_full()
     async with machine.db.transaction() as db:
+        if action in (Action.CANCEL, Action.HOLD):
+            await recall(machine, db, selection._replace(states=_APPLIES[action][0]))
         chosen, now = await _eligible(db, selection, action.value, *_APPLIES[action]), time.time()
         if action is Action.CANCEL:
             running = await jobs.ids(db, selection._replace(states=(State.RUNNING,)))
@@ -63,11 +67,16 @@ async def act(machine: Machine, action: Action, selection: Selection) -> list[in
             for uid in set((await jobs.owners(db, chosen)).values()):
                 await (gate.check_backlog if action is Action.RETRY else gate.check_lanes)(db, uid)
         await settle_gates(db)  # so that the next command finds their dependants changed too
+        if action in (Action.RETRY, Action.RELEASE):
+            await reconsider(machine, db, chosen)
     machine.announce()
     # Most jobs end at once, and then the answer can say so.
     deadline = time.monotonic() + _CANCEL_PATIENCE
-    while machine.running.keys() & running and await machine.changed.wait(deadline - time.monotonic()):
-        pass
+    while running:
+        change = machine.changed.next
+        running = await jobs.ids(machine.db.reader, Selection(ids=tuple(running), states=(State.RUNNING,)))
+        if running and not await wait_for(change, deadline - time.monotonic()):
+            break
     return chosen
 
 
@@ -121,6 +130,7 @@ async def edit(
         )
 
     async with machine.db.transaction() as db:
+        await recall(machine, db, selection)
         chosen = await _eligible(db, selection, "edit", list(State) if of_batch == changed else _EDITABLE)
         owners = set((await jobs.owners(db, chosen)).values())
         if options.keys() & {"cwd", "env"} and owners - {caller.uid}:
@@ -140,6 +150,7 @@ async def edit(
             await jobs.add_environment(db, chosen, options["env"])
         for tally in await tallies.by_batch(db, selection) if of_batch else ():
             if "max_workers" in options:
+                await recall(machine, db, Selection(batch=tally.batch))
                 await batches.set_max_workers(db, tally.batch, options["max_workers"])
             if options.get("keep_going"):
                 await batches.keep_going(db, tally.batch)

@@ -42,6 +42,8 @@ def last_obstacle(machine: Machine, job: Job) -> Obstacle | None:
         return Obstacle(Reason.STALLED, machine.stall)
     if job.blocked:
         return Obstacle(Reason.DEPENDENCY, "it waits for other jobs")
+    if job.request.slurm:
+        return machine.cluster.obstacle(job, paused=machine.paused)
     stage, of_lane = machine.lanes.get(job.lane, (0, None))
     if job.stage > stage:
         return Obstacle(Reason.DEPENDENCY, "earlier jobs of its list have not ended")
@@ -60,18 +62,25 @@ async def _explain(machine: Machine, job: Job) -> Explanation:
         cause = f"{job.detail}; " if job.detail else ""
         return Explanation(job.reason, f"{cause}`gpuqueue release {job.id}` lets it run")
     if job.state is State.RUNNING:
-        return Explanation(None, "nothing holds it up", estimate=granted)
+        detail = "nothing holds it up"
+        if job.task and job.attempt:
+            detail = f"Slurm job {job.task.slurm_id} is {job.task.state} on {job.attempt.grant.hosts}"
+        return Explanation(None, detail, estimate=granted)
     if job.state is not State.QUEUED:
         again = "" if job.state is State.SUCCEEDED else f"; `gpuqueue retry {job.id}` runs it again"
         return Explanation(job.reason, (job.detail or "it has ended") + again, estimate=granted)
     estimate = await machine.estimate(db, job)
     if (job.not_before or machine.stall) and (obstacle := last_obstacle(machine, job)):
         return Explanation(obstacle.reason, obstacle.detail, estimate=estimate)
+    at_slurm = machine.cluster.obstacle(job, paused=machine.paused)
+    theirs = f"; {at_slurm.detail}" if job.task else ""
     if job.gate and (ruling := rule(await gates.prospects(db, job.gate))).detail:
-        return Explanation(Reason.DEPENDENCY, ruling.detail, estimate=estimate)
+        return Explanation(Reason.DEPENDENCY, ruling.detail + theirs, estimate=estimate)
     if earlier := await queue.unfinished_before(db, job):
         detail = f"it comes after {name_jobs(earlier)} in its list, which must end first"
-        return Explanation(Reason.DEPENDENCY, detail, estimate=estimate)
+        return Explanation(Reason.DEPENDENCY, detail + theirs, estimate=estimate)
+    if job.request.slurm:
+        return Explanation(at_slurm.reason, at_slurm.detail)
 
     await machine.monitor.refresh(patience=1.0)
     due, crews = await due_jobs(machine, db)

@@ -9,6 +9,7 @@ from gpuqueue.daemon.people import People
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
 from gpuqueue.model.request import Request
+from gpuqueue.runners.slurm.directives import for_slurm, for_this_machine
 from gpuqueue.scheduling.filters import impossible
 from gpuqueue.scheduling.quotas import never_within
 from gpuqueue.scheduling.snapshot import Candidate, Card, Snapshot, Standing
@@ -16,7 +17,7 @@ from gpuqueue.store import census, queue
 from gpuqueue.store.database import Connection
 
 MOST_LANES = 2000  # of one user of the machine's queue: every pass of the loop costs a little for each
-_OF_CPU_JOBS = ("gpus", "cpus", "mem", "retries", "time", "preemptible", "numa", "image", "service")
+_OF_GPU_JOBS = ("gpu_mem", "per_gpu", "gpu_cores", "max_used_ratio", "gpu_pool", "gpu_type", "placement")
 
 
 def find_gpus(names: Sequence[str], cards: Sequence[Card]) -> list[str]:
@@ -62,7 +63,7 @@ class Gate:
         if options.get("gpus") == 0:
             if "idle" in options:
                 raise InputError("gpus: a reservation holds at least one GPU. Leave it out, or ask for more.")
-            options = {name: options[name] for name in _OF_CPU_JOBS if name in options}
+            options = {name: value for name, value in options.items() if name not in _OF_GPU_JOBS}
         key = (Request.from_options(options), uid)
         # A matrix may have 100,000 sets of options that differ only in their names.
         if key not in self._granted:
@@ -70,6 +71,9 @@ class Gate:
         return self._granted[key]
 
     def _checked(self, request: Request, uid: int) -> Request:
+        if request.slurm:
+            return for_slurm(request)
+        request = for_this_machine(request)
         if request.gpus and not self.snapshot.cards:
             simulate = ", or run `gpuqueue daemon stop` and set GPUQUEUE_GPUS=sim:4x24G to try simulated ones"
             raise InputError(

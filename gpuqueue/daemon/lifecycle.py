@@ -18,6 +18,7 @@ from gpuqueue.daemon.notifying import Notifying
 from gpuqueue.daemon.people import People
 from gpuqueue.daemon.pruning import retain
 from gpuqueue.daemon.running import Running
+from gpuqueue.daemon.slurm.liaison import Liaison
 from gpuqueue.gpus.probe import Probe
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.instance import Instance
@@ -60,6 +61,7 @@ async def open_machine(
             Loop(machine, attendance).run(),
             retain(machine),
             Notifying(machine).run(),
+            Liaison(machine).run(),
         ]
         tasks = [asyncio.create_task(each) for each in work]
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -76,9 +77,9 @@ class Loop:
     async def _signal_stops(self) -> None:
         m = self._machine
         for job, reason in (await attempts.stopping(m.db.reader) if m.running else {}).items():
-            run = m.running[job]
-            run.attempt = replace(run.attempt, stop=reason)
-            m.runner.stop(m.runner.folder(job, run.attempt.number), reason)
+            if run := m.running.get(job):  # or it is on Slurm
+                run.attempt = replace(run.attempt, stop=reason)
+                m.runner.stop(m.runner.folder(job, run.attempt.number), reason)
 
     async def _record_ends(self) -> None:
         m, over = self._machine, list(self._attendance.over)
@@ -114,7 +115,8 @@ class Loop:
         m = self._machine
         async with m.db.transaction() as db:
             await self._follow_usage(db)
-            self._next_delay_ends = await queue.end_delays(db, time.time())
+            delays_ended = (self._next_delay_ends or math.inf) <= (now := time.time())
+            self._next_delay_ends = await queue.end_delays(db, now)
             await dismiss_stranded(db, m.running.values())
             settled = await settle_gates(db)
             due, crews = await due_jobs(m, db, next(self._passes))
@@ -140,7 +142,7 @@ class Loop:
         if m.monitor.reading and len(starts) == len(decided.starts):
             m.obstacles = {job: wait.obstacle for job, wait in decided.waits.items()}
             m.lanes = {job.lane: (job.stage, m.obstacles.get(job.id)) for job in heads.values()}
-        if starts or failed or settled:
+        if starts or failed or settled or delays_ended:
             m.changed.send()
         # A lane in which nobody was left waiting may hold more jobs that could start.
         moved = {heads[job].lane for job in [*failed, *(run.job.id for run, _ in starts)]}

@@ -15,6 +15,7 @@ from gpuqueue.daemon.learning import Learning
 from gpuqueue.daemon.monitor import Monitor
 from gpuqueue.daemon.people import People
 from gpuqueue.daemon.running import Running
+from gpuqueue.daemon.slurm.cluster import Cluster
 from gpuqueue.daemon.waiting import Broadcast
 from gpuqueue.model.gpu import Gpu
 from gpuqueue.model.instance import Instance
@@ -47,6 +48,7 @@ class Machine:
     past_gpus: list[Gpu]
     people: People
     learning: Learning = field(default_factory=Learning)
+    cluster: Cluster = field(default_factory=Cluster)
     wake: asyncio.Event = field(default_factory=asyncio.Event)  # of the loop
     changed: Broadcast = field(default_factory=Broadcast)  # some job has changed state
     # From the loop's last pass, by lane: the stage that is open, and what held up its last job looked at.

@@ -140,7 +140,7 @@ async def _standstill(machine: Machine, selection: Selection, found: Tallies) ->
     if found.counts[State.RUNNING]:
         return []
     return [
-        f"Job {job.id} waits for a GPU ({obstacle.reason.value}); `gpuqueue why {job.id}` says more."
+        f"Job {job.id} waits ({obstacle.reason.value}); `gpuqueue why {job.id}` says more."
         for job in await find_jobs(machine, selection._replace(states=(State.QUEUED,)), limit=1)
         if (obstacle := last_obstacle(machine, job)) and obstacle.reason in _BEYOND_THE_QUEUE
     ]

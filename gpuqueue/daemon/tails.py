@@ -13,7 +13,7 @@ from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.waiting import Broadcast
 from gpuqueue.model.job import Job
 from gpuqueue.model.selection import Selection
-from gpuqueue.model.states import FINISHED
+from gpuqueue.model.states import FINISHED, State
 from gpuqueue.runners.logs import Log
 
 logger = logging.getLogger(__name__)
@@ -52,6 +52,7 @@ class _Tail:
     end: int  # how far the output is known to reach
     fresh: bytes = b""  # its last bytes, if they were few and came with no cut
     ended: bool = False  # and `end` is final
+    on_slurm: bool = False  # it runs there
     followers: int = 0
     moved: Broadcast = field(default_factory=Broadcast)
 
@@ -118,7 +119,7 @@ class Tails:
             return
         live = {(job, run.attempt.number) for job, run in machine.running.items()} & tails.keys()
         ended = await self._ended([key for key, tail in tails.items() if key not in live and not tail.ended])
-        keys = [*live, *ended]
+        keys = [*live, *ended, *(key for key, tail in tails.items() if tail.on_slurm and key not in ended)]
         news = (
             await asyncio.to_thread(lambda: [self._news(key, tails[key].end) for key in keys]) if keys else []
         )
@@ -126,15 +127,19 @@ class Tails:
             tail = tails[key]
             if end > tail.end or key in ended:
                 tail.end, tail.fresh, tail.ended = end, fresh, key in ended
+                tail.on_slurm &= not tail.ended
                 tail.moved.send()
 
     async def _ended(self, keys: list[tuple[int, int]]) -> set[tuple[int, int]]:
-        """Those of these attempts, which do not run, that are over rather than yet to come."""
+        """Those of these attempts, which do not run here, that are over rather than yet to come."""
         if not keys or (self._checked and not self._checked.is_set()):
             return set()
         self._checked = self._machine.changed.next
         found = await reports.find_jobs(self._machine, Selection(ids=tuple(job for job, _ in keys)))
         jobs = {job.id: job for job in found}
+        for job, attempt in keys:
+            if tail := self._tails.get((job, attempt)):
+                tail.on_slurm = job in jobs and bool(jobs[job].task) and jobs[job].state is State.RUNNING
         return {(job, attempt) for job, attempt in keys if job not in jobs or has_ended(jobs[job], attempt)}
 
     def _news(self, key: tuple[int, int], offset: int) -> tuple[int, bytes]:

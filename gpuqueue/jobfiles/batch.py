@@ -11,7 +11,7 @@ from gpuqueue.jobfiles import devices, notices, replay, roles
 from gpuqueue.jobfiles.commands import Python, Written
 from gpuqueue.jobfiles.notices import Notices
 from gpuqueue.jobfiles.parser import too_long, too_many_jobs
-from gpuqueue.jobfiles.source import RAW_BYTES, Source, digest, printable, quote
+from gpuqueue.jobfiles.source import Source, digest, printable
 from gpuqueue.jobfiles.surroundings import Surroundings
 from gpuqueue.jobfiles.syntax import Command, Kind, Names, PlainLines, Statement, in_turn, variables_read
 from gpuqueue.jobfiles.vocabulary import DEVICE_VARIABLES
@@ -19,6 +19,7 @@ from gpuqueue.model.errors import InputError, TooLargeError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES, MAX_FILE_BYTES
 from gpuqueue.model.options import OPTIONS, Options, Scope, Value, parse_options
+from gpuqueue.model.shell import RAW_BYTES, quote
 from gpuqueue.model.submission import Entry
 
 _LINES_SEARCHED_FOR_SCRIPTS = 200

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpuqueue.jobfiles import launchers, notices, roles
 from gpuqueue.jobfiles import vocabulary as words
 from gpuqueue.jobfiles.devices import count_cards, is_blank, peek
-from gpuqueue.jobfiles.source import Edit, Source, naming_the_file, quote
+from gpuqueue.jobfiles.source import Edit, Source, naming_the_file
 from gpuqueue.jobfiles.surroundings import Surroundings
 from gpuqueue.jobfiles.syntax import (
     ARGUMENTS,
@@ -24,6 +24,7 @@ from gpuqueue.jobfiles.syntax import (
     variables_read,
 )
 from gpuqueue.model.errors import InputError
+from gpuqueue.model.shell import quote
 
 _AND = re.compile(r"(?:[ \t]|\\\n)*&&\s*(\w+|\S)")
 

@@ -8,10 +8,11 @@ from itertools import pairwise
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from gpuqueue.jobfiles.source import RAW_BYTES, Edit, Source, escape_bytes
+from gpuqueue.jobfiles.source import Edit, Source
 from gpuqueue.jobfiles.statements import STATEMENTS, Builder
 from gpuqueue.jobfiles.syntax import Flow, Statement
 from gpuqueue.model.errors import InputError
+from gpuqueue.model.shell import RAW_BYTES, escape_bytes
 
 # The grammar reads a copy in which what misleads it is replaced character for character, so offsets agree.
 _MISLEADING = re.compile(

@@ -41,7 +41,9 @@ def rewrite(words: Sequence[str], value_of: Callable[[str], str | None]) -> Laun
     def value(*names: str) -> str:
         return next((value_of(given[name]) or "" for name in names if name in given), "")
 
-    if value("nnodes", "num_machines", "num_nodes") not in ("", "1", "1:1"):
+    if any(
+        value(name) not in ("1", "1:1") for name in given.keys() & {"nnodes", "num_machines", "num_nodes"}
+    ):
         # The other machines must find this one at the port that was agreed.
         count = value("nproc_per_node")
         return Launch(list(words), int(count) if count.isdecimal() else None, True)
@@ -50,7 +52,7 @@ def rewrite(words: Sequence[str], value_of: Callable[[str], str | None]) -> Laun
         dropped, added = {"master_port"}, [f"--master_port={PORT}"]
         if "rdzv_endpoint" in given or value("rdzv_backend") == "c10d":
             dropped.add("rdzv_endpoint")
-            added.append(f"--rdzv_endpoint=localhost:{PORT}")
+            added.append(f"--rdzv_endpoint=${{PET_MASTER_ADDR:-localhost}}:{PORT}")
     elif launcher == "accelerate":
         counts, listed = ["num_processes"], value("gpu_ids").replace("all", "")
         # `all` means the visible ones, and overrides a list in accelerate's own config file.

@@ -11,7 +11,7 @@ from gpuqueue.jobfiles.batch import Batch, Template, not_utf8
 from gpuqueue.jobfiles.commands import Writer, Written
 from gpuqueue.jobfiles.devices import is_blank
 from gpuqueue.jobfiles.parser import Item, parse_statements, too_many_jobs
-from gpuqueue.jobfiles.source import RAW_BYTES, Source
+from gpuqueue.jobfiles.source import Source
 from gpuqueue.jobfiles.surroundings import Surroundings
 from gpuqueue.jobfiles.syntax import (
     LAST_PID,
@@ -28,6 +28,7 @@ from gpuqueue.jobfiles.syntax import (
 from gpuqueue.jobfiles.values import needs_add
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
+from gpuqueue.model.shell import RAW_BYTES
 
 _ARGUMENT = re.compile(r"\$\{?[1-9@*]")
 

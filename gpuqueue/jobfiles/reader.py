@@ -18,13 +18,14 @@ from gpuqueue.jobfiles.reading import Reading
 from gpuqueue.jobfiles.sbatch.reader import read_sbatch
 from gpuqueue.jobfiles.scripts import read_script
 from gpuqueue.jobfiles.single import plan_command
-from gpuqueue.jobfiles.source import Source, decode, load, printable, quote
+from gpuqueue.jobfiles.source import Source, decode, load, printable
 from gpuqueue.jobfiles.surroundings import Surroundings
 from gpuqueue.jobfiles.syntax import NAME
 from gpuqueue.jobfiles.values import Values
 from gpuqueue.jobfiles.vocabulary import KEYWORDS, WRAPPERS
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
+from gpuqueue.model.shell import quote
 
 if TYPE_CHECKING:
     from gpuqueue.jobfiles.snapshot import Snapshot

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gpuqueue.jobfiles.source import quote
 from gpuqueue.jobfiles.syntax import NONE, Names
 from gpuqueue.jobfiles.vocabulary import DEVICE_VARIABLES, MAY_FAIL, MODULES
+from gpuqueue.model.shell import quote
 from gpuqueue.model.submission import Setup
 
 # How far back a step looks for the one that it replaces. The bound keeps reading linear.

@@ -5,10 +5,11 @@ import re
 
 from gpuqueue.jobfiles import devices, notices
 from gpuqueue.jobfiles.notices import Notices
-from gpuqueue.jobfiles.source import Source, digest, quote
+from gpuqueue.jobfiles.source import Source, digest
 from gpuqueue.jobfiles.syntax import program
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
+from gpuqueue.model.shell import quote
 from gpuqueue.model.submission import Entry, Setup
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}

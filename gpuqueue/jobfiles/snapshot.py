@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 
 from gpuqueue.jobfiles.git import git, root_of
 from gpuqueue.jobfiles.record import fresh_name
-from gpuqueue.jobfiles.source import printable, quote
+from gpuqueue.jobfiles.source import printable
 from gpuqueue.model.errors import InputError
+from gpuqueue.model.shell import quote
 from gpuqueue.model.submission import Entry, Setup
 
 _NOT_LINKED = (".git", "__pycache__")

@@ -1,8 +1,7 @@
-"""A file's text: loading it, quoting for it, and cutting edited pieces out of it."""
+"""A file's text: loading it, and cutting edited pieces out of it."""
 
 import codecs
 import re
-import shlex
 import sys
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -11,9 +10,6 @@ from gpuqueue.model.errors import InputError, TooLargeError
 from gpuqueue.model.limits import MAX_FILE_BYTES
 
 Edit = tuple[int, int, str]  # the text between two offsets, and what replaces it
-
-# Bytes that are not UTF-8, as the "surrogateescape" handler keeps them.
-RAW_BYTES = re.compile("[\udc80-\udcff]+")
 
 
 class Source:
@@ -71,16 +67,6 @@ def decode(data: bytes, name: str) -> str:
     if "\r" in text:
         text = re.sub(r"\r\r?\n|\r\Z", "\n", text) if "\n" in text else text.replace("\r", "\n")
     return text.replace("\n\ufeff", "\n")  # files joined with `cat` have a mark at each joint
-
-
-def escape_bytes(raw: str) -> str:
-    return "$'" + "".join(f"\\x{ord(byte) - 0xDC00:02x}" for byte in raw) + "'"
-
-
-def quote(value: str) -> str:
-    """One shell word for exactly this value, in valid Unicode."""
-    quoted = shlex.quote(value)
-    return quoted if quoted.isascii() else RAW_BYTES.sub(lambda raw: f"'{escape_bytes(raw[0])}'", quoted)
 
 
 def naming_the_file(text: str) -> str:

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpuqueue.jobfiles.parser import too_many_jobs
-from gpuqueue.jobfiles.source import digest, naming_the_file, quote
+from gpuqueue.jobfiles.source import digest, naming_the_file
 from gpuqueue.jobfiles.syntax import ARGUMENTS, LAST_PID, NAME, Names, literal, variables_read
 from gpuqueue.jobfiles.vocabulary import DEVICE_VARIABLES, FILTERS, SELF_CONTAINED, TOOLCHAIN, TOOLS
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
+from gpuqueue.model.shell import quote
 
 if TYPE_CHECKING:
     from gpuqueue.jobfiles.bash import Calculator

@@ -38,6 +38,17 @@ class Alarm:
 
 
 @dataclass(frozen=True)
+class Script:
+    """An `#SBATCH` script that goes to Slurm as it is. The job's set-up holds its text."""
+
+    directives: str  # its `#SBATCH` lines
+    options: tuple[str, ...]  # the names of those that they give
+    name: str  # these two are what they come to, so that only another value replaces them
+    gpus: int
+    index: int | None = None  # in its array
+
+
+@dataclass(frozen=True)
 class Extras:
     service: Service | None = None
     # Shell text that runs after the set-up, before a GPU is given. If it fails the job does, with its last line.
@@ -45,6 +56,7 @@ class Extras:
     # A file to which the log is appended too; its folders are made. ${NAME} is the job's variable, and $$ is $.
     log_copy: str | None = None
     alarm: Alarm | None = None
+    script: Script | None = None
 
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> "Extras":
@@ -54,4 +66,7 @@ class Extras:
             probes = {name: Probe(**service[name]) for name in ("ready", "live") if service.get(name)}
             service = Service(**service | probes | {"ports": tuple(service.get("ports", ()))})
         alarm = given.get("alarm") and Alarm(**given["alarm"])
-        return cls(service, given.get("preflight"), given.get("log_copy"), alarm)
+        script = given.get("script") and Script(
+            **given["script"] | {"options": tuple(given["script"]["options"])}
+        )
+        return cls(service, given.get("preflight"), given.get("log_copy"), alarm, script)

@@ -36,5 +36,5 @@ class FlagParser(argparse.ArgumentParser):
             if option.metavar is None:
                 self.add_argument(option.flag, action="store_true", default=None, help=about)
             else:
-                action = "append" if option.metavar in ("K=V", "SEL") else "store"
+                action = "append" if option.metavar in ("K=V", "SEL", "OPTION") else "store"
                 self.add_argument(option.flag, action=action, metavar=option.metavar, help=about)

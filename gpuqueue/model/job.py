@@ -7,6 +7,7 @@ from typing import Any
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.extras import Extras
 from gpuqueue.model.request import Estimate, Request, Share
+from gpuqueue.model.slurm import Task
 from gpuqueue.model.states import Reason, State
 
 
@@ -21,6 +22,8 @@ class Grant:
     port: int
     estimate: Estimate | None
     ports: Mapping[str, int] = field(default_factory=dict)  # a service's, by name, besides `port`
+    slurm_id: str | None = None
+    hosts: str | None = None  # in Slurm's notation
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,13 @@ class Job:
     ready_at: float  # since when it could have run
     finished_at: float | None
     attempt: Attempt | None  # the newest
+    task: Task | None = None  # while it is with Slurm
+
+    @property
+    def has_slurm_dependency(self) -> bool:
+        """One that its owner wrote in Slurm's own terms."""
+        named = self.extras.script.options if self.extras.script else ()
+        return "dependency" in named or any(each.startswith("--dep") for each in self.request.sbatch or ())
 
     @property
     def order(self) -> tuple[int, int, int, int]:

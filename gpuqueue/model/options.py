@@ -13,6 +13,16 @@ from gpuqueue.model.units import MIB, is_number, parse_duration, parse_moment, p
 AUTO = "auto"
 T = TypeVar("T")
 _NO_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # the other surrogates stand for undecodable bytes
+_NOT_FOR_SBATCH = {
+    **dict.fromkeys(("output", "error", "input"), "Use `gpuqueue logs`, or redirect in the command"),
+    **dict.fromkeys(("array", "wrap"), "Write a line for each job, or an `#SBATCH` script"),
+    **dict.fromkeys(("clusters", "quiet", "uid"), "Leave it out"),
+    "chdir": "Use --cwd",
+    "export-file": "Use --env",
+    "requeue": "Use --preemptible or --retries",
+    "test-only": "Use --dry-run",
+    "wait": "Use `gpuqueue add --wait`",
+}
 
 # An option's value after parsing. It is JSON, and parsing it again changes nothing.
 Value = bool | int | float | str | list[str] | dict[str, str] | None
@@ -110,6 +120,28 @@ def selection(value: object) -> list[str]:
     return parse_selection(words).words
 
 
+def label(value: object) -> str:
+    if not re.fullmatch(r"[^\s\x00-\x1f]+", word := text(value).strip()):
+        raise InputError(f"{value!r} is not a name in Slurm. Write one without spaces.")
+    return word
+
+
+def sbatch_options(value: object) -> list[str]:
+    """Each as `--name` or `--name=value`."""
+    found = []
+    for word in map(text, value if isinstance(value, list | tuple) else [value]):
+        match = re.fullmatch(r"(?:--)?([a-z][a-z0-9_-]+)(?:[= ]([^\x00-\x1f]*))?", word.strip())
+        if not match or re.search(r"(^| )--[a-z]", match[2] or ""):
+            raise InputError(
+                f"{word!r} is not one option with its long name. Write constraint=a100, or exclusive."
+            )
+        # sbatch takes any start of a name.
+        if own := next((name for name in _NOT_FOR_SBATCH if name.startswith(match[1])), None):
+            raise InputError(f"the queue needs --{own} for itself. {_NOT_FOR_SBATCH[own]}.")
+        found.append(f"--{match[1]}" + ("" if match[2] is None else f"={match[2]}"))
+    return found
+
+
 def variables(value: object) -> dict[str, str]:
     """An environment, from a mapping or from K=V words. Errors never repeat a value: it may be a secret."""
     if isinstance(value, list):
@@ -155,6 +187,14 @@ OPTIONS = {option.name: option for option in (
     Option("env", "K=V", variables, dict[str, str], "set a variable on top of your environment; repeatable"),
     Option("cwd", "DIR", text, str, "the folder to run in (default: the current one)"),
     Option("image", "IMAGE", text, str, "run in a rootless container of this image", editable=False),
+    Option("slurm", None, switch, bool, "run on the Slurm cluster instead of this machine", Scope.BATCH,
+           editable=False),
+    Option("nodes", "N", whole_number(1, 65536), int,
+           "with --slurm: run it on each of N nodes at once; --gpus, --cpus and --mem are per node"),
+    *(Option(name, "NAME", label, str, f"with --slurm: the {what}")
+      for name, what in (("partition", "partition"), ("account", "account to charge"), ("qos", "quality of service"))),
+    Option("sbatch", "OPTION", sbatch_options, list[str] | str,
+           "with --slurm: any other option of sbatch, as constraint=a100; repeatable"),
     Option("max_workers", "N", whole_number(1, 10**6), int, "at most N of this batch at once", Scope.BATCH),
     Option("keep_going", None, switch, bool, "never hold the batch for failing at once", Scope.BATCH),
     Option("notify", "CMD", text, str, "run CMD when a job fails, and when the batch ends", Scope.BATCH,

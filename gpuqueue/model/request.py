@@ -45,6 +45,12 @@ class Request:
     time: float | None = None
     image: str | None = None
     preemptible: bool = False
+    slurm: bool = False
+    nodes: int | None = None
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    sbatch: tuple[str, ...] | None = None
     # These two are no options of `add`.
     idle: float | None = None  # only a reservation has this
     service: bool = False
@@ -52,8 +58,8 @@ class Request:
     @classmethod
     def from_options(cls, options: Options) -> "Request":
         values: dict[str, Any] = {f.name: options[f.name] for f in fields(cls) if f.name in options}
-        if "gpu_pool" in values:
-            values["gpu_pool"] = tuple(values["gpu_pool"])
+        for name in values.keys() & {"gpu_pool", "sbatch"}:
+            values[name] = tuple(values[name])
         return cls(**values)
 
     def to_options(self) -> dict[str, Value]:

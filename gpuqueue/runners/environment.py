@@ -40,14 +40,15 @@ def port_variables(service: str | None, grants: Sequence[Grant]) -> dict[str, st
     return {name: " ".join(ports) for name, ports in found.items()}
 
 
-def attempt_environment(env: Mapping[str, str], job: Job, attempt: Attempt) -> dict[str, str]:
-    port, cores = str(attempt.grant.port), attempt.grant.cores
-    defaults = {"PYTHONUNBUFFERED": "1", "MASTER_PORT": port}
-    if cores:
-        defaults |= dict.fromkeys(_THREAD_COUNTS, str(len(cores)))
-    given = dict(env)
+def with_defaults(env: Mapping[str, str], cores: int | None) -> dict[str, str]:
+    given = {"PYTHONUNBUFFERED": "1", **dict.fromkeys(_THREAD_COUNTS if cores else (), str(cores)), **env}
     # A job that was added by another job inherits that one's port, which nobody chose for it.
     if given.get("MASTER_PORT") == given.get("GPUQUEUE_PORT"):
         given.pop("MASTER_PORT", None)
+    return given
+
+
+def attempt_environment(env: Mapping[str, str], job: Job, attempt: Attempt) -> dict[str, str]:
+    given = {"MASTER_PORT": str(attempt.grant.port)} | with_defaults(env, len(attempt.grant.cores))
     own = identity_of(job) | port_variables(None, [attempt.grant]) | {"GPUQUEUE_ATTEMPT": str(attempt.number)}
-    return defaults | given | own | {"PWD": job.cwd}
+    return given | own | {"PWD": job.cwd}

@@ -112,9 +112,13 @@ async def turned_away(db: Connection, gate: int) -> list[int]:
     return await column(db, sql, [gate])
 
 
+async def needs(db: Connection, gate: int) -> list[Need]:
+    sql = "SELECT first, last, wanted, name FROM needs WHERE gate = ? ORDER BY rowid"
+    return [Need(first, last, Wanted(on), name) for first, last, on, name in await rows(db, sql, [gate])]
+
+
 async def services(db: Connection, gate: int) -> list[Need]:
-    sql = "SELECT first, last, name FROM needs WHERE gate = ? AND wanted = 'ready' ORDER BY rowid"
-    return [Need(first, last, Wanted.READY, name) for first, last, name in await rows(db, sql, [gate])]
+    return [need for need in await needs(db, gate) if need.on is Wanted.READY]
 
 
 async def services_to_change(db: Connection, gate: int) -> tuple[list[int], list[int], list[int]]:

@@ -12,7 +12,7 @@ _READY = "jobs INDEXED BY jobs_ready WHERE state = 'queued' AND not_before IS NU
 _DELAYED = "INDEXED BY jobs_delayed {} WHERE state = 'queued' AND not_before IS NOT NULL"
 
 
-def _open_stage(batch: str) -> str:
+def open_stage(batch: str) -> str:
     """SQL for the lowest stage of that batch with an unfinished job; three index lookups, however large it is."""
     lowest = " UNION ALL ".join(
         f"SELECT min(stage) AS stage FROM jobs WHERE batch = {batch} AND state = '{state}'"
@@ -25,7 +25,7 @@ _ACTIVE = f"""active(lane) AS (
     SELECT min(lane) FROM {_READY}
     UNION ALL
     SELECT (SELECT min(lane) FROM {_READY} AND lane > active.lane) FROM active WHERE lane IS NOT NULL)"""
-_FIRST = f"""SELECT id FROM {_READY} AND lane = head.id AND stage = {_open_stage("head.batch")}
+_FIRST = f"""SELECT id FROM {_READY} AND lane = head.id AND stage = {open_stage("head.batch")}
              ORDER BY priority DESC, batch, turn, id"""
 # So that one user's thousands of lanes do not slow everybody's jobs, a pass takes the first page of them,
 # and each of the other pages in turn.
@@ -35,7 +35,8 @@ _HEADS = f"""
     ranked AS (
         SELECT head.id, head.batch, j.id AS first, count(*) OVER (PARTITION BY head.uid) AS lanes,
                row_number() OVER (PARTITION BY head.uid ORDER BY j.priority DESC, j.batch, j.turn, j.id) AS place
-        FROM active CROSS JOIN lanes head ON head.id = active.lane CROSS JOIN jobs j ON j.id = ({_FIRST} LIMIT 1))
+        FROM active CROSS JOIN lanes head ON head.id = active.lane CROSS JOIN jobs j ON j.id = ({_FIRST} LIMIT 1)
+        WHERE json_extract(head.request, '$.slurm') IS NOT 1)
     SELECT {JOB_COLUMNS} FROM ranked head
     CROSS JOIN jobs j ON j.id IN (
         SELECT head.first UNION SELECT id FROM ({_FIRST} LIMIT ?1) WHERE head.place <= {_DEEP_LANES})
@@ -43,7 +44,7 @@ _HEADS = f"""
 
 
 async def heads(db: Connection, depth: int, turn: int = 0) -> list[Job]:
-    """The first jobs of each lane, in the order in which one user's go."""
+    """The first jobs of each lane of this machine, in the order in which one user's go."""
     return sorted(map(to_job, await rows(db, _HEADS, [depth, turn])), key=lambda job: job.order)
 
 

@@ -9,17 +9,22 @@ from typing import Any
 from gpuqueue.model.extras import Extras
 from gpuqueue.model.job import Attempt, Grant, Job, Outcome, Usage
 from gpuqueue.model.request import Estimate, Request, Share
+from gpuqueue.model.slurm import Task
 from gpuqueue.model.states import Reason, State
 
 ATTEMPT_COLUMNS = """a.id AS attempt, a.job, a.number, a.granted, a.boot_id, a.tag, a.started_at, a.usage, a.stop,
     a.ready,
     a.reason AS ending, a.finished_at AS ended_at, a.exit_code, a.detail AS ending_detail, a.last_line"""
 
+TASK = """json_array(t.job, t.token, t.number, c.slurm_id || CASE WHEN c.is_array THEN '_' || t.number ELSE '' END,
+    t.runs, t.held, t.state, t.reason)"""
+
 JOB_COLUMNS = f"""j.id, j.batch, j.lane, j.state, j.reason, j.detail, j.priority, j.turn, j.stage, j.needs_success,
     j.not_before, j.failures, j.reruns, j.room, j.finished_at, j.line, j.command, j.expanded, j.overrides,
     j.gate, j.blocked, j.gang, j.extras, b.first_job,
     b.name AS batch_name, max(b.submitted_at, coalesce(j.ready_at, 0)) AS ready_at,
     coalesce(j.name, b.name) AS name, coalesce(j.cwd, b.cwd) AS cwd, b.uid, b.user, b.max_workers, b.submitted_at,
+    (SELECT {TASK} FROM tasks t CROSS JOIN consignments c USING (token) WHERE t.job = j.id) AS task,
     l.request, {ATTEMPT_COLUMNS}"""
 
 # CROSS JOIN keeps SQLite to this order, whatever its statistics say.
@@ -41,7 +46,7 @@ def decode_request(text: str) -> Request:
 
 
 @lru_cache(maxsize=64)
-def _decode_extras(text: str | None) -> Extras:
+def decode_extras(text: str | None) -> Extras:
     return Extras.from_json(json.loads(text or "{}"))
 
 
@@ -75,6 +80,10 @@ def to_attempt(row: sqlite3.Row) -> Attempt:
     )
 
 
+def to_task(text: str) -> Task:
+    return Task(*json.loads(text))
+
+
 def to_job(row: sqlite3.Row) -> Job:
     return Job(
         id=row["id"],
@@ -99,7 +108,7 @@ def to_job(row: sqlite3.Row) -> Job:
         gate=row["gate"],
         blocked=bool(row["blocked"]),
         gang=row["gang"],
-        extras=_decode_extras(row["extras"]),
+        extras=decode_extras(row["extras"]),
         state=State(row["state"]),
         reason=row["reason"] and Reason(row["reason"]),
         detail=row["detail"],
@@ -111,4 +120,5 @@ def to_job(row: sqlite3.Row) -> Job:
         ready_at=row["ready_at"],
         finished_at=row["finished_at"],
         attempt=to_attempt(row) if row["attempt"] else None,
+        task=row["task"] and to_task(row["task"]),
     )

@@ -54,6 +54,8 @@ function facts(job, why) {
     ["User", job.user],
     ["Batch", `@${job.batch}`],
     ["Asks for", job.gpus ? plural(job.gpus, "GPU") + (share ? `, ${share}` : "") : "no GPU"],
+    ["Slurm job", job.slurm_id],
+    ["On nodes", job.hosts],
     ["On GPU", job.assigned.join(", ") + (job.simulated ? " (simulated)" : "")],
     ["Peak memory", job.peak_gpu_mem && size(job.peak_gpu_mem)],
     ["Priority", job.priority],

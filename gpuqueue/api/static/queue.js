@@ -106,7 +106,7 @@ function row(job) {
       output && h("div", { title: output }, h("code", {}, output)),
     ),
     h("td", { class: "extra" }, job.user),
-    h("td", { class: "extra" }, job.assigned.join(", ")),
+    h("td", { class: "extra" }, job.hosts ?? job.assigned.join(", ")),
     h("td", { class: "extra" }, job.peak_gpu_mem != null && size(job.peak_gpu_mem)),
     h("td", { class: "extra" }, runTime(job)),
     h("td", { class: "do" }, h("div", { class: "actions" }, jobButtons(job))),

@@ -96,7 +96,7 @@ def _table(picture: Picture, jobs: Sequence[Answer], chosen: int | None, width: 
             shorten(job["user"], 12),
             shorten(job["name"], 16),
             _state(job),
-            ",".join(map(str, job["assigned"])),
+            job["hosts"] or ",".join(map(str, job["assigned"])),
             _time(picture, job),
             _about(picture, job),
         )

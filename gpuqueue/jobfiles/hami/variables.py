@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 
 from gpuqueue.jobfiles.hami.fields import Fields
 from gpuqueue.jobfiles.notices import Notices
-from gpuqueue.jobfiles.source import quote
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_COMMAND_BYTES
 from gpuqueue.model.options import variables
+from gpuqueue.model.shell import quote
 
 # The data of the file's ConfigMaps and Secrets, by kind and name.
 Stores = Mapping[tuple[str, str], Mapping[str, str]]

@@ -28,7 +28,7 @@ def allocate(directives: Directives, typed: Options) -> Allocation:
         raise directives.error("ntasks", f"at {per_node} tasks to a node it needs several, {_ONE_NODE}")
     tasks = total or per_node
 
-    whole, per_task = _gpus_of_node(directives), take("gpus-per-task", values.gpus)
+    whole, per_task = gpus_of_node(directives), take("gpus-per-task", values.gpus)
     tasks_per_gpu = take("ntasks-per-gpu", values.count)
     if per_task:
         tasks = tasks or (whole and whole.number // (per_task.number or 1)) or 1
@@ -73,7 +73,7 @@ def allocate(directives: Directives, typed: Options) -> Allocation:
     )
 
 
-def _gpus_of_node(directives: Directives) -> values.Gpus | None:
+def gpus_of_node(directives: Directives) -> values.Gpus | None:
     generic, others = directives.take("gres", values.gres) or (None, [])
     if others:
         directives.note("gres", f"only GPUs are handed out here, so {', '.join(others)} is ignored.")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import NamedTuple, TypeVar
@@ -30,6 +31,7 @@ class Directive(NamedTuple):
 class Directives:
     source: Source
     notices: Notices
+    preamble: str  # its text before the first command
     given: dict[str, Directive] = field(default_factory=dict)  # by long name; the last of a name wins
     taken: set[str] = field(default_factory=set)
 
@@ -47,11 +49,15 @@ class Directives:
         self.notices.add(printable(sentence), self.given[name].line)
 
 
-def read_directives(source: Source) -> Directives | None:
-    """None if its `#SBATCH` lines are only text, as in a script that writes other scripts."""
-    text, found = source.text, Directives(source, Notices(source.name))
+def read_directives(source: Source, *, lenient: bool = False) -> Directives | None:
+    """None if its `#SBATCH` lines are only text, as in a script that writes other scripts.
+
+    A `lenient` reading passes over what it does not know, which a cluster's own plug-ins may.
+    """
+    text = source.text
     command = re.search(r"(?m)^[^\S\n]*[^#\s]", text)
     start = command.start() if command else len(text)
+    found = Directives(source, Notices(source.name), text[:start])
     number, position, has_any = 1, 0, False
     for line in _LINE.finditer(text, 0, start):
         number, position = number + text.count("\n", position, line.start()), line.start()
@@ -60,7 +66,7 @@ def read_directives(source: Source) -> Directives | None:
             continue
         has_any = True
         try:
-            found.given |= {name: Directive(value, number) for name, value in _options(line[2])}
+            found.given |= {name: Directive(value, number) for name, value in _options(line[2], lenient)}
         except InputError as error:
             raise InputError(printable(f"{source.where(number)}: {error}")) from None
     late = text.find("\n#SBATCH", start)
@@ -91,28 +97,33 @@ def _words(line: str) -> list[str]:
     return ["".join(word) for word in words if word]
 
 
-def _options(line: str) -> Iterator[tuple[str, str]]:
+def _options(line: str, lenient: bool) -> Iterator[tuple[str, str]]:
     words = iter(_words(line))
     for word in words:
-        if word in ("hetjob", "packjob"):
-            raise InputError("a heterogeneous job needs several nodes. It needs a cluster (see --slurm).")
-        if word.startswith("--"):
-            typed, equals, value = word[2:].partition("=")
-            name = _long_name(typed)
-            yield name, value if equals or name in WITHOUT_VALUE else _value(name, words)
-        elif re.match(r"-[A-Za-z]", word):
-            for rest, letter in enumerate(word[1:], 2):
-                if letter not in LETTERS:
-                    raise InputError(f"sbatch has no option -{letter}. Correct {word[:80]!r}, or remove it.")
-                if (name := LETTERS[letter]) in WITH_VALUE:
-                    yield name, word[rest:] or _value(name, words)
-                    break
-                yield name, ""
-        else:
-            raise InputError(
-                f"{word[:80]!r} is not an option. Write --name=value, with plain hyphens and no space around "
-                "the `=`, and put a value that has spaces in quotes."
-            )
+        with suppress(*[InputError] * lenient):
+            yield from _option(word, words)
+
+
+def _option(word: str, words: Iterator[str]) -> Iterator[tuple[str, str]]:
+    if word in ("hetjob", "packjob"):
+        raise InputError("a heterogeneous job needs several nodes. It needs a cluster (see --slurm).")
+    if word.startswith("--"):
+        typed, equals, value = word[2:].partition("=")
+        name = _long_name(typed)
+        yield name, value if equals or name in WITHOUT_VALUE else _value(name, words)
+    elif re.match(r"-[A-Za-z]", word):
+        for rest, letter in enumerate(word[1:], 2):
+            if letter not in LETTERS:
+                raise InputError(f"sbatch has no option -{letter}. Correct {word[:80]!r}, or remove it.")
+            if (name := LETTERS[letter]) in WITH_VALUE:
+                yield name, word[rest:] or _value(name, words)
+                break
+            yield name, ""
+    else:
+        raise InputError(
+            f"{word[:80]!r} is not an option. Write --name=value, with plain hyphens and no space around "
+            "the `=`, and put a value that has spaces in quotes."
+        )
 
 
 def _value(name: str, words: Iterator[str]) -> str:

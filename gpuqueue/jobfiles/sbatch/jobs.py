@@ -10,12 +10,13 @@ from gpuqueue.jobfiles.sbatch import values
 from gpuqueue.jobfiles.sbatch.allocation import allocate
 from gpuqueue.jobfiles.sbatch.directives import Directives
 from gpuqueue.jobfiles.sbatch.staging import FUNCTION, Streams, staging
-from gpuqueue.jobfiles.source import digest, quote
+from gpuqueue.jobfiles.source import digest
 from gpuqueue.model.errors import TooLargeError
 from gpuqueue.model.extras import Alarm, Extras
 from gpuqueue.model.limits import MAX_FILE_BYTES
 from gpuqueue.model.needs import AFTER
 from gpuqueue.model.options import Options, Value, one_of, text, whole_number
+from gpuqueue.model.shell import quote
 from gpuqueue.model.submission import Entry, Setup
 
 _LABELS = ("partition", "account", "qos")

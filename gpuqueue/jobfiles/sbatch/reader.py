@@ -13,7 +13,10 @@ def read_sbatch(source: Source, name: str, options: Options, env: Mapping[str, s
         return None
     # Only now, so that a plain list does not wait for them.
     from gpuqueue.jobfiles.sbatch.directives import read_directives
+    from gpuqueue.jobfiles.sbatch.handover import hand_over
     from gpuqueue.jobfiles.sbatch.jobs import make_jobs
 
-    directives = read_directives(source)
+    directives = read_directives(source, lenient=bool(options.get("slurm")))
+    if directives and options.get("slurm"):
+        return hand_over(directives, options)
     return make_jobs(directives, name, options, env) if directives else None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gpuqueue.jobfiles.sbatch.programs import FILE_NAME, SCONTROL, SRUN
-from gpuqueue.jobfiles.source import quote
+from gpuqueue.model.shell import quote
 
 FUNCTION = "batch_script"
 

@@ -14,7 +14,7 @@ from gpuqueue.jobfiles.notices import Notices
 from gpuqueue.jobfiles.reading import Reading
 from gpuqueue.jobfiles.replay import Replay, failure
 from gpuqueue.jobfiles.single import plan_command
-from gpuqueue.jobfiles.source import digest, quote
+from gpuqueue.jobfiles.source import digest
 from gpuqueue.jobfiles.spec import fields, keys, requires
 from gpuqueue.jobfiles.spec.outline import Job
 from gpuqueue.jobfiles.spec.services import read_service
@@ -27,6 +27,7 @@ from gpuqueue.model.extras import Extras
 from gpuqueue.model.limits import MAX_FILE_BYTES
 from gpuqueue.model.needs import Need, Wanted, port_variable
 from gpuqueue.model.options import OPTIONS, Options, Value, overlay, variables
+from gpuqueue.model.shell import quote
 from gpuqueue.model.submission import Entry
 
 _RUN = "gpuqueue_run"  # the variable with the run's folder, which keeps a command the same from run to run

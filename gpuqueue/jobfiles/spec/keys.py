@@ -40,7 +40,7 @@ _CONDITIONAL = _named(JOB_NAME, {"enum": [*CONDITIONS, None]})
 
 
 def takes_a_list(option: Option) -> bool:
-    return option.metavar in ("LIST", "SEL")
+    return option.metavar in ("LIST", "SEL", "OPTION")
 
 
 def _options(scope: Scope) -> dict[str, Schema]:

@@ -10,9 +10,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gpuqueue.jobfiles.bash import PATIENCE_SECONDS
-from gpuqueue.jobfiles.source import printable, quote
+from gpuqueue.jobfiles.source import printable
 from gpuqueue.jobfiles.yamltree import Node
 from gpuqueue.model.errors import InputError
+from gpuqueue.model.shell import quote
 
 _MOST_SHOWN = 50
 _MOST_SHELLS = 16  # each takes as long as its set-up; past this, the check before the start is the only one

@@ -6,12 +6,12 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from gpuqueue.jobfiles.notices import Notices
-from gpuqueue.jobfiles.source import quote
 from gpuqueue.jobfiles.spec.quoting import Quoting, spans
 from gpuqueue.jobfiles.vocabulary import KEYWORDS
 from gpuqueue.jobfiles.yamltree import Node, Scalar
 from gpuqueue.model.errors import InputError, TooLargeError
 from gpuqueue.model.limits import MAX_COMMAND_BYTES
+from gpuqueue.model.shell import quote
 
 Case = Mapping[str, str]
 

@@ -1,0 +1,74 @@
+"""What the daemon knows of Slurm beyond its database, and when it may ask again."""
+
+import asyncio
+import math
+import time
+from dataclasses import dataclass, field, replace
+
+from gpuqueue.model.job import Job
+from gpuqueue.model.slurm import Array, Site
+from gpuqueue.model.states import Reason
+from gpuqueue.runners.slurm.commands import Slurm
+from gpuqueue.runners.slurm.directives import gpu_type_among
+from gpuqueue.runners.slurm.states import reason_for
+from gpuqueue.scheduling.filters import Obstacle
+
+# The least time between two queries, as shares of the configured one.
+ROUTINE, SOON, AT_ONCE = 1, 1 / 6, 1 / 30
+_FACTS_SECONDS = 600.0
+
+
+@dataclass(frozen=True)
+class Facts:
+    largest_array: int = 1001  # Slurm's default
+    gpu_types: list[str] | None = None
+    at: float = -math.inf
+
+    def fitted(self, array: Array) -> Array:
+        """With the cluster's own name for its type of GPU."""
+        if not (wanted := array.request.gpu_type):
+            return array
+        return replace(array, request=replace(array.request, gpu_type=gpu_type_among(wanted, self.gpu_types)))
+
+
+@dataclass
+class Cluster:
+    used: asyncio.Event = field(
+        default_factory=asyncio.Event
+    )  # until then, nothing of Slurm's costs anything
+    urgency: float = AT_ONCE
+    silent: dict[Site, str] = field(default_factory=dict)  # why it did not answer, until it does
+    full: dict[Site, str] = field(default_factory=dict)  # why it takes no more, until the next query
+    _facts: dict[Site, Facts] = field(default_factory=dict)
+
+    def ask(self, urgency: float) -> None:
+        self.urgency = min(self.urgency, urgency)
+
+    async def facts(self, site: Site, slurm: Slurm) -> Facts:
+        if time.monotonic() - self._facts.get(site, Facts()).at > _FACTS_SECONDS:
+            self._facts[site] = Facts(await slurm.largest_array(), await slurm.gpu_types(), time.monotonic())
+        return self._facts[site]
+
+    def obstacle(self, job: Job, *, paused: bool) -> Obstacle:
+        """Of a queued job."""
+        task = job.task
+        for trouble in self.silent.values():
+            return Obstacle(
+                Reason.UNAVAILABLE, f"Slurm does not answer ({trouble}); nothing is lost meanwhile"
+            )
+        if task and task.slurm_id and task.state:
+            reason = f" ({task.reason})" * (task.reason != "None")
+            return Obstacle(reason_for(task.reason), f"Slurm job {task.slurm_id} is {task.state}{reason}")
+        if task and task.slurm_id:
+            return Obstacle(Reason.RESOURCES, f"it is Slurm job {task.slurm_id}, and has not started")
+        if paused and not task:
+            return Obstacle(
+                Reason.PAUSED, "the queue is paused, and sends nothing to Slurm; see `gpuqueue resume`"
+            )
+        for trouble in () if task else self.full.values():
+            return Obstacle(Reason.QUOTA, f"it goes to Slurm when there is room: {trouble}")
+        if job.stage and not task:
+            return Obstacle(Reason.DEPENDENCY, "it goes to Slurm after the earlier jobs of its list")
+        if job.max_workers and not task:
+            return Obstacle(Reason.MAX_WORKERS, "it goes to Slurm when its batch's --max-workers allows")
+        return Obstacle(Reason.RESOURCES, "it is on its way to Slurm")

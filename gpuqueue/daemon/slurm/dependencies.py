@@ -1,0 +1,55 @@
+"""What a job waits for, as a --dependency. Where Slurm's would not mean the same, the job waits in the queue."""
+
+from collections.abc import Mapping
+
+from gpuqueue.model.job import Job
+from gpuqueue.model.needs import Wanted
+from gpuqueue.model.slurm import Consignment
+from gpuqueue.store import gates, queue, slurm
+from gpuqueue.store.database import Connection
+
+_WORDS = {
+    Wanted.SUCCESS: "afterok",
+    Wanted.FAILURE: "afternotok",
+    Wanted.ANY: "afterany",
+    Wanted.START: "after",
+}
+_MOST_IDS = 200
+
+
+async def dependency(db: Connection, job: Job, sent: Mapping[str, Consignment]) -> str | None:
+    """Empty if it waits for nothing, and None if it cannot go yet. `sent` are its own cluster's, by token."""
+    if job.gate and await gates.stale_among(db, [job.gate]):
+        return None
+    if job.needs_success and await queue.failure_before(db, job):
+        return None
+    needs = await gates.needs(db, job.gate) if job.gate and job.blocked else []
+    waits = [(need.on, await slurm.awaited(db, job, need)) for need in needs]
+    # Slurm wants every job of an afternotok to fail, and the queue only one.
+    if sum(len(need.span) for need in needs if need.on is Wanted.FAILURE) > 1:
+        return None
+    if needs and not any(groups for _, groups in waits):
+        return None
+    if job.stage:
+        waits.append(
+            (Wanted.SUCCESS if job.needs_success else Wanted.ANY, await slurm.awaited(db, job, None))
+        )
+    terms = []
+    for wanted, groups in waits:
+        for group in groups:
+            consignment = sent.get(group.token or "")
+            if not (consignment and consignment.slurm_id):
+                return None
+            if group.may_rerun and wanted in (Wanted.ANY, Wanted.FAILURE):
+                return None
+            terms += [f"{_WORDS[wanted]}:{name}" for name in _names(consignment, group.indices)]
+    if len(terms) > _MOST_IDS or (terms and job.has_slurm_dependency):  # which a second would replace
+        return None
+    return ",".join(dict.fromkeys(terms))
+
+
+def _names(consignment: Consignment, indices: list[int]) -> list[str]:
+    # To name the array is to name its tasks that have ended too, which is worth it only for a long one.
+    if len(indices) == consignment.size or len(indices) == consignment.live > _MOST_IDS:
+        return [str(consignment.slurm_id)]
+    return [f"{consignment.slurm_id}_{index}" for index in indices]

@@ -1,0 +1,206 @@
+"""Sending queued jobs to Slurm: like ones as one array, and as many as it has room for."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from gpuqueue.daemon.dependants import fail_later_stages
+from gpuqueue.daemon.machine import Machine
+from gpuqueue.daemon.slurm.cluster import SOON, Facts
+from gpuqueue.daemon.slurm.dependencies import dependency
+from gpuqueue.daemon.slurm.records import claims_of
+from gpuqueue.gpus.environment import job_environment
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.gpu import VISIBLE_DEVICES
+from gpuqueue.model.job import Job
+from gpuqueue.model.request import Request
+from gpuqueue.model.selection import Selection
+from gpuqueue.model.slurm import Array, Consignment, Kind, Site
+from gpuqueue.model.states import Reason, State
+from gpuqueue.runners.environment import with_defaults
+from gpuqueue.runners.slurm.commands import FullError, RefusedError, Slurm, SlurmError
+from gpuqueue.runners.slurm.directives import options_for
+from gpuqueue.runners.slurm.script import fit, render
+from gpuqueue.store import jobs, queue, slurm
+from gpuqueue.store.database import Connection
+from gpuqueue.store.slurm import Inheritance
+
+log = logging.getLogger(__name__)
+
+_KEPT_IN_A_JOB = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_HINT")
+_OVERRIDING = ("SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_CLUSTERS", "SLURM_CLUSTERS")
+
+
+def environment_for(env: Mapping[str, str], request: Request) -> dict[str, str]:
+    """Of `sbatch`, and so of the job. Whoever added it from inside a job does not pass that one's on."""
+    inside = "SLURM_JOB_ID" in env
+    return {
+        name: value
+        for name, value in job_environment(with_defaults(env, request.cpus), []).items()
+        if name not in (*_OVERRIDING, *(VISIBLE_DEVICES if request.gpus else ()))
+        and not (inside and name.startswith(("SLURM_", "SRUN_", "PET_")) and name not in _KEPT_IN_A_JOB)
+    }
+
+
+async def gather(db: Connection, kind: Kind, given: Inheritance, size: int) -> tuple[Job, Array] | None:
+    """The first of the kind's jobs that have not gone, and an array of as many as fit."""
+    if not (members := await slurm.unsent(db, kind, size)):
+        return None
+    job = await jobs.get(db, members[0].job)
+    name = job.name if all(member.name == job.name for member in members) else job.batch_name
+    array = Array(
+        members,
+        name,
+        job.first_of_batch,
+        job.request,
+        job.priority,
+        job.max_workers,
+        given.umask,
+        given.setups,
+        delay=job.not_before and job.not_before - time.time(),
+    )
+    return job, await asyncio.to_thread(fit, array)
+
+
+def _spare_workers(limit: int, batch: int, sent: Mapping[str, Consignment]) -> int:
+    """A throttle binds one array, so a batch's arrays divide its --max-workers among them."""
+    return limit - sum(min(c.live, c.at_once or c.live) for c in sent.values() if c.batch == batch)
+
+
+class Feeder:
+    def __init__(self, machine: Machine, site: Site) -> None:
+        self._machine, self._site, self._slurm = machine, site, Slurm(site)
+        self._size: int | None = None  # of an array that Slurm may have room for
+
+    def try_more(self) -> None:
+        """Slurm says that it is full and not how full, so the size is halved on a refusal and doubled later."""
+        self._size = self._size and 2 * self._size
+        self._machine.cluster.full.pop(self._site, None)
+
+    async def feed(self, kinds: list[Kind]) -> None:
+        """Raises SlurmError if Slurm did not answer."""
+        m = self._machine
+        await self._widen()
+        held_back: dict[int, int] = {}  # by batch, a stage for which later ones must wait
+        for kind in kinds:
+            if kind.stage > held_back.get(kind.batch, kind.stage):
+                continue
+            facts = await m.cluster.facts(self._site, self._slurm)
+            while not (m.paused or self._site in m.cluster.full) and await self._send(kind, facts):
+                pass
+            if m.paused or self._site in m.cluster.full:
+                return
+            if await slurm.unsent(m.db.reader, kind, 1):
+                held_back[kind.batch] = kind.stage
+
+    async def _sent(self, db: Connection) -> dict[str, Consignment]:
+        return {each.token: each for each in await slurm.consignments(db) if each.site == self._site}
+
+    async def _widen(self) -> None:
+        db = self._machine.db
+        sent = await self._sent(db.reader)
+        for each in sent.values():
+            if not (each.slurm_id and each.at_once and each.live > each.at_once):
+                continue
+            for job in await jobs.find(db.reader, Selection(batch=each.batch), limit=1):
+                if (spare := _spare_workers(job.max_workers or 0, each.batch, sent)) > 0:
+                    # An error does not mean that it was not done, and a limit errs on the safe side.
+                    async with db.transaction() as writer:
+                        await slurm.amend(writer, each.token, at_once=each.at_once + spare)
+                    sent[each.token] = replace(each, at_once=each.at_once + spare)
+                    with suppress(SlurmError):
+                        await self._slurm.throttle(each.slurm_id, each.at_once + spare)
+
+    async def _send(self, kind: Kind, facts: Facts) -> bool:
+        """True if there may be more of that kind to send."""
+        m, token = self._machine, os.urandom(8).hex()
+        claims = claims_of(m, token)
+        m.disk.require_room()
+        try:
+            async with m.db.transaction() as db:
+                if not (chosen := await self._choose(db, kind, facts)):
+                    return False
+                given, array = chosen
+                await slurm.consign(db, token, kind.batch, array)
+                # Before the commit, or a job could be cancelled where there is nowhere to say so.
+                await asyncio.to_thread(lambda: claims.create(render(array)))
+        except Exception:
+            claims.remove()
+            raise
+        words = options_for(array)  # on the command line too, where no SBATCH_ variable overrides them
+        if array.directives is None:
+            words += [f"--output={claims.output_pattern()}", f"--error={claims.output_pattern()}"]
+        arguments = (
+            claims.folder.parents[1],
+            claims.folder,
+            array.first_of_batch,
+            kind.attempts + 1,
+            kind.batch,
+        )
+        words += map(str, (claims.script, *arguments))
+        env = environment_for(given.env, array.request)
+        try:
+            number = await self._slurm.submit(claims, words, env, array.members[0].cwd, given.ulimits)
+        except (FullError, RefusedError) as error:
+            return await self._take_back(token, array, error)
+        async with m.db.transaction() as db:
+            await slurm.amend(db, token, slurm_id=number)
+        log.info("batch %d: %d more are with Slurm, as job %d", kind.batch, len(array.members), number)
+        m.cluster.ask(SOON)
+        m.changed.send()
+        return True
+
+    async def _choose(self, db: Connection, kind: Kind, facts: Facts) -> tuple[Inheritance, Array] | None:
+        m, sent = self._machine, await self._sent(db)
+        size = min(self._size or facts.largest_array, facts.largest_array)
+        most = m.config.slurm.max_submitted
+        if most and (size := min(size, most - sum(each.live for each in sent.values()))) <= 0:
+            m.cluster.full[self._site] = f"the config's max_submitted is {most}"
+            return None
+        if not (first := await slurm.unsent(db, kind, 1)):
+            return None
+        job = await jobs.get(db, first[0].job)
+        if (after := await dependency(db, job, sent)) is None:
+            await self._turn_away(db, job, kind)
+            return None
+        at_once = job.max_workers and _spare_workers(job.max_workers, job.batch, sent)
+        if at_once is not None and at_once <= 0:
+            return None
+        given = await slurm.inheritance(db, kind.batch)
+        found = await gather(db, kind, given, size)
+        assert found
+        try:
+            return given, facts.fitted(replace(found[1], at_once=at_once, dependency=after))
+        except InputError as error:
+            await self._fail(db, found[1], str(error))
+            return None
+
+    async def _turn_away(self, db: Connection, job: Job, kind: Kind) -> None:
+        if job.needs_success and not await queue.unfinished_before(db, job):
+            due = Selection(ids=tuple(member.job for member in await slurm.unsent(db, kind, 1000)))
+            if await fail_later_stages(db, await jobs.find(db, due)):
+                self._machine.announce()
+
+    async def _take_back(self, token: str, array: Array, error: SlurmError) -> bool:
+        m = self._machine
+        # A job that it waits for may just have left Slurm's memory.
+        later = isinstance(error, FullError) or bool(array.dependency and "dependency" in str(error))
+        async with m.db.transaction() as db:
+            await slurm.close(db, token)
+            if not later:
+                await self._fail(db, array, f"Slurm refused it: {error}")
+        claims_of(m, token).remove()
+        if isinstance(error, FullError):
+            self._size = max(1, len(array.members) // 2)
+        if later and (len(array.members) == 1 or not isinstance(error, FullError)):
+            m.cluster.full[self._site] = str(error)
+        return True
+
+    async def _fail(self, db: Connection, array: Array, detail: str) -> None:
+        queued = Selection(ids=tuple(member.job for member in array.members), states=(State.QUEUED,))
+        await jobs.move(db, await jobs.ids(db, queued), State.FAILED, Reason.LAUNCH, time.time(), detail)
+        self._machine.announce()

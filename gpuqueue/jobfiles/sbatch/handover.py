@@ -1,0 +1,72 @@
+"""Makes the jobs of a script that goes to Slurm. It is read only for what the queue must know, or shows."""
+
+import os
+import re
+from contextlib import suppress
+
+from gpuqueue.jobfiles.jobfile import JobFile
+from gpuqueue.jobfiles.sbatch import values
+from gpuqueue.jobfiles.sbatch.allocation import gpus_of_node
+from gpuqueue.jobfiles.sbatch.directives import Directives
+from gpuqueue.jobfiles.sbatch.staging import FUNCTION
+from gpuqueue.jobfiles.source import digest
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.extras import Extras, Script
+from gpuqueue.model.options import Options, Value
+from gpuqueue.model.shell import RAW_BYTES, here_document, quote
+from gpuqueue.model.submission import Entry, Setup
+
+_REFUSED = {
+    "clusters": "the queue follows jobs only on this cluster. Add the script on the other's login node.",
+    "wait": "remove it, and use `gpuqueue add --wait`.",
+    "test-only": "remove it, and use `gpuqueue add --dry-run`.",
+    "quiet": "it hides the job's id. Remove it.",
+    "wrap": "write the command below the directives.",
+}
+
+
+def hand_over(directives: Directives, typed: Options) -> JobFile:
+    source, given = directives.source, directives.given
+    for refused in _REFUSED.keys() & given.keys():
+        raise directives.error(refused, f"with --slurm, {_REFUSED[refused]}")
+    array, gpus = directives.take("array", values.array), 0
+    with suppress(InputError):
+        gpus = (
+            found.number
+            if (found := gpus_of_node(directives) or directives.take("gpus-per-task", values.gpus))
+            else 0
+        )
+    own: dict[str, Value] = {key: given[key].value for key in ("partition", "account", "qos") if key in given}
+    options = {key: value for key, value in (own | {"gpus": gpus}).items() if key not in typed}
+    job_name = given["job-name"].value if "job-name" in given else os.path.basename(source.name)
+    header = RAW_BYTES.sub("?", "".join(re.findall(r"(?m)^#SBATCH.*\n", directives.preamble)))
+
+    text = source.text
+    writes = f"printf %s {quote(text)}" if RAW_BYTES.search(text) else "cat"
+    # A retry or a limit sends only some of an array's tasks, and a script may divide its work by their count.
+    facts = array and {
+        "COUNT": len(array.indices),
+        "MIN": array.indices[0],
+        "MAX": array.indices[-1],
+        "STEP": array.step,
+    }
+    setup = (
+        f'{writes} >"$GPUQUEUE_RECORDS/script" {here_document(text if writes == "cat" else "")}'
+        + "".join(f"export SLURM_ARRAY_TASK_{key}={value}\n" for key, value in (facts or {}).items())
+        + f'chmod +x "$GPUQUEUE_RECORDS/script"\n'
+        f'{FUNCTION}() {{ exec {"" if text.startswith("#!") else "bash "}"$GPUQUEUE_RECORDS/script"; }}'
+    )
+    line, context = min((each.line for each in given.values()), default=1), digest(text)
+    entries = [
+        Entry(
+            ("" if index is None else f"SLURM_ARRAY_TASK_ID={index} ") + f"{FUNCTION} {quote(source.name)}",
+            line,
+            0,
+            options=options,
+            context=context,
+            extras=Extras(script=Script(header, tuple(given), job_name, gpus, index)),
+        )
+        for index in (array.indices if array else [None])
+    ]
+    limit: Options = {"max_workers": array.at_once} if array and array.at_once else {}
+    return JobFile(entries, [Setup(setup)], [], job_name, limit)

@@ -1,0 +1,100 @@
+"""Jobs on a Slurm cluster: what goes into one `sbatch`, and what is known of each job afterwards."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gpuqueue.model.extras import Extras
+from gpuqueue.model.request import Request
+from gpuqueue.model.submission import Setup
+
+
+@dataclass(frozen=True)
+class Site:
+    """How a batch's submitter reached Slurm. The daemon may have started before their `module load`."""
+
+    programs: tuple[tuple[str, str], ...]  # each one's name and path
+    env: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Member:
+    """One job of an array."""
+
+    job: int
+    name: str
+    cwd: str
+    env: Mapping[str, str]  # its own, on top of the batch's
+    setup: int | None
+    command: str
+    extras: Extras
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What jobs must have in common to go into one array. `first` is one of them."""
+
+    first: int
+    batch: int
+    lane: int
+    stage: int
+    gate: int | None
+    priority: int
+    attempts: int
+    not_before: float | None
+
+
+@dataclass(frozen=True)
+class Array:
+    """Like jobs that are to go to Slurm together. A lone one goes as a plain job."""
+
+    members: Sequence[Member]
+    name: str
+    first_of_batch: int
+    request: Request
+    priority: int
+    at_once: int | None
+    umask: int
+    setups: Sequence[Setup]  # all of its batch's
+    dependency: str = ""
+    delay: float | None = None  # seconds before it may start
+
+    @property
+    def directives(self) -> str | None:
+        """Of an `#SBATCH` script."""
+        script = self.members[0].extras.script
+        return script.directives if script else None
+
+    @property
+    def indices(self) -> list[int] | None:
+        if self.directives is None:
+            return list(range(len(self.members))) if len(self.members) > 1 else None
+        scripts = (member.extras.script for member in self.members)
+        return [script.index for script in scripts if script and script.index is not None] or None
+
+
+@dataclass(frozen=True)
+class Consignment:
+    """One call of `sbatch`. It is stored before the call, so that a crash cannot lose track of it."""
+
+    token: str  # names its folder, and so shows in Slurm as part of the script's path
+    batch: int
+    site: Site
+    slurm_id: int | None  # None until Slurm has been heard to have it
+    size: int
+    is_array: bool
+    at_once: int | None
+    live: int  # its tasks that are left
+
+
+@dataclass(frozen=True)
+class Task:
+    """A job's place in Slurm, for as long as Slurm may start it or is running it."""
+
+    job: int
+    token: str
+    index: int
+    slurm_id: str | None  # as Slurm's commands take it: 7, or 7_3
+    runs: int  # that have ended; Slurm can requeue a script
+    held: bool  # in Slurm
+    state: str | None  # these two are Slurm's own words, as of the last query
+    reason: str | None

@@ -1,0 +1,166 @@
+"""Which jobs are with Slurm, and which are yet to go."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple
+from typing import NamedTuple
+
+from gpuqueue.model.job import Job
+from gpuqueue.model.needs import Need, Wanted
+from gpuqueue.model.selection import Selection
+from gpuqueue.model.slurm import Array, Consignment, Kind, Member, Site, Task
+from gpuqueue.model.states import State
+from gpuqueue.model.submission import Setup
+from gpuqueue.store.database import Connection, column, insert, rows, value
+from gpuqueue.store.queue import open_stage
+from gpuqueue.store.rows import TASK, decode_extras, to_task
+from gpuqueue.store.selections import IN_LIST, condition
+
+_UNSENT = "j.state = 'queued' AND NOT EXISTS (SELECT 1 FROM tasks WHERE job = j.id)"
+_TASKS = "FROM tasks t CROSS JOIN consignments c USING (token) CROSS JOIN jobs j ON j.id = t.job"
+
+
+class Inheritance(NamedTuple):
+    """What the jobs of a batch have from its submitter."""
+
+    site: Site
+    env: dict[str, str]
+    ulimits: dict[str, int]
+    umask: int
+    setups: list[Setup]
+
+
+class Awaited(NamedTuple):
+    """The jobs of one consignment, or of none, that another job is still waiting for."""
+
+    token: str | None
+    indices: list[int]
+    may_rerun: bool  # Slurm would take the end of an attempt for the end of the job
+
+
+def _site(text: str) -> Site:
+    return Site(*(tuple(map(tuple, pairs)) for pairs in json.loads(text)))
+
+
+async def enrol(db: Connection, batch: int, site: Site) -> None:
+    await insert(db, "slurm_batches", batch=batch, site=json.dumps(astuple(site)))
+
+
+async def is_used(db: Connection) -> bool:
+    return bool(await value(db, "SELECT 1 FROM slurm_batches UNION ALL SELECT 1 FROM consignments LIMIT 1"))
+
+
+async def inheritance(db: Connection, batch: int) -> Inheritance:
+    sql = (
+        "SELECT site, environment, ulimits, umask FROM slurm_batches JOIN batches ON id = batch WHERE id = ?"
+    )
+    [(site, env, ulimits, umask)] = await rows(db, sql, [batch])
+    steps = await rows(db, "SELECT text, parent FROM setups WHERE batch = ? ORDER BY step", [batch])
+    return Inheritance(_site(site), json.loads(env), json.loads(ulimits), umask, [Setup(*s) for s in steps])
+
+
+async def unsent_kinds(db: Connection) -> list[tuple[Site, Kind]]:
+    """In the order in which they should go. A job in its back-off waits here."""
+    sql = f"""SELECT s.site, min(j.id), j.batch, j.lane, j.stage, j.gate, j.priority, j.attempts, j.not_before
+              FROM slurm_batches s CROSS JOIN jobs j INDEXED BY jobs_by_batch ON j.batch = s.batch
+              WHERE {_UNSENT} AND j.reason IS NOT 'backoff'
+              GROUP BY 3, 4, 5, 6, 7, 8, 9 ORDER BY j.priority DESC, 2"""
+    return [(_site(site), Kind(*kind)) for site, *kind in await rows(db, sql)]
+
+
+async def unsent(db: Connection, kind: Kind, limit: int) -> list[Member]:
+    sql = f"""SELECT j.id, coalesce(j.name, b.name), coalesce(j.cwd, b.cwd), j.environment, setup, command, extras
+              FROM batches b CROSS JOIN jobs j INDEXED BY jobs_by_batch ON j.batch = b.id
+              WHERE {_UNSENT} AND j.id >= ? AND b.id = ? AND lane = ? AND stage = ? AND gate IS ? AND priority = ?
+              AND attempts = ? AND not_before IS ? ORDER BY j.id LIMIT ?"""
+    return [
+        Member(job, name, cwd, json.loads(env or "{}"), setup, command, decode_extras(extras))
+        for job, name, cwd, env, setup, command, extras in await rows(db, sql, [*astuple(kind), limit])
+    ]
+
+
+async def consign(db: Connection, token: str, batch: int, array: Array) -> None:
+    await rows(
+        db,
+        "INSERT INTO consignments SELECT ?, batch, site, NULL, ?, ?, ? FROM slurm_batches WHERE batch = ?",
+        [token, len(array.members), array.indices is not None, array.at_once, batch],
+    )
+    places = zip(array.members, array.indices or [0], strict=True)
+    sql = "INSERT INTO tasks (job, token, number) VALUES (?, ?, ?)"
+    await db.executemany(sql, [(member.job, token, index) for member, index in places])
+
+
+async def consignments(db: Connection) -> list[Consignment]:
+    sql = "SELECT *, (SELECT count(*) FROM tasks WHERE token = c.token) FROM consignments c ORDER BY rowid"
+    return [
+        Consignment(token, batch, _site(site), *rest) for token, batch, site, *rest in await rows(db, sql)
+    ]
+
+
+async def tokens(db: Connection) -> list[str]:
+    return await column(db, "SELECT token FROM consignments")
+
+
+async def amend(db: Connection, token: str, **values: object) -> None:
+    assignments = ", ".join(f"{name} = ?" for name in values)
+    await rows(db, f"UPDATE consignments SET {assignments} WHERE token = ?", [*values.values(), token])
+
+
+async def close(db: Connection, token: str) -> None:
+    await rows(db, "DELETE FROM consignments WHERE token = ?", [token])
+
+
+async def _tasks(db: Connection, where: str, parameters: Sequence[object] = ()) -> dict[Task, State]:
+    """With the states of their jobs."""
+    found = await rows(db, f"SELECT {TASK}, j.state {_TASKS} WHERE {where}", parameters)
+    return {to_task(task): State(state) for task, state in found}
+
+
+async def tasks(db: Connection, token: str, indices: Iterable[int] | None = None) -> dict[Task, State]:
+    if indices is None:
+        return await _tasks(db, "t.token = ?", [token])
+    return await _tasks(db, f"t.token = ? AND t.number {IN_LIST}", [token, json.dumps(list(indices))])
+
+
+async def unstarted(db: Connection, selection: Selection) -> list[Task]:
+    where, parameters = condition(selection)
+    return list(await _tasks(db, f"+j.state != 'running' AND {where}", parameters))
+
+
+async def unwanted(db: Connection) -> list[Task]:
+    """Those whose jobs the queue has held or ended."""
+    return list(
+        await _tasks(db, "+j.state NOT IN ('queued', 'running') AND NOT (+j.state = 'held' AND t.held)")
+    )
+
+
+async def waiting_after(db: Connection, job: int) -> list[Task]:
+    """Those of later jobs that wait for others: all whose dependency can name that job, and some more."""
+    waits = f"(j.blocked OR j.stage > {open_stage('j.batch')})"
+    return list(await _tasks(db, f"t.job > ? AND +j.state != 'running' AND {waits}", [job]))
+
+
+async def note(db: Connection, changed: Iterable[Task]) -> None:
+    sql = "UPDATE tasks SET runs = ?, held = ?, state = ?, reason = ? WHERE job = ? AND token = ?"
+    await db.executemany(sql, [(t.runs, t.held, t.state, t.reason, t.job, t.token) for t in changed])
+
+
+async def forget_holds(db: Connection, jobs: Sequence[int]) -> None:
+    await rows(db, f"UPDATE tasks SET held = 0, state = NULL WHERE job {IN_LIST}", [json.dumps(jobs)])
+
+
+async def drop(db: Connection, jobs: Sequence[int]) -> None:
+    await rows(db, f"DELETE FROM tasks WHERE job {IN_LIST}", [json.dumps(jobs)])
+
+
+async def awaited(db: Connection, job: Job, need: Need | None) -> list[Awaited]:
+    """For one of its needs, or without one for the earlier stages of its list."""
+    where, parameters = "j.batch = ? AND j.stage < ?", [job.batch, job.stage]
+    if need:
+        where, parameters = "j.id BETWEEN ? AND ?", [need.first, need.last]
+    states = "'queued', 'held'" + ("" if need and need.on is Wanted.START else ", 'running'")
+    sql = f"""SELECT t.token, json_group_array(t.number),
+                  max(json_extract(l.request, '$.retries') OR json_extract(l.request, '$.preemptible'))
+              FROM jobs j CROSS JOIN lanes l ON l.id = j.lane LEFT JOIN tasks t ON t.job = j.id
+              WHERE {where} AND j.state IN ({states}) GROUP BY t.token"""
+    return [Awaited(row[0], json.loads(row[1]), bool(row[2])) for row in await rows(db, sql, parameters)]
