@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from gpuqueue.jobfiles.batch import Batch
-from gpuqueue.jobfiles.parser import parse
+from gpuqueue.jobfiles.lists.batch import Batch
+from gpuqueue.jobfiles.lists.parser import parse
+from gpuqueue.jobfiles.lists.surroundings import Surroundings
+from gpuqueue.jobfiles.lists.syntax import PlainLines
+from gpuqueue.jobfiles.lists.values import Values
 from gpuqueue.jobfiles.reader import JobFile, read_command
 from gpuqueue.jobfiles.source import Source
-from gpuqueue.jobfiles.surroundings import Surroundings
-from gpuqueue.jobfiles.syntax import PlainLines
-from gpuqueue.jobfiles.values import Values
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 from gpuqueue.model.options import Options

@@ -64,7 +64,7 @@ def post_file(
     """With the folders that its jobs rely on. An interrupt leaves them, since the jobs may have been added."""
     if body.get("dry_run") or not (read.record or read.snapshot):
         return post(daemon, body, new_key(), with_jobs=with_jobs)
-    from gpuqueue.jobfiles.folders import Folders  # slow to load, and a list needs none
+    from gpuqueue.jobfiles.folders.making import Folders  # slow to load, and a list needs none
 
     # A snapshot may go into the daemon's folder, which only the daemon's start makes private.
     daemon.get("/v1/jobs", limit=1)

@@ -7,8 +7,8 @@ from gpuqueue.model.options import Options
 from gpuqueue.model.submission import Entry, Setup
 
 if TYPE_CHECKING:
-    from gpuqueue.jobfiles.record import Record
-    from gpuqueue.jobfiles.snapshot import Snapshot
+    from gpuqueue.jobfiles.folders.record import Record
+    from gpuqueue.jobfiles.folders.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

@@ -8,27 +8,27 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gpuqueue.jobfiles import notices
-from gpuqueue.jobfiles.batch import Batch
-from gpuqueue.jobfiles.commands import with_interpreter
 from gpuqueue.jobfiles.hami.reader import read_manifest
 from gpuqueue.jobfiles.jobfile import JobFile
-from gpuqueue.jobfiles.parser import Item, parse
-from gpuqueue.jobfiles.planner import Planner
+from gpuqueue.jobfiles.lists.batch import Batch
+from gpuqueue.jobfiles.lists.parser import Item, parse
+from gpuqueue.jobfiles.lists.planner import Planner
+from gpuqueue.jobfiles.lists.single import plan_command
+from gpuqueue.jobfiles.lists.surroundings import Surroundings
+from gpuqueue.jobfiles.lists.syntax import NAME
+from gpuqueue.jobfiles.lists.values import Values
+from gpuqueue.jobfiles.lists.vocabulary import KEYWORDS, WRAPPERS
+from gpuqueue.jobfiles.lists.writer import with_interpreter
 from gpuqueue.jobfiles.reading import Reading
 from gpuqueue.jobfiles.sbatch.reader import read_sbatch
 from gpuqueue.jobfiles.scripts import read_script
-from gpuqueue.jobfiles.single import plan_command
 from gpuqueue.jobfiles.source import Source, decode, load, printable
-from gpuqueue.jobfiles.surroundings import Surroundings
-from gpuqueue.jobfiles.syntax import NAME
-from gpuqueue.jobfiles.values import Values
-from gpuqueue.jobfiles.vocabulary import KEYWORDS, WRAPPERS
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
 from gpuqueue.model.shell import quote
 
 if TYPE_CHECKING:
-    from gpuqueue.jobfiles.snapshot import Snapshot
+    from gpuqueue.jobfiles.folders.snapshot import Snapshot
 
 __all__ = [
     "JobFile",
@@ -112,7 +112,7 @@ def _read_declared(
 def _plan_snapshot(options: Options, env: Mapping[str, str], reading: Reading) -> "Snapshot | None":
     if not reading.snapshot:
         return None
-    from gpuqueue.jobfiles.snapshot import Snapshot
+    from gpuqueue.jobfiles.folders.snapshot import Snapshot
 
     reading.require_local("--snapshot")
     return Snapshot.plan("--snapshot", str(options["cwd"]), env)

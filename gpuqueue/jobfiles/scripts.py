@@ -4,9 +4,9 @@ import os
 import re
 
 from gpuqueue.jobfiles import devices, notices
+from gpuqueue.jobfiles.lists.syntax import program
 from gpuqueue.jobfiles.notices import Notices
 from gpuqueue.jobfiles.source import Source, digest
-from gpuqueue.jobfiles.syntax import program
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
 from gpuqueue.model.shell import quote

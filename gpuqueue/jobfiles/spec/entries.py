@@ -9,18 +9,18 @@ from typing import Any
 from urllib.parse import quote as percent_encode
 
 from gpuqueue.jobfiles import devices, notices
-from gpuqueue.jobfiles.bash import objection
+from gpuqueue.jobfiles.lists.bash import objection
+from gpuqueue.jobfiles.lists.replay import Replay, failure
+from gpuqueue.jobfiles.lists.single import plan_command
+from gpuqueue.jobfiles.lists.values import Values
+from gpuqueue.jobfiles.lists.vocabulary import DEVICE_VARIABLES
 from gpuqueue.jobfiles.notices import Notices
 from gpuqueue.jobfiles.reading import Reading
-from gpuqueue.jobfiles.replay import Replay, failure
-from gpuqueue.jobfiles.single import plan_command
 from gpuqueue.jobfiles.source import digest
 from gpuqueue.jobfiles.spec import fields, keys, requires
 from gpuqueue.jobfiles.spec.outline import Job
 from gpuqueue.jobfiles.spec.services import read_service
 from gpuqueue.jobfiles.spec.templates import Case, Names, Template, Variable
-from gpuqueue.jobfiles.values import Values
-from gpuqueue.jobfiles.vocabulary import DEVICE_VARIABLES
 from gpuqueue.jobfiles.yamltree import suggest
 from gpuqueue.model.errors import InputError, TooLargeError
 from gpuqueue.model.extras import Extras

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Mapping
 
+from gpuqueue.jobfiles.folders.record import SNAPSHOT, Record, fresh_name
+from gpuqueue.jobfiles.folders.snapshot import Snapshot
 from gpuqueue.jobfiles.jobfile import JobFile
 from gpuqueue.jobfiles.notices import Notices
 from gpuqueue.jobfiles.reading import Reading
-from gpuqueue.jobfiles.record import SNAPSHOT, Record, fresh_name
-from gpuqueue.jobfiles.snapshot import Snapshot
 from gpuqueue.jobfiles.source import Source
 from gpuqueue.jobfiles.spec import fields, keys
 from gpuqueue.jobfiles.spec.entries import Entries

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuqueue.jobfiles.folders import Folders
+from gpuqueue.jobfiles.folders.making import Folders
 from gpuqueue.model.errors import InputError
 
 RECORDED = (

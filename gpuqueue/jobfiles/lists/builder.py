@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tree_sitter import Node
 
-from gpuqueue.jobfiles.syntax import (
+from gpuqueue.jobfiles.lists.syntax import (
     LAST_PID,
     NAME,
     NONE,
@@ -22,7 +22,7 @@ from gpuqueue.jobfiles.syntax import (
     program,
     variables_read,
 )
-from gpuqueue.jobfiles.vocabulary import DECLARING
+from gpuqueue.jobfiles.lists.vocabulary import DECLARING
 
 _SIMPLE = {
     *("command", "declaration_command", "unset_command", "test_command"),

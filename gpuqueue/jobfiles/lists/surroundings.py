@@ -4,13 +4,22 @@ import os
 import re
 from collections.abc import Iterable
 
-from gpuqueue.jobfiles import replay, roles
-from gpuqueue.jobfiles import vocabulary as words
 from gpuqueue.jobfiles.devices import count_cards, peek
-from gpuqueue.jobfiles.replay import ACTIVATION, Replay, Step
+from gpuqueue.jobfiles.lists import replay, roles
+from gpuqueue.jobfiles.lists import vocabulary as words
+from gpuqueue.jobfiles.lists.replay import ACTIVATION, Replay, Step
+from gpuqueue.jobfiles.lists.syntax import (
+    ARGUMENTS,
+    NAME,
+    NONE,
+    Command,
+    Kind,
+    Names,
+    Statement,
+    variables_read,
+)
+from gpuqueue.jobfiles.lists.values import Values, Variable
 from gpuqueue.jobfiles.source import Edit, Source, digest, naming_the_file
-from gpuqueue.jobfiles.syntax import ARGUMENTS, NAME, NONE, Command, Kind, Names, Statement, variables_read
-from gpuqueue.jobfiles.values import Values, Variable
 from gpuqueue.model.shell import quote
 
 _LONG_FLAGS = {"errexit": "e", "nounset": "u", "noglob": "f", "allexport": "a"}

@@ -8,8 +8,8 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from gpuqueue.jobfiles.git import git, root_of
-from gpuqueue.jobfiles.record import fresh_name
+from gpuqueue.jobfiles.folders.git import git, root_of
+from gpuqueue.jobfiles.folders.record import fresh_name
 from gpuqueue.jobfiles.source import printable
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.shell import quote

@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpuqueue.jobfiles.parser import too_many_jobs
+from gpuqueue.jobfiles.lists.parser import too_many_jobs
+from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, LAST_PID, NAME, Names, literal, variables_read
+from gpuqueue.jobfiles.lists.vocabulary import DEVICE_VARIABLES, FILTERS, SELF_CONTAINED, TOOLCHAIN, TOOLS
 from gpuqueue.jobfiles.source import digest, naming_the_file
-from gpuqueue.jobfiles.syntax import ARGUMENTS, LAST_PID, NAME, Names, literal, variables_read
-from gpuqueue.jobfiles.vocabulary import DEVICE_VARIABLES, FILTERS, SELF_CONTAINED, TOOLCHAIN, TOOLS
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 from gpuqueue.model.shell import quote
 
 if TYPE_CHECKING:
-    from gpuqueue.jobfiles.bash import Calculator
+    from gpuqueue.jobfiles.lists.bash import Calculator
 
 _REFERENCE = re.compile(rf"\$(?:({NAME})|\{{({NAME})\}})")
 _REFERENCE_OR_ASSIGNMENT = re.compile(
@@ -201,7 +201,7 @@ class Values:
         if self.sealed:
             raise needs_add(where)
         if self._bash is None:
-            from gpuqueue.jobfiles.bash import Calculator  # slow to load, and a plain list needs none
+            from gpuqueue.jobfiles.lists.bash import Calculator  # slow to load, and a plain list needs none
 
             self._bash = Calculator(self.path, self.start, self.env)
             # The folder may be one that a job has yet to make.

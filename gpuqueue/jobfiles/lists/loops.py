@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import dropwhile, takewhile
 
-from gpuqueue.jobfiles import roles
-from gpuqueue.jobfiles import vocabulary as words
-from gpuqueue.jobfiles.syntax import (
+from gpuqueue.jobfiles.lists import roles
+from gpuqueue.jobfiles.lists import vocabulary as words
+from gpuqueue.jobfiles.lists.syntax import (
     NAME,
     NONE,
     Command,

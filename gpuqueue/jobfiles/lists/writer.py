@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuqueue.jobfiles import launchers, notices, roles
-from gpuqueue.jobfiles import vocabulary as words
+from gpuqueue.jobfiles import notices
 from gpuqueue.jobfiles.devices import count_cards, is_blank, peek
-from gpuqueue.jobfiles.source import Edit, Source, naming_the_file
-from gpuqueue.jobfiles.surroundings import Surroundings
-from gpuqueue.jobfiles.syntax import (
+from gpuqueue.jobfiles.lists import launchers, roles
+from gpuqueue.jobfiles.lists import vocabulary as words
+from gpuqueue.jobfiles.lists.surroundings import Surroundings
+from gpuqueue.jobfiles.lists.syntax import (
     ARGUMENTS,
     NAME,
     NONE,
@@ -23,6 +23,7 @@ from gpuqueue.jobfiles.syntax import (
     program,
     variables_read,
 )
+from gpuqueue.jobfiles.source import Edit, Source, naming_the_file
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.shell import quote
 

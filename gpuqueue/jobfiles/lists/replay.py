@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gpuqueue.jobfiles.syntax import NONE, Names
-from gpuqueue.jobfiles.vocabulary import DEVICE_VARIABLES, MAY_FAIL, MODULES
+from gpuqueue.jobfiles.lists.syntax import NONE, Names
+from gpuqueue.jobfiles.lists.vocabulary import DEVICE_VARIABLES, MAY_FAIL, MODULES
 from gpuqueue.model.shell import quote
 from gpuqueue.model.submission import Setup
 

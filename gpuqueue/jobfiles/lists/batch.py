@@ -7,14 +7,23 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from gpuqueue.jobfiles import devices, notices, replay, roles
-from gpuqueue.jobfiles.commands import Python, Written
+from gpuqueue.jobfiles import devices, notices
+from gpuqueue.jobfiles.lists import replay, roles
+from gpuqueue.jobfiles.lists.parser import too_long, too_many_jobs
+from gpuqueue.jobfiles.lists.surroundings import Surroundings
+from gpuqueue.jobfiles.lists.syntax import (
+    Command,
+    Kind,
+    Names,
+    PlainLines,
+    Statement,
+    in_turn,
+    variables_read,
+)
+from gpuqueue.jobfiles.lists.vocabulary import DEVICE_VARIABLES
+from gpuqueue.jobfiles.lists.writer import Python, Written
 from gpuqueue.jobfiles.notices import Notices
-from gpuqueue.jobfiles.parser import too_long, too_many_jobs
 from gpuqueue.jobfiles.source import Source, digest, printable
-from gpuqueue.jobfiles.surroundings import Surroundings
-from gpuqueue.jobfiles.syntax import Command, Kind, Names, PlainLines, Statement, in_turn, variables_read
-from gpuqueue.jobfiles.vocabulary import DEVICE_VARIABLES
 from gpuqueue.model.errors import InputError, TooLargeError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES, MAX_FILE_BYTES

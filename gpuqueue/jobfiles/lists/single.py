@@ -2,13 +2,13 @@
 
 from contextlib import closing
 
-from gpuqueue.jobfiles.batch import Batch
-from gpuqueue.jobfiles.parser import parse, parse_statements
-from gpuqueue.jobfiles.planner import Planner
+from gpuqueue.jobfiles.lists.batch import Batch
+from gpuqueue.jobfiles.lists.parser import parse, parse_statements
+from gpuqueue.jobfiles.lists.planner import Planner
+from gpuqueue.jobfiles.lists.surroundings import Surroundings
+from gpuqueue.jobfiles.lists.syntax import PlainLines
+from gpuqueue.jobfiles.lists.values import Values
 from gpuqueue.jobfiles.source import Source
-from gpuqueue.jobfiles.surroundings import Surroundings
-from gpuqueue.jobfiles.syntax import PlainLines
-from gpuqueue.jobfiles.values import Values
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
 from gpuqueue.model.submission import Entry, Setup

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from string import Template
 
-from gpuqueue.jobfiles.git import git
+from gpuqueue.jobfiles.folders.git import git
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options, variables
 

@@ -12,7 +12,7 @@ from gpuqueue.jobfiles.sbatch.reader import read_sbatch
 from gpuqueue.jobfiles.source import Source
 from tests.harness import until
 
-EXAMPLES = Path(__file__).parents[2] / "docs/examples"
+EXAMPLES = Path(__file__).parents[3] / "docs/examples"
 NODE = socket.gethostname().partition(".")[0]
 
 

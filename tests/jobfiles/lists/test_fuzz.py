@@ -11,7 +11,7 @@ from unittest import mock
 from hypothesis import HealthCheck, assume, configuration, given, settings
 from hypothesis import strategies as st
 
-from gpuqueue.jobfiles.values import Values
+from gpuqueue.jobfiles.lists.values import Values
 from gpuqueue.model.errors import InputError
 from tests.jobfiles.bench import Bench, told
 
@@ -98,7 +98,7 @@ def test_any_bytes_give_jobs_or_a_clear_error(data):
         tempfile.TemporaryDirectory() as root,
         mock.patch.object(Values, "can_evaluate", return_value=False),
         mock.patch(
-            "gpuqueue.jobfiles.bash.Calculator", side_effect=AssertionError("text was about to be run")
+            "gpuqueue.jobfiles.lists.bash.Calculator", side_effect=AssertionError("text was about to be run")
         ),
     ):
         bench = Bench(Path(root))

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gpuqueue.jobfiles.devices import count_cards
-from gpuqueue.jobfiles.syntax import program
-from gpuqueue.jobfiles.vocabulary import LAUNCHER_MODULES, LAUNCHERS, WRAPPERS
+from gpuqueue.jobfiles.lists.syntax import program
+from gpuqueue.jobfiles.lists.vocabulary import LAUNCHER_MODULES, LAUNCHERS, WRAPPERS
 
 PORT = "$GPUQUEUE_PORT"
 

@@ -3,14 +3,14 @@
 import re
 from typing import TYPE_CHECKING
 
+from gpuqueue.jobfiles.lists.syntax import NAME, Flow, Kind, PlainLines, Statement, variables_read
+from gpuqueue.jobfiles.lists.vocabulary import LAUNCHER_MODULES, NOT_PLAIN, TOOLS
 from gpuqueue.jobfiles.source import Source
-from gpuqueue.jobfiles.syntax import NAME, Flow, Kind, PlainLines, Statement, variables_read
-from gpuqueue.jobfiles.vocabulary import LAUNCHER_MODULES, NOT_PLAIN, TOOLS
 from gpuqueue.model.errors import InputError, TooLargeError
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES
 
 if TYPE_CHECKING:
-    from gpuqueue.jobfiles.grammar import Grammar
+    from gpuqueue.jobfiles.lists.grammar import Grammar
 
 # The statements that share a line, or a run of plain lines.
 Item = list[Statement] | PlainLines
@@ -112,7 +112,7 @@ class _Parser:
 
     def statements(self, start: int, line: int) -> tuple[list[Statement], int]:
         if self._grammar is None:
-            from gpuqueue.jobfiles.grammar import Grammar  # slow to load, and a plain list needs none
+            from gpuqueue.jobfiles.lists.grammar import Grammar  # slow to load, and a plain list needs none
 
             self._grammar = Grammar(self._source)
         text, limit = self._source.text, start + MAX_COMMAND_BYTES + 1
@@ -137,7 +137,7 @@ class _Parser:
         return self._opaque(start, line)
 
     def _bash_accepts(self, start: int, end: int) -> bool:
-        from gpuqueue.jobfiles.bash import objection
+        from gpuqueue.jobfiles.lists.bash import objection
 
         # The brace cannot close after a final backslash, which bash would otherwise let pass.
         return objection("{ :\n" + self._source.text[start:end] + "}\n") is None
@@ -181,7 +181,7 @@ class _Parser:
         self._unjudged.clear()
 
     def _judge(self, text: str, first_line: int) -> None:
-        from gpuqueue.jobfiles.bash import objection
+        from gpuqueue.jobfiles.lists.bash import objection
 
         if not (objected := objection(text)):
             return

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from gpuqueue.jobfiles import vocabulary as words
-from gpuqueue.jobfiles.syntax import Command, Kind, Statement
+from gpuqueue.jobfiles.lists import vocabulary as words
+from gpuqueue.jobfiles.lists.syntax import Command, Kind, Statement
 
 Functions = Mapping[str, Statement]
 

@@ -5,15 +5,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from gpuqueue.jobfiles import loops, notices, roles
-from gpuqueue.jobfiles import vocabulary as words
-from gpuqueue.jobfiles.batch import Batch, Template, not_utf8
-from gpuqueue.jobfiles.commands import Writer, Written
+from gpuqueue.jobfiles import notices
 from gpuqueue.jobfiles.devices import is_blank
-from gpuqueue.jobfiles.parser import Item, parse_statements, too_many_jobs
-from gpuqueue.jobfiles.source import Source
-from gpuqueue.jobfiles.surroundings import Surroundings
-from gpuqueue.jobfiles.syntax import (
+from gpuqueue.jobfiles.lists import loops, roles
+from gpuqueue.jobfiles.lists import vocabulary as words
+from gpuqueue.jobfiles.lists.batch import Batch, Template, not_utf8
+from gpuqueue.jobfiles.lists.parser import Item, parse_statements, too_many_jobs
+from gpuqueue.jobfiles.lists.surroundings import Surroundings
+from gpuqueue.jobfiles.lists.syntax import (
     LAST_PID,
     NONE,
     Flow,
@@ -25,7 +24,9 @@ from gpuqueue.jobfiles.syntax import (
     in_turn,
     variables_read,
 )
-from gpuqueue.jobfiles.values import needs_add
+from gpuqueue.jobfiles.lists.values import needs_add
+from gpuqueue.jobfiles.lists.writer import Writer, Written
+from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 from gpuqueue.model.shell import RAW_BYTES
