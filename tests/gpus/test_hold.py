@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from gpuqueue.model.units import GIB
-from tests.gpus.tools import PATIENCE, hold, until
+from tests.gpus.tools import PATIENCE, hold
+from tests.harness import until
 from tests.standins.rig import Card
 
 

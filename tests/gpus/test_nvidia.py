@@ -11,7 +11,7 @@ import pytest
 from gpuqueue.gpus.environment import job_environment
 from gpuqueue.model.gpu import GpuProcess
 from gpuqueue.model.units import GIB
-from tests.gpus.tools import until
+from tests.harness import until
 from tests.standins.rig import Card
 
 MIXED = [Card(), Card(name="A100", memory=80 * GIB, slices=[10 * GIB, 40 * GIB], numa_node=1), Card()]

@@ -11,7 +11,7 @@ import psutil
 
 from gpuqueue.gpus import probe as probe_module
 from gpuqueue.model.units import GIB
-from tests.gpus.tools import until
+from tests.harness import until
 
 SHORT = 0.3
 

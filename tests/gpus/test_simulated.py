@@ -5,7 +5,7 @@ import shutil
 from gpuqueue.gpus.environment import job_environment
 from gpuqueue.model.gpu import GpuProcess, Vendor
 from gpuqueue.model.units import GIB
-from tests.gpus.tools import until
+from tests.harness import until
 
 
 def test_simulated_cards_are_marked_as_such(make_reader):

@@ -3,7 +3,6 @@
 import asyncio
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -24,14 +23,6 @@ for line in sys.stdin:
     except GpuError as error:
         print(error, flush=True)
 """
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
-    return result
 
 
 def hold(env, *arguments):

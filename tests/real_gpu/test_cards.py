@@ -8,7 +8,8 @@ import pytest
 from gpuqueue.gpus.cards import FOLDER_VARIABLE
 from gpuqueue.gpus.environment import job_environment
 from gpuqueue.model.units import GIB, format_size
-from tests.gpus.tools import Job, Reader, hold, until
+from tests.gpus.tools import Job, Reader, hold
+from tests.harness import until
 
 pytestmark = pytest.mark.gpu
 
