@@ -3,7 +3,7 @@ BIN := .venv/bin
 # One more than the cores, since many tests wait; at most 8.
 WORKERS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n + 1 : 8)))
 
-.PHONY: demo test lint test-slow test-gpu test-system soak bench bench-gpu clean
+.PHONY: demo test lint test-slow test-gpu test-system soak peers bench bench-gpu clean
 
 demo: .venv/installed  ## a small sweep, on the real GPUs or else on simulated ones
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash docs/examples/demo.sh
@@ -29,6 +29,10 @@ test-system: .venv/installed-test  ## the service under a real systemd; needs ro
 
 soak: .venv/installed-test  ## 2,000 jobs, while the daemon is killed 200 times
 	$(BIN)/python -m tests.soak $(ARGS)
+
+peers: | $(BIN)/pip  ## the queues that `make bench` compares with, as far as they install without root
+	$(BIN)/pip install --quiet --upgrade --target .cache/peers/gflow runqd==0.4.18
+	-micromamba create --quiet --yes --prefix "$(CURDIR)/.cache/peers/pueue" --channel conda-forge pueue=4.0.3
 
 bench: .venv/installed-test
 	$(BIN)/python -m tests.benchmarks $(ARGS)

@@ -4,35 +4,55 @@ import argparse
 import compileall
 import signal
 import tempfile
+from itertools import tee
 from pathlib import Path
 
 import gpuqueue
-from tests.benchmarks import clients, overhead, sweeps
+from tests.benchmarks import clients, costs, overhead, races, sweeps
+from tests.benchmarks.chart import Bar, chart
+from tests.benchmarks.contestants import roll_call
 from tests.benchmarks.report import hardware, report
 
-BENCHMARKS = {
+DEFAULT = {
+    "sweep": races.short_jobs,
+    "delay": costs.delay,
+    "queueing": costs.queueing,
+    "output": costs.output,
     "hand-over": overhead.hand_over,
     "add": overhead.long_list,
     "idle": overhead.idle,
     "submit": clients.submit,
     "followers": clients.followers,
-    **sweeps.SWEEPS,
+    "long-sweep": races.long_jobs,
 }
+BENCHMARKS = DEFAULT | sweeps.VARIATIONS
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
-    parser.add_argument("names", metavar="NAME", nargs="*", help=f"{', '.join(BENCHMARKS)}; default: all")
-    names = parser.parse_args().names or list(BENCHMARKS)
+    choices = f"by default {', '.join(DEFAULT)}; also {', '.join(sweeps.VARIATIONS)}"
+    parser.add_argument("names", metavar="NAME", nargs="*", default=list(DEFAULT), help=choices)
+    parser.add_argument(
+        "--chart", metavar="SVG", type=Path, help="draw the last of sweep and long-sweep there"
+    )
+    options = parser.parse_args()
+    names = options.names
     if unknown := [name for name in names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]!r}. The names are {', '.join(BENCHMARKS)}.")
+    if options.chart and not {"sweep", "long-sweep"} & set(names):
+        parser.error("--chart draws sweep or long-sweep, so name one of them.")
     compileall.compile_dir(Path(gpuqueue.__file__).parent, quiet=1)  # as installing it does
     print("The GPUs are a stand-in behind NVML: they have memory, and no contention for compute.")
     print(hardware())
+    print(roll_call())
     missed = 0
     for name in names:
+        title = BENCHMARKS[name].__doc__
         with tempfile.TemporaryDirectory(prefix="gpuqueue-bench-") as folder:
-            missed += report(f"{name}: {BENCHMARKS[name].__doc__}", BENCHMARKS[name](Path(folder)))
+            figures, again = tee(BENCHMARKS[name](Path(folder)))
+            missed += report(f"{name}: {title}", figures)
+        if options.chart and (bars := [figure for figure in again if isinstance(figure, Bar)]):
+            options.chart.write_text(chart(title, bars))
     print(f"\nGoals missed: {missed}.")
 
 

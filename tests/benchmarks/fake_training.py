@@ -9,7 +9,8 @@ import time
 
 MODELS = {"resnet": 3, "vit": 5, "gpt": 10}  # GiB
 BATCH_SIZES = {"32": 3, "64": 5, "128": 10}
-LOADING, HOLDING, SPIKE = 0.5, 2.0, 0.4  # seconds
+SECONDS = 2.5  # unless the variable TRAINING_SECONDS gives another length
+LOADING, HOLDING, SPIKE = 0.2, 0.64, 0.16  # shares of its time
 UNLUCKY_SEED = "3"
 
 
@@ -32,18 +33,19 @@ def usage(arguments):
 
 def note(kind):
     with open("notes", "a") as file:
-        file.write(f"{kind} {os.environ['GPUQUEUE_JOB_ID']}\n")
+        file.write(f"{kind} {' '.join(sys.argv[1:])}\n")
 
 
 def main():
     sys.path.append(os.path.join(os.path.dirname(__file__), "../../gpuqueue/gpus"))
     from hold import take
 
+    seconds = float(os.environ.get("TRAINING_SECONDS", SECONDS))
     note("start")
-    time.sleep(LOADING)
-    for size, seconds in zip(usage(sys.argv[1:]), (HOLDING - SPIKE, SPIKE), strict=True):
+    time.sleep(LOADING * seconds)
+    for size, share in zip(usage(sys.argv[1:]), (HOLDING, SPIKE), strict=True):
         take(int(size * 2**30))
-        time.sleep(seconds)
+        time.sleep(share * seconds)
     note("done")
 
 

@@ -22,13 +22,19 @@ OUTSIDER = 6 * GIB
 _baselines = {}  # by what the jobs do: sweeps that only spell their sizes differently share one
 
 
-def compare(folder, template, choices=MODELS, *, declared=True, outsiders=False):
+def grid(template, choices=MODELS):
+    """The commands, and the GiB that each will hold."""
     arguments = [
         f"{template.format(choice)} --lr {rate} --seed {seed}"
         for choice, rate, seed in product(choices, RATES, SEEDS)
     ]
     usage = tuple(fake_training.usage(each.split()) for each in arguments)
     commands = [f"python -I -S {shlex.quote(fake_training.__file__)} {each}" for each in arguments]
+    return commands, usage
+
+
+def compare(folder, template, choices=MODELS, *, declared=True, outsiders=False):
+    commands, usage = grid(template, choices)
     with Rig(folder / "rig", cards=CARDS) as rig:
         meanwhile = partial(outsiders_coming_and_going, rig) if outsiders else nullcontext
         comparison = Comparison(folder, rig, commands, meanwhile=meanwhile)
@@ -101,8 +107,8 @@ def with_outsiders(folder):
     return compare(folder, "--model {}", outsiders=True)
 
 
-SWEEPS = {
-    "sweep": by_model,
+VARIATIONS = {
+    "modes": by_model,
     "batch-size": by_batch_size,
     "positional": by_position,
     "config": by_config,
