@@ -15,7 +15,7 @@ from gpuqueue.model.gpu import VISIBLE_DEVICES, Gpu, Vendor
 from gpuqueue.model.job import Launch
 from gpuqueue.model.needs import port_variable
 from gpuqueue.runners.diagnosis import pipes_to_tee
-from gpuqueue.runners.supervisor import LONGEST_ARGUMENT
+from gpuqueue.runners.supervision.children import LONGEST_ARGUMENT
 
 _ALWAYS_GIVEN = ("PYTHONUNBUFFERED", "MASTER_PORT", "GPUQUEUE_ATTEMPT", "CUDA_DEVICE_ORDER", *VISIBLE_DEVICES)
 # Values that are meant for the image, and would mislead bash or Podman outside it.

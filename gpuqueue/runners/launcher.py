@@ -18,7 +18,7 @@ from contextlib import suppress
 if __name__ == "__main__":
     sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
 
-from gpuqueue.runners import supervisor
+from gpuqueue.runners.supervision import attempt, processes
 
 PR_SET_DUMPABLE = 4
 NOBODY = (65534, 65535, 2**32 - 2, 2**32 - 1)
@@ -72,7 +72,7 @@ def become(user: pwd.struct_passwd) -> None:
     os.setresgid(user.pw_gid, user.pw_gid, user.pw_gid)
     os.setresuid(user.pw_uid, user.pw_uid, user.pw_uid)
     # So that the user can neither trace the supervisor nor borrow its descriptors.
-    supervisor.libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
+    processes.libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
     os.umask(0)  # the daemon must read what it writes, in a folder that nobody else can reach
 
 
@@ -93,7 +93,7 @@ def keep(control: int, relay: _socket.socket, lifetime: int, grace: int, cgroup:
     with suppress(ChildProcessError):
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
-                supervisor.signal_descendants(signal.SIGKILL)
+                processes.signal_descendants(signal.SIGKILL)
                 time.sleep(0.002)
 
 
@@ -102,7 +102,7 @@ def main(daemon_account: str, cgroups: str | None = None) -> None:
     peer = int.from_bytes(daemon.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)[4:8], sys.byteorder)
     if peer != (int(daemon_account) if daemon_account.isdigit() else pwd.getpwnam(daemon_account).pw_uid):
         sys.exit(f"uid {peer} is not the daemon")
-    message, descriptors = supervisor.receive(daemon)
+    message, descriptors = attempt.receive(daemon)
     own = delegated(cgroups)
     if not descriptors:  # a spare that was not needed, or `doctor`
         with suppress(OSError), open(f"{own}/cgroup.controllers" if own else os.devnull, "rb") as file:
@@ -112,7 +112,7 @@ def main(daemon_account: str, cgroups: str | None = None) -> None:
     uid, memory, lifetime, grace, *cores = map(int, message.split())
     user = None if peer == os.getuid() else account(uid)
     cgroup = confine(own, memory, cores) if own else None
-    supervisor.adopt_orphans()
+    processes.adopt_orphans()
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})  # at a shutdown, the supervisor gets one too
     ours, theirs = _socket.socketpair()
     if os.fork() == 0:
@@ -122,7 +122,7 @@ def main(daemon_account: str, cgroups: str | None = None) -> None:
             write(f"{cgroup}/cgroup.procs", 0)
         if user:
             become(user)
-        supervisor.run(order, theirs.fileno(), folder, cgroup)
+        attempt.run(order, theirs.fileno(), folder, cgroup)
         os._exit(0)
     theirs.close()
     keep(control, ours, lifetime, grace, cgroup)

@@ -24,11 +24,12 @@ from pathlib import Path
 
 from gpuqueue.model.job import Attempt, Launch, Outcome
 from gpuqueue.model.states import Reason
-from gpuqueue.runners import launcher, supervisor
+from gpuqueue.runners import launcher
 from gpuqueue.runners.diagnosis import diagnose, last_line, pipes_to_tee, redirects
 from gpuqueue.runners.logs import Log
 from gpuqueue.runners.records import exit_record
 from gpuqueue.runners.spares import Spare
+from gpuqueue.runners.supervision.watch import PREEMPT
 from gpuqueue.runners.tree import end_tree
 
 REDIRECTED = "redirected"  # in a failed attempt's folder: the ends of the files that it wrote its output to
@@ -129,7 +130,7 @@ class LocalRunner:
         """Asks its supervisor, if it has one, to end it. Asking twice does no harm."""
         if (control := _open_control(folder)) is not None:
             with suppress(BrokenPipeError, BlockingIOError):
-                os.write(control, supervisor.PREEMPT if reason is Reason.PREEMPTED else b"\n")
+                os.write(control, PREEMPT if reason is Reason.PREEMPTED else b"\n")
             os.close(control)
 
     async def released(self, folder: Path) -> bool:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import psutil
 
-from gpuqueue.runners.supervisor import RLIMIT_LOCKS, processes, send_signal
+from gpuqueue.runners.supervision.processes import RLIMIT_LOCKS, processes, send_signal
 
 
 class Mark(NamedTuple):

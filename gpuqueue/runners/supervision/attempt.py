@@ -1,0 +1,94 @@
+"""One attempt, from its order to its exit record."""
+
+from __future__ import annotations
+
+import _socket
+import marshal
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from gpuqueue.runners.supervision.output import RETRY_SECONDS, Log
+from gpuqueue.runners.supervision.processes import adopt_orphans
+from gpuqueue.runners.supervision.redirects import Redirects
+from gpuqueue.runners.supervision.watch import supervise
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def receive(daemon: _socket.socket) -> tuple[bytes, list[int]]:
+    message, rights, _, _ = daemon.recvmsg(1 << 16, _socket.CMSG_SPACE(12), _socket.MSG_CMSG_CLOEXEC)
+    return message, list(memoryview(rights[0][2]).cast("i")) if rights else []
+
+
+def run(order_file: int, control: int, place: int, cgroup: str | None = None) -> None:
+    adopt_orphans()
+    with open(order_file, "rb") as file:
+        order = marshal.loads(file.read())
+    folder = f"/proc/self/fd/{place}"
+    # Room for the exit record is taken now, in case the job fills the disk.
+    with open(f"{folder}/exit.new", "wb") as file:
+        file.write(b" " * 1024)
+    # Exclusive, so that even a second supervisor for this attempt could not run it again.
+    os.close(os.open(f"{folder}/started", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644))
+    log, redirects = Log(folder, order["log_cap"]), Redirects(order["redirects"], order["tag"])
+    problem = f"cannot enter its folder {order['cwd']}"
+    try:
+        with out_of_reach(place):
+            os.chdir(order["cwd"])
+            if order["log_copy"]:
+                problem = f"cannot write its log to {order['log_copy']}"
+                log.copy_to(order["log_copy"], order["umask"])
+        problem = f"cannot start it in {order['cwd']}"
+        record = supervise(order, control, log, redirects)
+    except OSError as error:
+        record = {}
+        log.write(f"gpuqueue: {problem}: {error.strerror}\n".encode(errors="replace"))
+    record["at"] = time.time()
+    log.finish(control, patient=record.get("stopped") != "stop")
+    if record.get("status"):
+        record["oom"] = cgroup and was_killed_for_memory(cgroup)
+        redirects.save_ends(f"{folder}/redirected")
+    write_exit(folder, record)
+
+
+def write_exit(folder: str, record: dict[str, Any]) -> None:
+    while os.path.exists(f"{folder}/started"):
+        try:
+            with open(os.open(f"{folder}/exit.new", os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
+                file.write(as_json(record))
+            os.replace(f"{folder}/exit.new", f"{folder}/exit")
+            return
+        except OSError:  # a copy-on-write file system needs room even to overwrite
+            time.sleep(RETRY_SECONDS)
+
+
+def as_json(record: dict[str, Any]) -> bytes:
+    """Its values are numbers and plain words."""
+    return repr({key: value for key, value in record.items() if value is not None}).replace("'", '"').encode()
+
+
+def was_killed_for_memory(cgroup: str) -> int | None:
+    with suppress(OSError), open(f"{cgroup}/memory.events") as file:
+        return int("\noom_kill 0\n" not in file.read())
+    return None
+
+
+@contextmanager
+def out_of_reach(descriptor: int) -> Iterator[None]:
+    """Parks it in a socket while the user's paths are followed, any of which could lead through /proc/self/fd."""
+    there, back = _socket.socketpair()
+    there.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptor.to_bytes(4, sys.byteorder))])
+    os.dup2(there.fileno(), descriptor, inheritable=False)  # which keeps its number taken
+    try:
+        yield
+    finally:
+        [returned] = receive(back)[1]
+        os.dup2(returned, descriptor, inheritable=False)
+        os.close(returned)
+        there.close()
+        back.close()

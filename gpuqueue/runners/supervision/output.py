@@ -1,0 +1,92 @@
+"""Keeps a job's output, within its cap and through a full disk."""
+
+import os
+import select
+import sys
+from contextlib import suppress
+
+CHUNK = 256 << 10
+RETRY_SECONDS = 0.25
+LEAST_FREE = 768 << 10  # of the disk is left to the database, so that the job can still be cancelled
+BACKLOG = 8 << 20  # output kept in memory while the disk is full
+
+
+class Log:
+    """Output in segments: `log` from its start, `log.N` from byte N. A gap between two is a cut."""
+
+    def __init__(self, folder: str, cap: int | None) -> None:
+        self.folder, self.cap = folder, cap
+        self.buffer = memoryview(bytearray(CHUNK))
+        self.pending = bytearray()
+        self.offset = 0  # of the first pending byte
+        self.file: int | None = None
+        self.end = 0  # of the open segment
+        self.tails: list[str] = []
+        self.copy: int | None = None
+
+    def copy_to(self, path: str, umask: int) -> None:
+        own = os.umask(umask)
+        try:
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            self.copy = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o666)
+        finally:
+            os.umask(own)
+
+    def take_from(self, pipe: int) -> None:
+        """Into the one buffer, since the memory for a new one each time costs more than the copy."""
+        self.write(self.buffer[: os.readv(pipe, [self.buffer])])
+
+    def write(self, data: bytes | memoryview = b"") -> None:
+        if self.copy is not None and data:
+            with suppress(OSError):
+                os.write(self.copy, data)
+        if self.pending:
+            self.pending += data
+            del self.pending[: self.store(self.pending)]
+        else:
+            self.pending += data[self.store(data) :]
+        if len(self.pending) > BACKLOG:
+            self.cut(len(self.pending) - BACKLOG // 2)
+
+    def store(self, data: bytes | bytearray | memoryview) -> int:
+        """Returns how much of it there was room for."""
+        done = 0
+        with suppress(OSError):
+            while done < len(data) and self.has_room():
+                file = self.segment()
+                written = os.write(file, data[done : done + min(CHUNK, self.end - self.offset)])
+                done, self.offset = done + written, self.offset + written
+        return done
+
+    def has_room(self) -> bool:
+        disk = os.statvfs(self.folder)
+        return disk.f_bavail * disk.f_frsize >= LEAST_FREE or not disk.f_blocks
+
+    def cut(self, size: int) -> None:
+        del self.pending[:size]
+        self.offset, self.end = self.offset + size, 0
+
+    def finish(self, control: int, *, patient: bool) -> None:
+        """Waits for room for the rest, unless or until the job is cancelled."""
+        while self.pending and patient and os.path.exists(f"{self.folder}/started"):
+            patient = not select.select([control], [], [], RETRY_SECONDS)[0]
+            self.write()
+        if self.pending:
+            self.cut(len(self.pending))
+            with suppress(OSError):
+                self.segment()  # empty, so that the cut shows
+
+    def segment(self) -> int:
+        if self.file is not None and self.offset < self.end:
+            return self.file
+        path = f"{self.folder}/log.{self.offset}" if self.offset else f"{self.folder}/log"
+        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        if self.file is not None:
+            os.close(self.file)
+        self.file = file
+        self.end = self.offset + (self.cap // (4 if self.offset else 2) if self.cap else sys.maxsize // 2)
+        if self.cap and self.offset:
+            self.tails.append(path)
+            if len(self.tails) > 2:
+                os.unlink(self.tails.pop(0))
+        return file
