@@ -8,9 +8,9 @@ from itertools import tee
 from pathlib import Path
 
 import gpuqueue
-from tests.benchmarks import clients, costs, overhead, races, sweeps
+from tests.benchmarks import clients, costs, overhead, races, scale, sweeps
 from tests.benchmarks.chart import Bar, chart
-from tests.benchmarks.contestants import roll_call
+from tests.benchmarks.contestants import StalledError, roll_call
 from tests.benchmarks.report import hardware, report
 
 DEFAULT = {
@@ -20,6 +20,8 @@ DEFAULT = {
     "output": costs.output,
     "hand-over": overhead.hand_over,
     "add": overhead.long_list,
+    "start-up": scale.start_up,
+    "scale": scale.scale,
     "idle": overhead.idle,
     "submit": clients.submit,
     "followers": clients.followers,
@@ -50,7 +52,11 @@ def main():
         title = BENCHMARKS[name].__doc__
         with tempfile.TemporaryDirectory(prefix="gpuqueue-bench-") as folder:
             figures, again = tee(BENCHMARKS[name](Path(folder)))
-            missed += report(f"{name}: {title}", figures)
+            try:
+                missed += report(f"{name}: {title}", figures)
+            except StalledError as error:
+                print(f"  Given up: {error}")
+                continue
         if options.chart and (bars := [figure for figure in again if isinstance(figure, Bar)]):
             options.chart.write_text(chart(title, bars))
     print(f"\nGoals missed: {missed}.")

@@ -20,7 +20,12 @@ from tests.standins.rig import Card, Rig
 
 _INSTALLED = Path(__file__).parents[2] / ".cache/peers"  # by `make peers`
 _PATH = f"{_INSTALLED}/gflow/bin:{_INSTALLED}/pueue/bin:{os.environ['PATH']}"
+_USERS_OWN = ("XDG_", "GFLOW", "PUEUE", "TS_", "TMUX", "PARALLEL")  # variables that lead to their queues
 _STALL_SECONDS = 60
+
+
+class StalledError(Exception):
+    pass
 
 
 class Contestant:
@@ -29,6 +34,7 @@ class Contestant:
     name: str
     version_command: tuple[str, ...]
     how_to_install: str
+    also_needs: tuple[str, ...] = ()
     is_queue = True  # it takes jobs while others run
     stores_queue = True  # on disk
 
@@ -47,11 +53,11 @@ class Contestant:
             # A peer uses only its environment, by which it finds and ends every process afterwards.
             self.queue = self._stack.enter_context(Queue(self.folder, rig))
             self.work, self.env = self.queue.work, self.queue.env
-            for name in [
-                name for name in self.env if name.startswith(("XDG_", "GFLOW", "PUEUE", "TS_", "PARALLEL"))
-            ]:
+            for name in [name for name in self.env if name.startswith(_USERS_OWN)]:
                 del self.env[name]
-            private = dict.fromkeys(["HOME", "TMPDIR", "XDG_RUNTIME_DIR"], str(self.queue.home))
+            private = dict.fromkeys(
+                ["HOME", "TMPDIR", "TMUX_TMPDIR", "XDG_RUNTIME_DIR"], str(self.queue.home)
+            )
             self.env |= private | self._variables | {"PATH": f"{self.env['PATH']}:{_PATH}"}
             self.start()
             self._stack = self._stack.pop_all()
@@ -78,7 +84,7 @@ class Contestant:
         path.touch()
         while (done := sum(note.startswith(word) for note in set(notes))) < count:
             if time.monotonic() - heard_at > job_seconds + _STALL_SECONDS or self._closed.wait(0.02):
-                raise RuntimeError(f"{self.name} stalled after {done} of {count} jobs.")
+                raise StalledError(f"{self.name} stalled after {done} of {count} jobs.")
             if notes != (notes := path.read_text().splitlines()):
                 heard_at = time.monotonic()
         return notes
@@ -124,18 +130,21 @@ class Gpuqueue(Contestant):
 
 
 class Gflow(Contestant):
-    name, version_command, how_to_install = "gflow", ("gflowd", "--version"), "`make peers`"
+    name, version_command, how_to_install = (
+        "gflow",
+        ("gflowd", "--version"),
+        "`make peers` and `apt install tmux`",
+    )
+    also_needs = ("tmux",)
 
     def start(self):
-        config = self.queue.home / ".config/gflow/gflow.toml"
-        config.parent.mkdir(parents=True)
-        config.write_text(
+        """Its jobs run in tmux, the default: its process executor is slower to notice that one has ended."""
+        home = self.queue.home
+        (home / ".config/gflow").mkdir(parents=True)
+        (home / ".config/gflow/gflow.toml").write_text(
             f'[daemon]\nhost = "127.0.0.1"\nport = {free_port()}\ngpu_poll_interval_secs = 1\n'
-            f'[executor]\ntype = "{os.environ.get("EXECUTOR", "process")}"\n'
         )
-        self.env["TMUX_TMPDIR"] = str(self.queue.home)
-        self.env.pop("TMUX", None)
-        (self.queue.home / ".tmux.conf").write_text('set -g default-command "bash --norc"\n')  # TRIAL
+        (home / ".tmux.conf").write_text('set -g default-command "bash --norc"\n')
         self._spawn("gflowd")
         self._await_answer("gqueue")
 
@@ -230,7 +239,11 @@ PEERS = (Gflow, Pueue, TaskSpooler, Parallel)
 
 
 def installed(*peers):
-    return [peer for peer in peers if shutil.which(peer.version_command[0], path=_PATH)]
+    return [
+        peer
+        for peer in peers
+        if all(shutil.which(program, path=_PATH) for program in (peer.version_command[0], *peer.also_needs))
+    ]
 
 
 def roll_call():
