@@ -136,13 +136,14 @@ class Gflow(Contestant):
         "`make peers` and `apt install tmux`",
     )
     also_needs = ("tmux",)
+    executor = "tmux"
 
     def start(self):
-        """Its jobs run in tmux, the default: its process executor is slower to notice that one has ended."""
         home = self.queue.home
         (home / ".config/gflow").mkdir(parents=True)
         (home / ".config/gflow/gflow.toml").write_text(
             f'[daemon]\nhost = "127.0.0.1"\nport = {free_port()}\ngpu_poll_interval_secs = 1\n'
+            f'[executor]\ntype = "{self.executor}"\n'
         )
         (home / ".tmux.conf").write_text('set -g default-command "bash --norc"\n')
         self._spawn("gflowd")
@@ -160,6 +161,12 @@ class Gflow(Contestant):
 
     def count(self):
         return len(self._output("gqueue", "--output", "csv").splitlines()) - 1
+
+
+class GflowWithoutTmux(Gflow):
+    """Quicker to start jobs and slower to see them end, which pays only when many run at once."""
+
+    name, executor = "gflow without tmux", "process"
 
 
 class Pueue(Contestant):

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from tests.benchmarks import fake_training, sweeps
 from tests.benchmarks.chart import Bar
-from tests.benchmarks.contestants import PEERS, Gflow, Gpuqueue, TaskSpooler, installed
+from tests.benchmarks.contestants import PEERS, Gflow, GflowWithoutTmux, Gpuqueue, TaskSpooler, installed
 from tests.benchmarks.report import Figure
 
 AUTO, ALONE, DECLARED = "told nothing, with auto", "told nothing", "sizes declared"
@@ -27,7 +27,7 @@ def _race(folder, seconds, *, together):
     entries = [
         (Gpuqueue, AUTO),
         *((peer, ALONE) for peer in installed(*PEERS)),
-        *((kind, DECLARED) for kind in (Gpuqueue, *installed(Gflow, TaskSpooler))),
+        *((kind, DECLARED) for kind in (Gpuqueue, *installed(Gflow, GflowWithoutTmux, TaskSpooler))),
     ]
     times = {}
     for heat in [entries] if together else [[entry] for entry in entries]:
@@ -41,7 +41,10 @@ def _race(folder, seconds, *, together):
             "auto, to the best peer told nothing", times[Gpuqueue, AUTO] / min(alone), "{:.2f}", 0.55
         )
     for peer in installed(Gflow, TaskSpooler):
-        ratio = times[Gpuqueue, DECLARED] / times[peer, DECLARED]
+        best = min(
+            took for (kind, mode), took in times.items() if mode == DECLARED and issubclass(kind, peer)
+        )
+        ratio = times[Gpuqueue, DECLARED] / best
         yield Figure(f"sizes declared, to {peer.name}", ratio, "{:.2f}", 0.3 if peer is Gflow else None)
 
 
