@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gpuqueue.jobfiles import bash
+from gpuqueue.jobfiles.lists import bash
 from gpuqueue.jobfiles.reader import read_sealed
 from gpuqueue.model.errors import InputError
 
