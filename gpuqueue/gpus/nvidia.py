@@ -15,6 +15,7 @@ _NO_DEVICE = "the NVIDIA driver sees no GPU"
 _ABSENT = {
     nvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no NVIDIA driver is installed (libnvidia-ml.so.1 was not found)",
     nvml.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
+    nvml.NVML_ERROR_GPU_NOT_FOUND: _NO_DEVICE,
 }
 _BROKEN = {
     nvml.NVML_ERROR_NO_PERMISSION: "this user may not open the NVIDIA devices (/dev/nvidia*)",
@@ -126,11 +127,12 @@ def _measure(gpu: Gpu, handle: object) -> Gpu:
 
 
 def _processes(handle: object) -> tuple[GpuProcess, ...] | None:
-    compute = optional(nvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    # Not `_v3`, which older drivers lack, and whose entries the first 535 drivers made longer.
+    compute = optional(nvml.nvmlDeviceGetComputeRunningProcesses_v2, handle)
     if compute is None:
         return None
-    graphics = optional(nvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
-    clients = optional(nvml.nvmlDeviceGetMPSComputeRunningProcesses, handle) or []
+    graphics = optional(nvml.nvmlDeviceGetGraphicsRunningProcesses_v2, handle) or []
+    clients = optional(nvml.nvmlDeviceGetMPSComputeRunningProcesses_v2, handle) or []
     # A process in several lists shows all of its memory in each, so the largest figure stands alone.
     entries = sorted(compute + graphics + clients, key=lambda entry: (entry.pid, entry.usedGpuMemory or 0))
     return tuple({entry.pid: GpuProcess(entry.pid, entry.usedGpuMemory) for entry in entries}.values())

@@ -27,9 +27,10 @@ class Sysfs:
 
 def choose_uuids(serials: Sequence[str], addresses: Sequence[str]) -> list[str]:
     """ROCm's `GPU-<serial>`, or the PCI address where a card has no serial or its partitions share one."""
-    digits = [serial.lower().removeprefix("gpu-") for serial in serials]
+    # AMD SMI of ROCm 6 drops leading zeros, and has all ones for a card without a serial.
+    digits = [serial.lower().removeprefix("gpu-").zfill(16) for serial in serials]
     return [
-        f"GPU-{serial if serial.strip('0x') and digits.count(serial) == 1 else address}"
+        f"GPU-{serial if serial.strip('0fx') and digits.count(serial) == 1 else address}"
         for serial, address in zip(digits, addresses, strict=True)
     ]
 

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from gpuqueue.gpus.sysfs import choose_uuids
 from gpuqueue.model.gpu import Vendor
 from gpuqueue.model.units import GIB
 from tests.standins.rig import Card
 
 NOT_LOADED = 34
+NO_NVIDIA_GPU = 28
 
 
 def add_card(rig, number, bus, **files):
@@ -59,6 +61,14 @@ def test_cards_without_serial_numbers_are_told_apart_by_address(make_rig, make_r
     assert [gpu.uuid for gpu in make_reader().gpus()] == ["GPU-0000:02:00.0", "GPU-0000:01:00.0"]
 
 
+@pytest.mark.parametrize(
+    ("rocm_6", "rocm_7", "kernel"),
+    [("GPU-ab12", "GPU-000000000000ab12", "000000000000ab12"), ("GPU-" + "f" * 16, "GPU-" + "0" * 16, "")],
+)
+def test_a_card_has_one_uuid_whatever_reads_it(rocm_6, rocm_7, kernel):
+    assert len({choose_uuids([serial], ["0000:03:00.0"])[0] for serial in (rocm_6, rocm_7, kernel)}) == 1
+
+
 def test_missing_figures_are_not_taken_for_measurements(make_rig, make_reader):
     make_rig("amd", [Card(traits=["no-activity", "no-sizes"])]).outsider(0, GIB)
     [gpu] = make_reader().gpus()
@@ -84,7 +94,12 @@ def test_the_kernels_files_describe_a_card(bare, make_reader):
     add_card(bare, 1, bus=4, vendor="0x8086")
     reader = make_reader("amd")
     [gpu] = reader.gpus()
-    assert (gpu.uuid, gpu.name, gpu.vendor, gpu.selector) == ("GPU-ab12", "MI210", Vendor.AMD, "0")
+    assert (gpu.uuid, gpu.name, gpu.vendor, gpu.selector) == (
+        "GPU-000000000000ab12",
+        "MI210",
+        Vendor.AMD,
+        "0",
+    )
     assert (gpu.memory_total, gpu.memory_used, gpu.utilization, gpu.processes) == (64 * GIB, 0, 40, None)
     assert (gpu.numa_node, gpu.cores) == (1, (4, 5))
     (device / "mem_info_vram_used").write_text(f"{GIB}\n")
@@ -113,7 +128,7 @@ def test_a_card_whose_files_fail_is_lost_alone(bare, make_reader):
     reader = make_reader()
     reader.gpus()
     (failing / "mem_info_vram_used").unlink()
-    assert [(gpu.uuid, bool(gpu.fault)) for gpu in reader.gpus()] == [("GPU-aa", True), ("GPU-bb", False)]
+    assert [(gpu.uuid[-2:], bool(gpu.fault)) for gpu in reader.gpus()] == [("aa", True), ("bb", False)]
 
 
 def test_an_integrated_gpu_does_not_stand_in_for_a_broken_nvidia_driver(make_rig, make_reader):
@@ -123,3 +138,10 @@ def test_an_integrated_gpu_does_not_stand_in_for_a_broken_nvidia_driver(make_rig
     reading = make_reader().read()
     assert reading.gpus == ()
     assert "reboot" in reading.fault
+
+
+def test_an_nvidia_driver_without_a_card_does_not_hide_amd_cards(make_rig, make_reader):
+    rig = make_rig("nvidia")
+    add_card(rig, 0, bus=1)
+    rig.refuse_to_start(NO_NVIDIA_GPU)
+    assert [gpu.vendor for gpu in make_reader().gpus()] == [Vendor.AMD]

@@ -24,6 +24,12 @@ def test_a_process_is_counted_once_whichever_lists_it_is_in(make_rig, make_reade
     assert [gpu.processes for gpu in make_reader().gpus()] == expected
 
 
+def test_processes_are_read_right_from_the_first_535_drivers(make_rig, make_reader):
+    rig = make_rig(cards=[Card(traits=["driver-535"])])
+    expected = {GpuProcess(rig.outsider(0, size).pid, size) for size in (GIB, 2 * GIB)}
+    assert set(make_reader().gpus()[0].processes) == expected
+
+
 def test_a_process_of_unknown_size_has_none(make_rig, make_reader):
     outsider = make_rig(cards=[Card(traits=["no-sizes"])]).outsider(0, GIB)
     assert make_reader().gpus()[0].processes == (GpuProcess(outsider.pid, None),)

@@ -139,12 +139,24 @@ static int list_processes(Handle h, const char *list, unsigned *count, Process *
     return OK;
 }
 
+/* The first 535 drivers added a field to the entries of the _v3 lists. */
+static void lengthen(Process *processes, unsigned count) {
+    struct { Process process; uint64_t protected_memory; } *longer = (void *)processes;
+    while (count--) {
+        Process process = processes[count];
+        longer[count].process = process;
+        longer[count].protected_memory = 0;
+    }
+}
+
 #define PROCESS_LIST(kind, trait)                                                               \
     int nvmlDeviceGet##kind##RunningProcesses_v2(Handle h, unsigned *count, Process *processes) { \
         return list_processes(h, trait, count, processes);                                      \
     }                                                                                           \
     int nvmlDeviceGet##kind##RunningProcesses_v3(Handle h, unsigned *count, Process *processes) { \
-        return list_processes(h, trait, count, processes);                                      \
+        int status = list_processes(h, trait, count, processes);                                \
+        if (status == OK && has(find(h)->traits, "driver-535")) lengthen(processes, *count);    \
+        return status;                                                                          \
     }
 PROCESS_LIST(Compute, NULL)
 PROCESS_LIST(Graphics, "graphics")
