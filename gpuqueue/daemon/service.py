@@ -44,7 +44,7 @@ class Service:
     def check(self) -> None:
         """Raises what would stop `install`, before anything has been changed."""
         instance = self._instance
-        self._require_systemd()
+        units.require_version(self._require_systemd())
         if instance.shared:
             require_sound_installation()
             with suppress(KeyError, ValueError):
@@ -92,7 +92,8 @@ class Service:
             self._instance.config.replace(self._shelved)
         return bool(present)
 
-    def _require_systemd(self) -> None:
+    def _require_systemd(self) -> str:
+        """Gives the line that has its version."""
         if self._instance.shared and os.geteuid() != 0:
             raise InputError("--system needs root. Run it with sudo, or use --user for a queue of your own.")
         if not os.path.isdir("/run/systemd/system") or not shutil.which("systemctl"):
@@ -101,12 +102,12 @@ class Service:
                 "any command starts it. --print shows the units."
             )
         try:
-            self._systemctl("show", "--property=Version")
+            return self._systemctl("show", "--property=Version")
         except UnavailableError as error:
             raise UnavailableError(f"{error} Log in directly, not through su or sudo -u.") from None
 
-    def _systemctl(self, *arguments: str) -> None:
-        _run("systemctl", self._scope, *arguments)
+    def _systemctl(self, *arguments: str) -> str:
+        return _run("systemctl", self._scope, *arguments)
 
 
 def lingers(user: str) -> bool:
@@ -114,9 +115,10 @@ def lingers(user: str) -> bool:
     return os.path.exists(f"/var/lib/systemd/linger/{user}")
 
 
-def _run(*command: str) -> None:
+def _run(*command: str) -> str:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise UnavailableError(
             f"`{' '.join(command[:3])}` failed: {' '.join(done.stderr.split()).rstrip('.')}."
         )
+    return done.stdout

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpuqueue.model.errors import InputError
+from gpuqueue.model.errors import InputError, UnavailableError
 from gpuqueue.model.instance import ACCOUNT, Instance
 from gpuqueue.runners import launcher
 
@@ -20,6 +20,8 @@ SERVICE = "gpuqueue.service"
 SOCKETS = ("gpuqueue.socket", "gpuqueue-job.socket")
 NAMES = (SERVICE, *SOCKETS, "gpuqueue-job@.service")
 _LONGEST_SOCKET = 107
+# For `@system-service`, and a command without a path. Directives of later versions it only warns of.
+_OLDEST_SYSTEMD = 239
 
 # Not PrivateDevices or ProtectClock, which hide the GPUs; not ProtectProc, which hides whose processes are
 # on them; and not PrivateTmp, which hides MPS.
@@ -41,6 +43,15 @@ SystemCallArchitectures=native
 SystemCallErrorNumber=EPERM
 SystemCallFilter=@system-service
 """
+
+
+def require_version(shown: str) -> None:
+    """`shown` is as in `Version=252.39-1`."""
+    if (version := re.search(r"\d+", shown)) and int(version[0]) < _OLDEST_SYSTEMD:
+        raise UnavailableError(
+            f"the service needs systemd {_OLDEST_SYSTEMD} or later, and this is {version[0]}. "
+            "A queue of your own needs no service: any command starts it."
+        )
 
 
 def _literal(path: object) -> str:

@@ -8,6 +8,9 @@ import subprocess
 
 import pytest
 
+from gpuqueue.daemon.service import Service
+from gpuqueue.model.errors import UnavailableError
+from gpuqueue.model.instance import Instance
 from tests.harness import require
 
 
@@ -40,6 +43,20 @@ def test_a_path_that_a_unit_cannot_hold_is_refused(make_queue):
             ).stderr
         )
     assert "give --system" in queue.run("service", "install", status=2).stderr
+
+
+def test_a_systemd_that_cannot_run_the_units_is_refused(tmp_path, monkeypatch):
+    (systemctl := tmp_path / "systemctl").write_text('#!/bin/sh\necho "Version=$VERSION"\n')
+    systemctl.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("os.path.isdir", lambda path: path == "/run/systemd/system")
+    env = {"HOME": "/home/ann"}
+    service = Service(Instance.own(env), env)
+    monkeypatch.setenv("VERSION", "239 (239-82.el8)")
+    service.check()
+    monkeypatch.setenv("VERSION", "237")
+    with pytest.raises(UnavailableError, match="needs systemd 239 or later, and this is 237"):
+        service.check()
 
 
 def test_the_daemon_says_when_it_is_ready_alive_and_stopping(make_queue):
