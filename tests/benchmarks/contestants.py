@@ -98,7 +98,8 @@ class Contestant:
 
     def _spawn(self, *command):
         quiet = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
-        process = subprocess.Popen(command, env=self.env, cwd=self.work, **quiet)
+        # In a session of its own, as the other daemons are: the kernel shares the processor out by session.
+        process = subprocess.Popen(command, env=self.env, cwd=self.work, start_new_session=True, **quiet)
         self._stack.callback(process.wait)
         self._stack.callback(self.queue.close)
 
