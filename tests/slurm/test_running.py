@@ -134,7 +134,7 @@ def test_a_job_file_keeps_its_record_and_checks_its_requirements_on_the_node(log
         "  second: {run: cat input, needs: first, requires: input}\n"
     )
     login.run("add", "job.yaml", "--slurm", "--wait", status=1)
-    assert [path.read_text() for path in login.work.glob("runs/**/*first*.log")] == ["gone\n"]
+    assert [path.read_text() for path in login.work.glob("runs/**/first/job.log")] == ["gone\n"]
     assert "input" in login.reaches(2, state="failed", reason="missing")["detail"]
 
 
@@ -157,6 +157,13 @@ def test_logs_are_followed_and_a_cancel_ends_the_job_in_slurm(login, cluster):
         assert follower.wait(60) == 0
     login.reaches(job, state="cancelled", reason="cancelled", exit_code=143)
     until(lambda: not cluster.waiting() and not is_alive(pid))
+
+
+def test_jobs_that_are_cancelled_together_all_keep_their_exit_status(login):
+    login.add(*["echo up; exec sleep 600"] * 16, slurm=True, gpus=0)
+    until(lambda: all(login.log(job) == "up\n" for job in range(1, 17)))
+    login.run("cancel", "@1")
+    assert [job["exit_code"] for job in login.drain()] == [143] * 16
 
 
 def test_waiting_jobs_are_held_edited_cancelled_and_retried(login, cluster):

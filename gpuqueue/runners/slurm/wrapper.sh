@@ -11,8 +11,8 @@ fi
 gq_claim() {
     export GPUQUEUE_PORT=$((20000 + ${SLURM_JOB_ID:-$$} % 9000))
     while (: <>"/dev/tcp/127.0.0.1/$GPUQUEUE_PORT") 2>/dev/null; do ((GPUQUEUE_PORT++)); done
-    for ((gq_run = 0; gq_run <= ${SLURM_RESTART_COUNT:-0}; gq_run++)); do
-        gq_link=$gq_claims/$gq_index.$gq_run
+    for ((gq_restarts = 0; gq_restarts <= ${SLURM_RESTART_COUNT:-0}; gq_restarts++)); do
+        gq_link=$gq_claims/$gq_index.$gq_restarts
         ln -sT -- "$(date +%s.%N) $GPUQUEUE_PORT ${SLURM_JOB_NODELIST:-$HOSTNAME}" "$gq_link" 2>/dev/null && return
         [[ $(readlink -- "$gq_link") == [0-9]* ]] || break
     done
@@ -22,7 +22,7 @@ gq_claim() {
 
 gq_finish() { # STATUS [LEFT]
     ln -sT -- "$(date +%s.%N) $1 ${gq_stopped:--} ${2:-0}" "$gq_link.end"
-    exit "${1/-/1}"
+    exit
 }
 
 gq_refuse() {
@@ -36,31 +36,40 @@ gq_tee() {
     exec tee -a -- "$GPUQUEUE_RECORDS/log" ${gq_copy:+"$gq_copy"}
 }
 
-gq_watch() { # LAUNCHER TEXT
-    (
-        trap - INT QUIT
-        PATH=$gq_path
-        gq_env
-        export MASTER_PORT=${MASTER_PORT:-$GPUQUEUE_PORT}
-        "$1" "$BASH" --norc -c -- 'eval "$(<"$GPUQUEUE_RECORDS/setup")"'$'\n'"$2" bash
-    ) <&0 >&3 2>&4 3>&- 4>&- &
-    gq_child=$!
-    while gq_woken=; do
-        wait "$gq_child" 2>/dev/null
-        gq_status=$?
-        [[ $gq_woken ]] || break # or a signal has ended the wait, and not the job
-    done
+gq_run() { # LAUNCHER TEXT
+    {
+        (
+            echo "$BASHPID" >"$GPUQUEUE_RECORDS/pid"
+            PATH=$gq_path
+            gq_env
+            export MASTER_PORT=${MASTER_PORT:-$GPUQUEUE_PORT}
+            "$1" "$BASH" --norc -c -- 'eval "$(<"$GPUQUEUE_RECORDS/setup")"'$'\n'"$2" bash
+        ) >&3 2>&4 3>&- 4>&-
+    } 2>/dev/null
+    gq_status=$?
 }
 
+# The work is a subshell's, which waits in the foreground: `wait` can lose an exit status to a signal.
 gq_job() { # OFFSET NAME FOLDER SETUP COMMAND [CHECK]
-    trap 'gq_stopped=signal gq_woken=1' TERM
-    for gq_signal in "${gq_passed[@]}"; do
-        trap "gq_woken=1; kill -s $gq_signal \$gq_child 2>/dev/null" "$gq_signal"
-    done
+    trap : TERM
     gq_claim
     export GPUQUEUE_JOB_ID=$((GPUQUEUE_FIRST_JOB_ID + $1)) GPUQUEUE_JOB_NAME=$2
-    export GPUQUEUE_ATTEMPT=$((gq_attempt + gq_run))
+    export GPUQUEUE_ATTEMPT=$((gq_attempt + gq_restarts))
     export GPUQUEUE_RECORDS=$gq_logs/$GPUQUEUE_JOB_ID/$GPUQUEUE_ATTEMPT
+    for gq_signal in "${gq_passed[@]}"; do
+        trap "{ read -r gq_pid <\"\$GPUQUEUE_RECORDS/pid\" && kill -s $gq_signal \$gq_pid; } 2>/dev/null" "$gq_signal"
+    done
+    gq_work "$@" <&0 &
+    while kill -0 $! 2>/dev/null; do wait $! 2>/dev/null; done
+    read -r _ gq_status _ <<<"$(readlink -- "$gq_link.end")"
+    [[ $gq_status ]] || kill -KILL $$ # as the subshell was
+    exit "${gq_status/-/1}"
+}
+
+gq_work() {
+    trap - INT QUIT
+    trap : "${gq_passed[@]}"
+    trap gq_stopped=signal TERM
     (umask 077 && mkdir -p -- "$GPUQUEUE_RECORDS" && cd -- "$GPUQUEUE_RECORDS" && : >log && "$4" >setup) ||
         gq_refuse "cannot write to $GPUQUEUE_RECORDS"
     [[ -z $3 ]] || cd -- "$3" 2>/dev/null || gq_refuse "cannot enter its folder $3"
@@ -75,11 +84,11 @@ gq_job() { # OFFSET NAME FOLDER SETUP COMMAND [CHECK]
     fi
     gq_status=143 gq_command=$5
     if [[ $6 ]]; then
-        gq_watch gq_here "$6"
+        gq_run gq_here "$6"
         ((gq_status == 0)) || gq_stopped=${gq_stopped:-missing}
     fi
     ((${#5} < 25000)) || { printf '%s\n' "$5" >>"$GPUQUEUE_RECORDS/setup" && gq_command=; }
-    [[ $gq_stopped ]] || gq_watch gq_launch "$gq_command"
+    [[ $gq_stopped ]] || gq_run gq_launch "$gq_command"
     ((gq_status == 0)) || gq_status=$(readlink -- "$GPUQUEUE_RECORDS/failure" || echo "$gq_status")
     exec 3>&- 4>&-
     for ((gq_n = 0; gq_n < 100; gq_n++)); do
