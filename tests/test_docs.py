@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gpuqueue.cli.main import VERBS
-from gpuqueue.daemon.config import KEYS
+from gpuqueue.daemon.config import KEYS, SLURM_KEYS
 from gpuqueue.daemon.quota_config import QUOTA_KEYS
 from gpuqueue.model.options import OPTIONS
 from gpuqueue.model.states import Reason
@@ -18,11 +18,15 @@ ROOT = Path(__file__).parents[1]
 REFERENCE = (ROOT / "docs/reference.md").read_text()
 
 
+def commands_on(page):
+    return "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+
+
 def test_the_reference_has_every_command_option_reason_and_key():
     expected = [f"`{verb}" for verb in VERBS]
     expected += [f"| `{' '.join(filter(None, [o.flag, o.metavar]))}` | {o.help} |" for o in OPTIONS.values()]
     expected += [f"`{reason.value}`" for reason in Reason]
-    expected += [f"| `{key}` |" for key in KEYS]
+    expected += [f"| `{key}` |" for key in [*KEYS, *(f"slurm.{key}" for key in SLURM_KEYS)] if key != "slurm"]
     assert [text for text in expected if text not in REFERENCE] == []
     assert [key for key in QUOTA_KEYS if f"| `{key}` |" not in (ROOT / "docs/service.md").read_text()] == []
 
@@ -58,7 +62,7 @@ def test_the_commands_on_a_page_run(make_queue, page):
     (queue.work / "report.py").write_text("print('report')")
     (queue.work / "cmds.txt").write_text("python train.py\n" * 3)
     (queue.work / "pool.txt").write_text("report.py\n")
-    script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+    script = commands_on(page)
     remote = f"export GPUQUEUE_URL=http://127.0.0.1:{port} GPUQUEUE_TOKEN=$(gpuqueue token create)\n"
     script = re.sub(r"(?m)^(?=.*Bearer \$GPUQUEUE_TOKEN)", remote, script)
     done = subprocess.run(

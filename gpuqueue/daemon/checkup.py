@@ -25,7 +25,18 @@ class Check:
 
 
 async def check_up(machine: Machine) -> list[Check]:
-    return [*_host(machine), await _containment(machine), *_gpus(machine)]
+    return [*_host(machine), await _containment(machine), *_slurm(machine), *_gpus(machine)]
+
+
+def _slurm(machine: Machine) -> list[Check]:
+    """Nothing, until the queue has been given a job for it."""
+    for trouble in machine.cluster.silent.values():
+        return [
+            Check("Slurm", "problem", f"it does not answer ({trouble}). Its jobs wait, and none is lost.")
+        ]
+    if not machine.cluster.used.is_set():
+        return []
+    return [Check("Slurm", "ok", f"its nodes keep their logs in {machine.instance.jobs.resolve()}")]
 
 
 async def _containment(machine: Machine) -> Check:
@@ -114,8 +125,8 @@ def _gpus(machine: Machine) -> Iterator[Check]:
         fault = reading.fault if reading else "the driver has not answered yet."
         yield Check(
             "GPUs",
-            "problem",
-            f"{fault} Jobs with --gpus 0 can run, and GPUQUEUE_GPUS=sim:4x24G simulates GPUs.",
+            "warning" if machine.cluster.used.is_set() else "problem",
+            f"{fault} Jobs with --gpus 0 or --slurm can run, and GPUQUEUE_GPUS=sim:4x24G simulates GPUs.",
         )
         return
     yield Check("GPUs", "ok", f"{plural(len(cards), 'GPU')}, read through {reading.source}")

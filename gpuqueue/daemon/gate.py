@@ -75,9 +75,9 @@ class Gate:
             return for_slurm(request)
         request = for_this_machine(request)
         if request.gpus and not self.snapshot.cards:
-            simulate = ", or run `gpuqueue daemon stop` and set GPUQUEUE_GPUS=sim:4x24G to try simulated ones"
+            others = ", --slurm on a cluster, or after `gpuqueue daemon stop` GPUQUEUE_GPUS=sim:4x24G to simulate some"
             raise InputError(
-                f"no GPU was found: {self.why_no_gpu}. Use --gpus 0 for CPU jobs{simulate * (not self.shared)}."
+                f"no GPU was found: {self.why_no_gpu}. Use --gpus 0 for CPU jobs{others * (not self.shared)}."
             )
         if request.gpu_pool:
             request = replace(request, gpu_pool=tuple(find_gpus(request.gpu_pool, self.snapshot.cards)))

@@ -66,9 +66,9 @@ def impossible(request: Request, snapshot: Snapshot) -> str | None:
     largest = max((gpu.memory_total or 0 for gpu in allowed), default=0)
     if isinstance(request.gpu_mem, int) and request.gpu_mem > largest > 0:
         needs, has = format_size(request.gpu_mem), format_size(largest)
-        return f"needs {needs}, but the largest GPU {where} has {has}. Lower --gpu-mem."
+        return f"needs {needs}, but the largest GPU {where} has {has}. Lower --gpu-mem, or use --slurm."
     if len(gpus) < request.gpus:
-        return f"needs {plural(request.gpus, 'GPU')}, but this machine has {len(gpus)}. Lower --gpus."
+        return f"needs {plural(request.gpus, 'GPU')}, but this machine has {len(gpus)}. Lower --gpus, or use --slurm."
     others = "; ".join(f"GPU {g.index}: {why}" for g in gpus if (why := unsuitable(g, request)))
     return f"needs {plural(request.gpus, 'GPU')}, but only {len(suitable)} would do ({others}). Ask for less."
 

@@ -188,7 +188,10 @@ def test_a_job_that_waits_for_something_outside_the_queue_idles_nothing(obstacle
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"gpu_mem": "40G"}, "needs 40 GiB, but the largest GPU here has 24 GiB. Lower --gpu-mem."),
+        (
+            {"gpu_mem": "40G"},
+            "needs 40 GiB, but the largest GPU here has 24 GiB. Lower --gpu-mem, or use --slurm.",
+        ),
         ({"gpus": 4}, "needs 4 GPUs, but this machine has 3"),
         ({"gpus": 2, "gpu_pool": "0"}, "only 1 would do"),
         ({"gpus": 3}, "MIG slice"),

@@ -1,5 +1,6 @@
 """The daemon, the controller and the nodes fail, and every job still runs once and gets its true result."""
 
+import getpass
 import os
 import signal
 
@@ -147,7 +148,9 @@ def test_a_users_limit_on_submitted_jobs_is_found_and_kept_to(make_cluster, make
     require(is_installed("slurmdbd", "mariadbd"), "slurmdbd and MariaDB")
     cluster = make_cluster("AccountingStorageEnforce=limits,qos", accounting=True)
     cluster.run("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=5", check=True)
-    until(lambda: "MaxSubmitJobsPU=5" in cluster.run("scontrol", "show", "assoc_mgr"))
+    cluster.run("sacctmgr", "-i", "add", "user", getpass.getuser(), "account=root")
+    cluster.stop_controller()  # so that it has the limit before the first job
+    cluster.start_controller()
     login = make_login(cluster)
     login.add(*[NOTED] * 23, slurm=True, partition="closed")
     until(lambda: len(cluster.waiting()) == 5 and "MaxSubmit" in login.why(23)["detail"])

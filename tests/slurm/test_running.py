@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.harness import is_alive, until
+from tests.test_docs import commands_on
 
 LIST = r"""
 export GREETING="it's \"here\""
@@ -92,7 +93,7 @@ def test_without_the_flag_slurms_options_are_named_and_nodes_refused(make_queue)
 
 def test_a_dry_run_prints_the_very_script_and_text_stays_text(login, cluster, intercept):
     submitted = intercept(login, "sbatch", f'cp "${{words[-6]}}" {login.work}/sent; real')
-    (folder := login.work / "a 'folder' %j $HOME").mkdir()
+    (folder := login.work / "a 'folder' %j `x`").mkdir()
     (login.work / "job.yaml").write_text(
         json.dumps(
             {
@@ -136,6 +137,25 @@ def test_a_job_file_keeps_its_record_and_checks_its_requirements_on_the_node(log
     login.run("add", "job.yaml", "--slurm", "--wait", status=1)
     assert [path.read_text() for path in login.work.glob("runs/**/first/job.log")] == ["gone\n"]
     assert "input" in login.reaches(2, state="failed", reason="missing")["detail"]
+
+
+def test_the_logs_may_be_on_another_disk_than_the_database(login):
+    (shared := login.work / "shared 100%j").mkdir()
+    (login.home / "jobs").symlink_to(shared)
+    assert login.run("add", "--slurm", "--follow", "--", "echo $GPUQUEUE_RECORDS").stdout == f"{shared}/1/1\n"
+    assert "Slurm" in login.run("doctor").stdout
+
+
+def test_the_commands_in_the_manual_run(login):
+    (login.work / "cmds.txt").write_text("true\n" * 3)
+    (torchrun := login.work.parent / "bin" / "torchrun").write_text("#!/bin/sh\necho rank $PET_NODE_RANK\n")
+    torchrun.chmod(0o755)
+    script = commands_on("slurm.md")
+    done = subprocess.run(
+        ["bash", "-exc", script], env=login.env, cwd=login.work, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert sorted(login.log(4).splitlines()) == ["rank 0", "rank 1"]
 
 
 def test_a_folder_that_is_gone_fails_the_job_and_is_named(login, cluster):
