@@ -2,30 +2,22 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gpuqueue.jobfiles import notices
 from gpuqueue.jobfiles.hami.reader import read_manifest
 from gpuqueue.jobfiles.jobfile import JobFile
-from gpuqueue.jobfiles.lists.batch import Batch
-from gpuqueue.jobfiles.lists.parser import Item, parse
-from gpuqueue.jobfiles.lists.planner import Planner
-from gpuqueue.jobfiles.lists.single import plan_command
-from gpuqueue.jobfiles.lists.surroundings import Surroundings
-from gpuqueue.jobfiles.lists.syntax import NAME
+from gpuqueue.jobfiles.lists.interpreter import with_interpreter
+from gpuqueue.jobfiles.lists.reader import read_list
+from gpuqueue.jobfiles.lists.single import read_command
 from gpuqueue.jobfiles.lists.values import Values
-from gpuqueue.jobfiles.lists.vocabulary import KEYWORDS, WRAPPERS
-from gpuqueue.jobfiles.lists.writer import with_interpreter
 from gpuqueue.jobfiles.reading import Reading
 from gpuqueue.jobfiles.sbatch.reader import read_sbatch
 from gpuqueue.jobfiles.scripts import read_script
-from gpuqueue.jobfiles.source import Source, decode, load, printable
+from gpuqueue.jobfiles.source import Source, decode, load, printable, stem
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
-from gpuqueue.model.shell import quote
 
 if TYPE_CHECKING:
     from gpuqueue.jobfiles.folders.snapshot import Snapshot
@@ -56,7 +48,7 @@ def read_file(
     is_file = (
         path != "-" and os.path.isfile(path) and not path.startswith(("/dev/fd/", "/dev/stdin", "/proc/"))
     )
-    name = _stem(label) if is_file else "stdin"
+    name = stem(label) if is_file else "stdin"
     if form is None and path.lower().endswith((".yaml", ".yml")):
         form = "spec"
     elif form is None and (text.startswith("#!") or path.endswith(".py")):
@@ -71,7 +63,7 @@ def read_file(
         return with_snapshot(JobFile([entry], [setup], told, name, snapshot=snapshot), options, env, reading)
     del data
     values = Values(os.path.abspath(path) if is_file else "bash", str(options["cwd"]), env)
-    return with_snapshot(_read_list(label, text, name, values, options), options, env, reading)
+    return with_snapshot(read_list(label, text, name, values, options), options, env, reading)
 
 
 def read_sealed(text: str, options: Options, env: Mapping[str, str], reading: Reading = _SEALED) -> JobFile:
@@ -85,7 +77,7 @@ def read_sealed(text: str, options: Options, env: Mapping[str, str], reading: Re
         raise InputError(
             f"{label}:1: `#!` marks a script. Remove that line, or give the file to `gpuqueue add`."
         )
-    return _read_list(label, text, label, Values("bash", str(options["cwd"]), env, sealed=True), options)
+    return read_list(label, text, label, Values("bash", str(options["cwd"]), env, sealed=True), options)
 
 
 def _read_declared(
@@ -129,75 +121,3 @@ def with_snapshot(read: JobFile, options: Options, env: Mapping[str, str], readi
         )
     entries, setups = snapshot.around(read.entries, read.setups)
     return replace(read, entries=entries, setups=setups, snapshot=snapshot)
-
-
-def _read_list(label: str, text: str, name: str, values: Values, options: Options) -> JobFile:
-    source, items = _parse_list(label, text)
-    with closing(values):
-        here = Surroundings(source, values)
-        batch = Batch(source, here, options)
-        Planner(source, here, batch).plan(items)
-    told = batch.notices.sentences()
-    if not batch.entries:
-        if items:
-            raise InputError(" ".join([f"{label} makes no jobs. Add a command below its set-up.", *told]))
-        raise InputError(f"{label} holds no commands. Write one command a line.")
-    if len(batch.entries) > 1:
-        told.append(notices.SIDE_BY_SIDE)
-    return JobFile(batch.entries, here.replay.setups, told, name)
-
-
-def read_command(argv: Sequence[str], options: Options, env: Mapping[str, str]) -> JobFile:
-    """Exactly one job. Several arguments arrive as they are; a single one is a line of shell."""
-    line = argv[0] if len(argv) == 1 else _join(argv)
-    if "\0" in line:
-        raise InputError("The command holds a NUL, which no program can be given. Remove it.")
-    entry, setups, told = plan_command(line, Values("bash", str(options["cwd"]), env), options)
-    return JobFile(
-        [replace(entry, line=None)], setups, [each[0].upper() + each[1:] for each in told], _name_of(line)
-    )
-
-
-def _parse_list(label: str, text: str) -> tuple[Source, list[Item]]:
-    if "\\ " in text or "\\\t" in text:
-        text = re.sub(r"(?m)\\[ \t]+$", r"\\", text)
-    # A backslash that ends the file continues onto nothing.
-    source = Source(
-        label, text + ("\n\n" if text.endswith(("\\", "\\\n")) else "" if text.endswith("\n") else "\n")
-    )
-    try:
-        return source, parse(source)
-    except InputError as error:
-        # Spaces count inside a here-document, so they are only taken off when they hide its last line.
-        trimmed = re.sub(r"(?m)(?<![ \t])[ \t]+$", "", text) if "here-document" in str(error) else text
-        if trimmed == text:
-            raise
-    return _parse_list(label, trimmed)
-
-
-def _join(argv: Sequence[str]) -> str:
-    """Leading NAME=VALUE words set variables, as they would have before the command in a shell."""
-    quoted, leading = [], True
-    for word in argv:
-        assignment = re.match(rf"{NAME}=", word) if leading else None
-        if assignment:
-            quoted.append(assignment[0] + quote(word[assignment.end() :]))
-        else:
-            quoted.append(f"'{word}'" if leading and word in KEYWORDS else quote(word))
-            leading = False
-    return " ".join(quoted)
-
-
-def _stem(path: str) -> str:
-    return os.path.splitext(os.path.basename(path))[0].strip()[:100] or "command"
-
-
-def _name_of(line: str) -> str:
-    """The script that the line runs, or else its program."""
-    words = [word.strip("\"'();") for word in re.split(r"[\s|&;]+", printable(line[:4096]))]
-    if script := next((word for word in words if re.fullmatch(r"[^=]*\w\.(py|sh)", word)), None):
-        return _stem(script)
-    if module := re.search(r"\bpython[\d.]* (?:-u )?-m ([\w.]{1,100})", line):
-        return module[1]
-    programs = [word for word in words if re.match(r"[\w./~]", word) and not re.search(r"[=<>]", word)]
-    return _stem(next((word for word in programs if word not in WRAPPERS), "".join(programs[:1])))

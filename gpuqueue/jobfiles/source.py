@@ -1,6 +1,7 @@
 """A file's text: loading it, and cutting edited pieces out of it."""
 
 import codecs
+import os
 import re
 import sys
 from bisect import bisect_left
@@ -75,6 +76,10 @@ def naming_the_file(text: str) -> str:
         return text
     pattern = r"(?s)'[^']*'|(?<!<)<<(?!<).*|(\$\{?)BASH_SOURCE\b"
     return re.sub(pattern, lambda found: f"{found[1]}gpuqueue_file" if found[1] else found[0], text)
+
+
+def stem(path: str) -> str:
+    return os.path.splitext(os.path.basename(path))[0].strip()[:100] or "command"
 
 
 def printable(text: str) -> str:

@@ -138,10 +138,11 @@ def test_a_list_at_the_limits_is_read(bench):
     assert (len(jobs.entries), jobs.entries[-1].command) == (MAX_BATCH_JOBS, longest)
 
 
-def test_plain_lines_from_standard_input_need_neither_the_grammar_nor_bash():
+def test_plain_lines_from_standard_input_need_neither_the_grammar_nor_bash_nor_the_planner():
     program = (
         "import sys; from gpuqueue.jobfiles.reader import read_file; jobs = read_file('-', {'cwd': '/'}, {});"
-        "print(jobs.name, len(jobs.entries), {'tree_sitter', 'subprocess'} & set(sys.modules))"
+        "planner = 'gpuqueue.jobfiles.lists.planner';"
+        "print(jobs.name, len(jobs.entries), {'tree_sitter', 'subprocess', planner} & set(sys.modules))"
     )
     text = '# sweep\npython train.py --lr 3e-4 --name "a b" > logs/1.log 2>&1\na.py $HOME | tee log\n'
     result = subprocess.run([sys.executable, "-c", program], input=text, text=True, capture_output=True)

@@ -5,10 +5,11 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpuqueue.jobfiles import devices, notices
 from gpuqueue.jobfiles.lists import replay, roles
+from gpuqueue.jobfiles.lists.interpreter import Python
 from gpuqueue.jobfiles.lists.parser import too_long, too_many_jobs
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import (
@@ -21,7 +22,6 @@ from gpuqueue.jobfiles.lists.syntax import (
     variables_read,
 )
 from gpuqueue.jobfiles.lists.vocabulary import DEVICE_VARIABLES
-from gpuqueue.jobfiles.lists.writer import Python, Written
 from gpuqueue.jobfiles.notices import Notices
 from gpuqueue.jobfiles.source import Source, digest, printable
 from gpuqueue.model.errors import InputError, TooLargeError
@@ -30,6 +30,9 @@ from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES, MAX_FILE_BY
 from gpuqueue.model.options import OPTIONS, Options, Scope, Value, parse_options
 from gpuqueue.model.shell import RAW_BYTES, quote
 from gpuqueue.model.submission import Entry
+
+if TYPE_CHECKING:
+    from gpuqueue.jobfiles.lists.writer import Written
 
 _LINES_SEARCHED_FOR_SCRIPTS = 200
 
@@ -117,7 +120,7 @@ class Batch:
         return [prefixes.get(program, "") + line for program, line in zip(programs, plain.lines, strict=True)]
 
     def template(
-        self, statements: Sequence[Statement], written: Written, lines: Sequence[int] = ()
+        self, statements: Sequence[Statement], written: "Written", lines: Sequence[int] = ()
     ) -> Template:
         """All of a job but the values of its loops. `lines` are further ones whose comments apply to it."""
         here = self._here
@@ -239,7 +242,7 @@ class Batch:
 
 
 def _outlives_its_shell(
-    statements: Sequence[Statement], commands: Sequence[Command], written: Written
+    statements: Sequence[Statement], commands: Sequence[Command], written: "Written"
 ) -> bool:
     """Whether the job leaves work in the background, which would be ended along with its shell."""
     if any(command.name == "kill" for command in commands):

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tree_sitter import Node
 
+from gpuqueue.jobfiles.lists.flows import arithmetic_writes, flow_of
 from gpuqueue.jobfiles.lists.syntax import (
     LAST_PID,
     NAME,
@@ -22,7 +23,6 @@ from gpuqueue.jobfiles.lists.syntax import (
     program,
     variables_read,
 )
-from gpuqueue.jobfiles.lists.vocabulary import DECLARING
 
 _SIMPLE = {
     *("command", "declaration_command", "unset_command", "test_command"),
@@ -34,10 +34,6 @@ STATEMENTS = _SIMPLE | {
     "function_definition",
 }
 _OPERATORS = ("&&", "||", "|", "|&")
-_ASSIGNMENT = re.compile(rf"({NAME})(\[.*?\])?(\+?=)?")
-_ARITHMETIC_WRITE = re.compile(
-    rf"({NAME})(?:\[[^]]*\])? *(?:\+\+|--|[-+*/%|&^]?=(?!=))|(?:\+\+|--) *({NAME})"
-)
 _FILE_WRITE = re.compile(r"\d*&?>(?!&[\d-]|>? */dev/(?:null|std))")
 
 Operand = tuple[Node | None, list[Node]]  # a command and its redirections
@@ -130,7 +126,7 @@ class Builder:
             name, tuple(assignments), tuple(words), *self._span(node, last), place, substituted, writes_file
         )
         called = [self._functions[each].isolated() for each in substituted if each in self._functions]
-        flow = in_turn([*called, _flow_of(command, text), self._functions.get(name, Flow())])
+        flow = in_turn([*called, flow_of(command, text), self._functions.get(name, Flow())])
         return Statement(Kind.SIMPLE, command.start, command.end, *self._lines(node, last), flow, (command,))
 
     def _compound(self, node: Node, place: Place) -> Statement:
@@ -160,7 +156,7 @@ class Builder:
         if node.type == "c_style_for_statement":
             first, last = children[1], next(child for child in children if child.type == "))")
             words = [Word(self._text[first.start_byte : last.end_byte], *self._span(first, last))]
-            counters = _arithmetic_writes(words[0].text)
+            counters = arithmetic_writes(words[0].text)
             name = min(counters) if len(counters) == 1 else ""
         else:
             words = _whole([self._word(value) for value in node.children_by_field_name("value")])
@@ -303,34 +299,3 @@ def _whole(pieces: list[Word]) -> list[Word]:
         else:
             words.append(piece)
     return words
-
-
-def _arithmetic_writes(text: str) -> Names:
-    return frozenset(before or after for before, after in _ARITHMETIC_WRITE.findall(text))
-
-
-def _flow_of(command: Command, text: str) -> Flow:
-    reads = set(variables_read(text))
-    writes: set[str] = set()
-    if "${" in text:
-        writes.update(re.findall(rf"\$\{{({NAME}):?=", text))
-    for arithmetic in [text] if command.name == "let" else re.findall(r"\$\(\((.*?)\)\)", text):
-        writes |= _arithmetic_writes(arithmetic)
-        reads.update(re.findall(rf"\b{NAME}", arithmetic.removeprefix("let")))
-    sure: set[str] = set()
-    if command.name in ("read", "mapfile", "readarray"):
-        sure.update(word for word in command.arguments if re.fullmatch(NAME, word))
-    elif command.name == "printf" and command.arguments[:1] == ["-v"]:
-        sure.update(command.arguments[1:2])
-    elif command.name == "=" or command.name in DECLARING:
-        for word in command.assignments if command.name == "=" else command.words[1:]:
-            if found := _ASSIGNMENT.match(word.text.lstrip("\"'")):
-                name, index, operator = found.groups()
-                writes.add(name)
-                if not index and (operator == "=" or command.name in ("unset", "local")):
-                    sure.add(name)
-                else:
-                    reads |= {name, *re.findall(rf"\b{NAME}", index or "")}
-    if not reads and not writes and not sure:
-        return Flow()
-    return Flow(frozenset(reads), frozenset(reads), frozenset(writes | sure), frozenset(sure))

@@ -1,17 +1,33 @@
 """Makes exactly one job of a piece of shell."""
 
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 
+from gpuqueue.jobfiles.jobfile import JobFile
 from gpuqueue.jobfiles.lists.batch import Batch
 from gpuqueue.jobfiles.lists.parser import parse, parse_statements
-from gpuqueue.jobfiles.lists.planner import Planner
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
-from gpuqueue.jobfiles.lists.syntax import PlainLines
+from gpuqueue.jobfiles.lists.syntax import NAME, PlainLines
 from gpuqueue.jobfiles.lists.values import Values
-from gpuqueue.jobfiles.source import Source
+from gpuqueue.jobfiles.lists.vocabulary import KEYWORDS, WRAPPERS
+from gpuqueue.jobfiles.source import Source, printable, stem
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
+from gpuqueue.model.shell import quote
 from gpuqueue.model.submission import Entry, Setup
+
+
+def read_command(argv: Sequence[str], options: Options, env: Mapping[str, str]) -> JobFile:
+    """Exactly one job. Several arguments arrive as they are; a single one is a line of shell."""
+    line = argv[0] if len(argv) == 1 else _join(argv)
+    if "\0" in line:
+        raise InputError("The command holds a NUL, which no program can be given. Remove it.")
+    entry, setups, told = plan_command(line, Values("bash", str(options["cwd"]), env), options)
+    return JobFile(
+        [replace(entry, line=None)], setups, [each[0].upper() + each[1:] for each in told], _name_of(line)
+    )
 
 
 def plan_command(line: str, values: Values, options: Options) -> tuple[Entry, list[Setup], list[str]]:
@@ -26,8 +42,34 @@ def plan_command(line: str, values: Values, options: Options) -> tuple[Entry, li
         if isinstance(items[0], PlainLines) and len(items) == len(items[0].lines) == 1:
             batch.add_plain(items[0])
         else:
-            Planner(source, here, batch).plan_one(
-                [each for item in items for each in parse_statements(source, item)]
-            )
+            from gpuqueue.jobfiles.lists.writer import Writer  # slow to load, and a plain line needs none
+
+            statements = [each for item in items for each in parse_statements(source, item)]
+            written = Writer(source, here, batch.python, statements, verbatim=True).write()
+            batch.add(batch.template(statements, written)._replace(housekeeping=False), {})
     told = [sentence.partition(": ")[2] for sentence in batch.notices.sentences()]
     return batch.entries[0], here.replay.setups, told
+
+
+def _join(argv: Sequence[str]) -> str:
+    """Leading NAME=VALUE words set variables, as they would have before the command in a shell."""
+    quoted, leading = [], True
+    for word in argv:
+        assignment = re.match(rf"{NAME}=", word) if leading else None
+        if assignment:
+            quoted.append(assignment[0] + quote(word[assignment.end() :]))
+        else:
+            quoted.append(f"'{word}'" if leading and word in KEYWORDS else quote(word))
+            leading = False
+    return " ".join(quoted)
+
+
+def _name_of(line: str) -> str:
+    """The script that the line runs, or else its program."""
+    words = [word.strip("\"'();") for word in re.split(r"[\s|&;]+", printable(line[:4096]))]
+    if script := next((word for word in words if re.fullmatch(r"[^=]*\w\.(py|sh)", word)), None):
+        return stem(script)
+    if module := re.search(r"\bpython[\d.]* (?:-u )?-m ([\w.]{1,100})", line):
+        return module[1]
+    programs = [word for word in words if re.match(r"[\w./~]", word) and not re.search(r"[=<>]", word)]
+    return stem(next((word for word in programs if word not in WRAPPERS), "".join(programs[:1])))
