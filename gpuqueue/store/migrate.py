@@ -2,12 +2,13 @@
 
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from gpuqueue.model.errors import UnavailableError
 
 _APPLICATION_ID = 0x47505551  # "GPUQ"
+_OLDEST_SQLITE = (3, 25)  # for window functions
 
 
 def shipped_migrations() -> list[Path]:
@@ -19,6 +20,7 @@ def shipped_migrations() -> list[Path]:
 
 def prepare(path: Path, migrations: list[Path]) -> None:
     """Leaves a sound database of the newest version at `path`, or raises and leaves it as it was."""
+    _require_sqlite()
     try:
         if not path.exists():
             _create(path, migrations)
@@ -33,6 +35,17 @@ def prepare(path: Path, migrations: list[Path]) -> None:
         ) from None
     except sqlite3.DatabaseError as error:
         raise _damaged(path, str(error)) from None
+
+
+def _require_sqlite() -> None:
+    with closing(sqlite3.connect(":memory:")) as db, suppress(sqlite3.OperationalError):
+        db.execute("SELECT value FROM json_each('[]')")  # before 3.38, a build could come without
+        if sqlite3.sqlite_version_info >= _OLDEST_SQLITE:
+            return
+    raise UnavailableError(
+        f"the daemon needs SQLite {'.'.join(map(str, _OLDEST_SQLITE))} or later with its JSON functions, and this "
+        f"Python has {sqlite3.sqlite_version}. Install gpuqueue with a Python that brings its own, as conda's or uv's."
+    )
 
 
 def _create(path: Path, migrations: list[Path]) -> None:

@@ -96,3 +96,10 @@ def test_the_daemon_does_not_start_empty_beside_old_jobs(make_queue):
     (queue.home / "jobs/1/1").mkdir(parents=True)
     assert "is missing" in queue.run("ls", status=3).stderr
     assert not (queue.home / "queue.db").exists()
+
+
+def test_an_old_sqlite_is_refused_before_anything_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 24, 0))
+    with pytest.raises(UnavailableError, match=r"needs SQLite 3\.25 or later"):
+        prepare(tmp_path / "queue.db", shipped_migrations())
+    assert not list(tmp_path.iterdir())
