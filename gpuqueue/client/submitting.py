@@ -48,7 +48,7 @@ def new_jobs(daemon: Connection, read: JobFile, options: Options, env: Mapping[s
     if daemon.local:
         body["inherited_env"] = {name: value for name, value in env.items() if name}
         body["umask"] = _umask()
-        body["ulimits"] = {name: resource.getrlimit(limit)[0] for name, limit in _LIMITS.items()}
+        body["ulimits"] = {name: _soft(limit) for name, limit in _LIMITS.items()}
     return body
 
 
@@ -84,6 +84,12 @@ def post_file(
         folders.remove()
         return added
     return {**added, "notes": [*added["notes"], *folders.notices(skipped=added["skipped"])]}
+
+
+def _soft(limit: int) -> int:
+    """-1 is unlimited. From Python 3.15 on, the constant for that is the largest number instead."""
+    soft = resource.getrlimit(limit)[0]
+    return soft if 0 <= soft < 2**63 else -1
 
 
 def _umask() -> int:

@@ -8,6 +8,7 @@ Anybody can read a tag and copy it, so it counts only together with the owner's 
 import asyncio
 import os
 import re
+import resource
 import secrets
 import signal
 import time
@@ -29,7 +30,7 @@ def new_tag() -> int:
 
 
 def can_tag() -> bool:
-    return psutil.Process().rlimit(RLIMIT_LOCKS)[1] == psutil.RLIM_INFINITY
+    return resource.getrlimit(RLIMIT_LOCKS)[1] == resource.RLIM_INFINITY
 
 
 def mark_of(pid: int) -> Mark | None:
