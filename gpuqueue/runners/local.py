@@ -29,6 +29,7 @@ from gpuqueue.runners.diagnosis import diagnose, last_line, pipes_to_tee, redire
 from gpuqueue.runners.logs import Log
 from gpuqueue.runners.records import exit_record
 from gpuqueue.runners.spares import Spare
+from gpuqueue.runners.supervision.processes import memory_file
 from gpuqueue.runners.supervision.watch import PREEMPT
 from gpuqueue.runners.tree import end_tree
 
@@ -112,7 +113,7 @@ class LocalRunner:
         terms = [launch.uid, launch.mem or 0, math.ceil(launch.time or 0), math.ceil(grace), *launch.cores]
         with ExitStack() as stack:
             control = stack.enter_context(open(folder / "control", "r+b", buffering=0))
-            file = stack.enter_context(open(os.memfd_create("order"), "wb"))
+            file = stack.enter_context(open(memory_file("order"), "wb"))
             stack.callback(os.close, place := os.open(folder, os.O_PATH))
             fcntl.flock(control, fcntl.LOCK_EX | fcntl.LOCK_NB)
             marshal.dump(order, file)

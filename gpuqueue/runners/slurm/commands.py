@@ -16,6 +16,7 @@ from typing import IO
 from gpuqueue.model.slurm import Site
 from gpuqueue.runners.slurm.claims import Claims
 from gpuqueue.runners.slurm.states import Sighting
+from gpuqueue.runners.supervision.processes import memory_file
 
 _PROGRAMS = ("sbatch", "squeue", "scancel", "scontrol", "sinfo", "sacct")
 _SITE_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER")
@@ -115,7 +116,7 @@ class Slurm:
 
     async def check(self, options: Sequence[str], script: str, env: Mapping[str, str], cwd: str) -> None:
         """Raises what submitting it would, and submits nothing."""
-        with open(os.memfd_create("script"), "w+", encoding="utf-8") as file:
+        with open(memory_file("script"), "w+", encoding="utf-8") as file:
             file.write(script)
             file.seek(0)
             await self._run("sbatch", "--test-only", *options, env=env, cwd=cwd, stdin=file)

@@ -8,7 +8,7 @@ import resource
 import signal
 from contextlib import suppress
 
-from gpuqueue.runners.supervision.processes import PR_SET_PDEATHSIG, RLIMIT_LOCKS, libc
+from gpuqueue.runners.supervision.processes import PR_SET_PDEATHSIG, RLIMIT_LOCKS, libc, memory_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def become_job(order: dict[str, Any], output: int) -> NoReturn:
         if len(command.encode()) > LONGEST_ARGUMENT:
             script, command = f"{script}\n{command}", ""
         if script:
-            with open(os.memfd_create("setup"), "wb") as file:
+            with open(memory_file("setup"), "wb") as file:
                 file.write(script.encode())
                 file.flush()
                 text = fcntl.fcntl(file, fcntl.F_DUPFD, 200)

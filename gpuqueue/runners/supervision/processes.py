@@ -8,12 +8,21 @@ from contextlib import suppress
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 SYS_PIDFD_SEND_SIGNAL = 424
 RLIMIT_LOCKS = 10
+MFD_CLOEXEC = 1
 
 libc = ctypes.CDLL(None, use_errno=True)
 
 
 def adopt_orphans() -> None:
     libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def memory_file(name: str) -> int:
+    """Through libc, because conda's builds of Python leave out `os.memfd_create`."""
+    descriptor: int = libc.memfd_create(name.encode(), MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def parent_of(folder: int) -> int:
