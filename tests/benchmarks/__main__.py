@@ -8,7 +8,7 @@ from itertools import tee
 from pathlib import Path
 
 import gpuqueue
-from tests.benchmarks import clients, costs, overhead, races, scale, sweeps
+from tests.benchmarks import clients, costs, overhead, races, scale, slurm, sweeps
 from tests.benchmarks.chart import Bar, chart
 from tests.benchmarks.contestants import StalledError, roll_call
 from tests.benchmarks.report import hardware, report
@@ -25,6 +25,7 @@ DEFAULT = {
     "idle": overhead.idle,
     "submit": clients.submit,
     "followers": clients.followers,
+    "slurm": slurm.submission,
     "long-sweep": races.long_jobs,
 }
 BENCHMARKS = DEFAULT | sweeps.VARIATIONS

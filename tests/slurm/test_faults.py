@@ -81,6 +81,16 @@ def test_a_controller_that_does_not_answer_loses_and_fails_nothing(login, cluste
     assert login.read("ran").split() == ["1", "3"]
 
 
+def test_jobs_are_taken_while_the_nodes_are_down(login, cluster):
+    cluster.run("scontrol", "update", "NodeName=n[1-2]", "State=DRAIN", "Reason=test", check=True)
+    assert "no node that is up" in login.run("add", "--slurm", "--", "true").stderr
+    [hopeless] = login.add("true", slurm=True, gpus=3)
+    assert "Slurm refused it" in login.reaches(hopeless, state="failed", reason="launch")["detail"]
+    login.reaches(1, state="queued", reason="unavailable")
+    cluster.run("scontrol", "update", "NodeName=n[1-2]", "State=RESUME", check=True)
+    login.reaches(1, state="succeeded")
+
+
 def forget_some_ends(login, cluster):
     """Five jobs end, each in its own way, and the controller forgets them while the daemon is away."""
     login.add(*(f"{login.gate()}; {end}" for end in ("true", "exit 42", "kill -9 $PPID")), slurm=True, gpus=0)

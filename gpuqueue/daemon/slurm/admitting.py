@@ -78,7 +78,10 @@ async def vet(machine: Machine, batch: NewBatch, *, dry_run: bool) -> Vetted:
             array = facts.fitted(Array([member], batch.name, 0, request, job.terms.priority, None, 0, ()))
             script = f"#!/bin/bash\n{array.directives or ''}:\n"
             with suppress(FullError):
-                await cluster.check(options_for(array), script, environment_for(batch.env, request), cwd)
+                doubt = await cluster.check(
+                    options_for(array), script, environment_for(batch.env, request), cwd
+                )
+                notes += [doubt] if doubt and doubt not in notes else []
     except RefusedError as error:
         where = f"the job of line {job.entry.line}" if job.entry.line and len(kinds) > 1 else "these jobs"
         raise InputError(

@@ -114,12 +114,24 @@ class Slurm:
     async def throttle(self, array: int, at_once: int) -> None:
         await self._run("scontrol", "update", f"JobId={array}", f"ArrayTaskThrottle={at_once}")
 
-    async def check(self, options: Sequence[str], script: str, env: Mapping[str, str], cwd: str) -> None:
-        """Raises what submitting it would, and submits nothing."""
+    async def check(
+        self, options: Sequence[str], script: str, env: Mapping[str, str], cwd: str
+    ) -> str | None:
+        """Raises what submitting it would, and submits nothing. Returns a doubt, where Slurm cannot tell."""
         with open(memory_file("script"), "w+", encoding="utf-8") as file:
             file.write(script)
             file.seek(0)
-            await self._run("sbatch", "--test-only", *options, env=env, cwd=cwd, stdin=file)
+            try:
+                await self._run("sbatch", "--test-only", *options, env=env, cwd=cwd, stdin=file)
+            except RefusedError as error:
+                # Unlike sbatch itself, --test-only counts only the nodes that are up.
+                away = ["--noheader", "--states=unknown,down,drain,no_respond", "--format=%N"]
+                if "configuration is not available" in str(error) and await self._run("sinfo", *away):
+                    return (
+                        "no node that is up has what these jobs ask for. They fail at once if no other has."
+                    )
+                raise
+        return None
 
     async def submit(
         self,

@@ -1,5 +1,6 @@
 """Keeps a job's output, within its cap and through a full disk."""
 
+import fcntl
 import os
 import select
 import sys
@@ -11,12 +12,22 @@ LEAST_FREE = 768 << 10  # of the disk is left to the database, so that the job c
 BACKLOG = 8 << 20  # output kept in memory while the disk is full
 
 
+def wide_pipe() -> tuple[int, int]:
+    ends = os.pipe()
+    with suppress(OSError):
+        fcntl.fcntl(ends[0], fcntl.F_SETPIPE_SZ, CHUNK)
+    return ends
+
+
 class Log:
     """Output in segments: `log` from its start, `log.N` from byte N. A gap between two is a cut."""
 
     def __init__(self, folder: str, cap: int | None) -> None:
         self.folder, self.cap = folder, cap
-        self.buffer = memoryview(bytearray(CHUNK))
+        self.buffer = memoryview(
+            bytearray(CHUNK)
+        )  # the memory for a new one each time costs more than the copy
+        self.relay_out, self.relay_in = wide_pipe()
         self.pending = bytearray()
         self.offset = 0  # of the first pending byte
         self.file: int | None = None
@@ -33,8 +44,9 @@ class Log:
             os.umask(own)
 
     def take_from(self, pipe: int) -> None:
-        """Into the one buffer, since the memory for a new one each time costs more than the copy."""
-        self.write(self.buffer[: os.readv(pipe, [self.buffer])])
+        """A pipe is locked while it is read. Its pages move to a second one first, so that the job can write on."""
+        os.splice(pipe, self.relay_in, CHUNK)
+        self.write(self.buffer[: os.readv(self.relay_out, [self.buffer])])
 
     def write(self, data: bytes | memoryview = b"") -> None:
         if self.copy is not None and data:
