@@ -70,3 +70,15 @@ def test_the_commands_on_a_page_run(make_queue, page):
     )
     assert done.returncode == 0, done.stderr
     assert queue.jobs()
+
+
+def test_the_tutorial_runs_and_tidies_up(make_queue):
+    queue = make_queue("none", start=False)
+    script = commands_on("tutorial.md")
+    done = subprocess.run(
+        ["bash", "-exc", script], env=queue.env, cwd=queue.work, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("6 jobs: 6 succeeded.") == 2
+    assert "1 job: 1 succeeded." in done.stdout
+    assert list(queue.work.iterdir()) == []

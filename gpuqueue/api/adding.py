@@ -8,7 +8,7 @@ from gpuqueue.api import answers, views
 from gpuqueue.api.bodies import NewJobs
 from gpuqueue.api.parameters import TheCaller, TheMachine, TheReceipt
 from gpuqueue.daemon import reports
-from gpuqueue.daemon.admission import admit
+from gpuqueue.daemon.admission.admitting import admit
 from gpuqueue.model.selection import Selection
 
 router = APIRouter(tags=["jobs"])

@@ -26,7 +26,7 @@ from gpuqueue.api.guard import Guard
 from gpuqueue.api.ports import Ports
 from gpuqueue.api.visitors import Visitors
 from gpuqueue.daemon.machine import Machine
-from gpuqueue.daemon.watching import Watching
+from gpuqueue.daemon.watching.hub import Watching
 
 
 class _App(FastAPI):

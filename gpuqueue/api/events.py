@@ -11,8 +11,8 @@ from fastapi.responses import StreamingResponse
 from gpuqueue.api import views
 from gpuqueue.api.parameters import Selected, TheMachine
 from gpuqueue.api.watching import TheWatching
-from gpuqueue.daemon.feed import Feed, message
 from gpuqueue.daemon.machine import Machine
+from gpuqueue.daemon.watching.feed import Feed, message
 from gpuqueue.model.selection import Selection
 
 router = APIRouter(tags=["watching"])

@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from gpuqueue.api.parameters import TheCaller, TheJob, TheMachine
 from gpuqueue.api.watching import TheWatching
 from gpuqueue.daemon import reports
-from gpuqueue.daemon.tails import has_ended, offset_at
+from gpuqueue.daemon.watching.tails import has_ended, offset_at
 from gpuqueue.model.errors import NotFoundError
 from gpuqueue.model.limits import MAX_NUMBER
 from gpuqueue.model.states import FINISHED

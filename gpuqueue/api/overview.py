@@ -10,7 +10,7 @@ from gpuqueue.api import lists
 from gpuqueue.api.answers import Moment
 from gpuqueue.api.parameters import TheJob, TheMachine
 from gpuqueue.api.watching import TheWatching
-from gpuqueue.daemon import history
+from gpuqueue.daemon.watching import history
 from gpuqueue.model.states import State
 from gpuqueue.model.units import format_moment
 

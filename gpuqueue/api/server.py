@@ -22,7 +22,7 @@ from gpuqueue.daemon.config import Config, load_config
 from gpuqueue.daemon.lifecycle import open_machine, reload
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.systemd import Systemd
-from gpuqueue.daemon.watching import Watching
+from gpuqueue.daemon.watching.hub import Watching
 from gpuqueue.model.errors import QueueError, UnavailableError
 from gpuqueue.model.instance import Instance
 from gpuqueue.model.units import MIB

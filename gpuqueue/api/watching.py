@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from gpuqueue.daemon.watching import Watching
+from gpuqueue.daemon.watching.hub import Watching
 
 
 async def _watching(request: Request) -> Watching:

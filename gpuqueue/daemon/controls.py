@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any
 
-from gpuqueue.daemon.admission import out_of_turn
-from gpuqueue.daemon.dependants import settle_gates
-from gpuqueue.daemon.gate import Gate, find_gpus
+from gpuqueue.daemon.admission.feasibility import Feasibility, find_gpus
+from gpuqueue.daemon.admission.skipping import out_of_turn
+from gpuqueue.daemon.dispatch.dependants import settle_gates
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.slurm.records import recall, reconsider
 from gpuqueue.daemon.waiting import wait_for
@@ -43,7 +43,7 @@ _EDITABLE = (State.QUEUED, State.HELD, State.FAILED, State.CANCELLED)
 async def act(machine: Machine, action: Action, selection: Selection) -> list[int]:
     """Returns the jobs that it changed."""
     running: list[int] = []
-    gate = await Gate.of(machine, wants_gpus=False)
+    feasible = await Feasibility.of(machine, wants_gpus=False)
     if action is Action.CANCEL:
         machine.disk.spend_reserve_if_full()
     async with machine.db.transaction() as db:
@@ -65,7 +65,7 @@ async def act(machine: Machine, action: Action, selection: Selection) -> list[in
                 await jobs.update(db, chosen, failures=0, reruns=0, room=None, not_before=None)
             await notifiers.rearm(db, chosen)
             for uid in set((await jobs.owners(db, chosen)).values()):
-                await (gate.check_backlog if action is Action.RETRY else gate.check_lanes)(db, uid)
+                await (feasible.check_backlog if action is Action.RETRY else feasible.check_lanes)(db, uid)
         await settle_gates(db)  # so that the next command finds their dependants changed too
         if action in (Action.RETRY, Action.RELEASE):
             await reconsider(machine, db, chosen)
@@ -110,12 +110,12 @@ async def edit(
     changed = options.keys() | unset
     if not changed:
         raise InputError("nothing to change. Give an option of `add`, such as --priority 5.")
-    gate = await Gate.of(machine, wants_gpus=bool(options.get("gpus")))
+    feasible = await Feasibility.of(machine, wants_gpus=bool(options.get("gpus")))
     columns: dict[str, object] = {name: options[name] for name in ("name", "priority") if name in options}
     if "priority" in options:
         columns["overrides"] = caller.admin
     if "cwd" in options:
-        columns["cwd"] = gate.folder(options["cwd"])
+        columns["cwd"] = feasible.folder(options["cwd"])
     if "begin" in options:
         columns["not_before"] = options["begin"] or None
     if options.keys() & {"cwd", "env"}:
@@ -125,7 +125,7 @@ async def edit(
     of_batch = {name for name in changed if OPTIONS[name].scope is Scope.BATCH}
 
     def revised(old: Request, uid: int) -> Request:
-        return gate.request(
+        return feasible.request(
             overlay({k: v for k, v in old.to_options().items() if k not in unset}, options), uid
         )
 
@@ -155,7 +155,7 @@ async def edit(
             if options.get("keep_going"):
                 await batches.keep_going(db, tally.batch)
         for uid in owners:
-            await gate.check_lanes(db, uid)
+            await feasible.check_lanes(db, uid)
     machine.announce()
     return chosen
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from gpuqueue.daemon.accounting import standings
-from gpuqueue.daemon.due import due_jobs
+from gpuqueue.daemon.dispatch.due import due_jobs
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.job import Job

@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from gpuqueue.daemon.attendance import Attendance
 from gpuqueue.daemon.config import Config, load_config
 from gpuqueue.daemon.disk import Disk
+from gpuqueue.daemon.dispatch.attendance import Attendance
+from gpuqueue.daemon.dispatch.loop import Loop
 from gpuqueue.daemon.errands import Errands
-from gpuqueue.daemon.loop import Loop
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.monitor import Monitor
 from gpuqueue.daemon.notifying import Notifying

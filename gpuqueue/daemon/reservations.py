@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from gpuqueue.daemon.admission import admit
+from gpuqueue.daemon.admission.admitting import admit
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.waiting import wait_for
 from gpuqueue.gpus.environment import REPLACED, job_environment

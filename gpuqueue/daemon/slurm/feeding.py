@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from gpuqueue.daemon.dependants import fail_later_stages
+from gpuqueue.daemon.dispatch.dependants import fail_later_stages
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.slurm.cluster import SOON, Facts
 from gpuqueue.daemon.slurm.dependencies import dependency

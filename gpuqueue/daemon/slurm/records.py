@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpuqueue.daemon.endings import hold_if_broken
+from gpuqueue.daemon.dispatch.endings import hold_if_broken
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.slurm.cluster import AT_ONCE, SOON
 from gpuqueue.model.accounts import Bill

@@ -45,8 +45,10 @@ class Log:
 
     def take_from(self, pipe: int) -> None:
         """A pipe is locked while it is read. Its pages move to a second one first, so that the job can write on."""
-        os.splice(pipe, self.relay_in, CHUNK)
-        self.write(self.buffer[: os.readv(self.relay_out, [self.buffer])])
+        with suppress(OSError):  # a sandbox may not allow it
+            os.splice(pipe, self.relay_in, CHUNK)
+            pipe = self.relay_out
+        self.write(self.buffer[: os.readv(pipe, [self.buffer])])
 
     def write(self, data: bytes | memoryview = b"") -> None:
         if self.copy is not None and data:

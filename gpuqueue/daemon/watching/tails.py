@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from gpuqueue.daemon import reports
-from gpuqueue.daemon.feed import pause_for
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.waiting import Broadcast
+from gpuqueue.daemon.watching.feed import pause_for
 from gpuqueue.model.job import Job
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import FINISHED, State

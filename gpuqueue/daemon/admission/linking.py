@@ -1,6 +1,5 @@
 """Tying a new batch's jobs to those that they need, in it and in the queue, and to their gangs."""
 
-from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -40,30 +39,6 @@ def check_needs(entries: Sequence[Entry], index: int) -> None:
             raise InputError(
                 "needs: each is a range, `first` to `last`, of commands that come before this one."
             )
-
-
-def still_to_run(jobs: Sequence[NewJob], done: Collection[int]) -> list[int]:
-    """As `make` has it, a job whose needs run again does too. A service stays while any job that needs it does."""
-    due = [0]  # how many of the jobs before each index are
-    for index, job in enumerate(jobs):
-        outdated = any(due[need.last + 1] > due[need.first] for need in job.needs)
-        due.append(due[-1] + (outdated or index not in done))
-    kept: list[int] = []
-    wanted: set[int] = set()
-    for index in reversed(range(len(jobs))):
-        if index in wanted or due[index + 1] > due[index]:
-            kept.append(index)
-            wanted.update(i for need in jobs[index].needs if need.on is Wanted.READY for i in need.span)
-    return kept[::-1]
-
-
-def only(jobs: Sequence[NewJob], kept: Sequence[int]) -> list[NewJob]:
-    """Those, with their needs by the new indices."""
-
-    def moved(need: Need) -> Need:
-        return replace(need, first=bisect_left(kept, need.first), last=bisect_left(kept, need.last + 1) - 1)
-
-    return [replace(jobs[index], needs=tuple(map(moved, jobs[index].needs))) for index in kept]
 
 
 def form_gangs(jobs: Sequence[NewJob], machine: Snapshot, uid: int) -> None:

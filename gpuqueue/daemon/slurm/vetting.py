@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpuqueue.daemon.dependants import settle_gates
+from gpuqueue.daemon.dispatch.dependants import settle_gates
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.slurm.cluster import Facts
 from gpuqueue.daemon.slurm.dependencies import dependency

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from gpuqueue.daemon.expecting import Expectations
-from gpuqueue.daemon.feed import Feed
-from gpuqueue.daemon.history import History
 from gpuqueue.daemon.machine import Machine
-from gpuqueue.daemon.tails import Tails
+from gpuqueue.daemon.watching.expecting import Expectations
+from gpuqueue.daemon.watching.feed import Feed
+from gpuqueue.daemon.watching.history import History
+from gpuqueue.daemon.watching.tails import Tails
 from gpuqueue.model.states import State
 from gpuqueue.store import census, spans
 

@@ -9,13 +9,13 @@ from dataclasses import replace
 from itertools import count
 
 from gpuqueue.daemon.accounting import standings
-from gpuqueue.daemon.attendance import Attendance
-from gpuqueue.daemon.beginnings import record_start
-from gpuqueue.daemon.dependants import dismiss_stranded, fail_later_stages, settle_gates
-from gpuqueue.daemon.due import due_jobs
-from gpuqueue.daemon.endings import record_end
+from gpuqueue.daemon.dispatch.attendance import Attendance
+from gpuqueue.daemon.dispatch.beginnings import record_start
+from gpuqueue.daemon.dispatch.dependants import dismiss_stranded, fail_later_stages, settle_gates
+from gpuqueue.daemon.dispatch.due import due_jobs
+from gpuqueue.daemon.dispatch.endings import record_end
+from gpuqueue.daemon.dispatch.preflight import Preflight
 from gpuqueue.daemon.machine import Machine
-from gpuqueue.daemon.preflight import Preflight
 from gpuqueue.daemon.reservations import drop_abandoned
 from gpuqueue.daemon.waiting import wait_for
 from gpuqueue.model.errors import StorageError

@@ -31,7 +31,7 @@ def find_gpus(names: Sequence[str], cards: Sequence[Card]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Gate:
+class Feasibility:
     snapshot: Snapshot
     people: People
     shared: bool
@@ -39,7 +39,7 @@ class Gate:
     _granted: dict[tuple[Request, int], Request] = field(default_factory=dict)
 
     @classmethod
-    async def of(cls, machine: Machine, *, wants_gpus: bool) -> "Gate":
+    async def of(cls, machine: Machine, *, wants_gpus: bool) -> "Feasibility":
         monitor = machine.monitor
         if wants_gpus and not monitor.cards:
             await monitor.refresh(patience=machine.config.driver_timeout + 1)

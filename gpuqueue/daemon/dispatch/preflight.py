@@ -6,7 +6,7 @@ import shutil
 import time
 
 from gpuqueue.daemon.accounting import consume
-from gpuqueue.daemon.endings import hold_if_broken
+from gpuqueue.daemon.dispatch.endings import hold_if_broken
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.model.errors import StorageError
 from gpuqueue.model.job import Job

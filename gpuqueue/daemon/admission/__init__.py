@@ -1,0 +1,1 @@
+"""How a batch gets into the queue, and what is refused."""

@@ -1,0 +1,1 @@
+"""What serves those who watch: events, logs as they grow, history and forecasts."""
