@@ -70,6 +70,9 @@ class Poller:
                 ids.add(each.slurm_id)
         return await self._slurm.history(sorted(ids)) if ids else {}
 
+    def _has_record(self, task: Task) -> bool:
+        return bool(records.claims_of(self._machine, task.token).end(task.index, task.runs))
+
     def _is_gone(self, what: str | Task) -> bool:
         self._missing.add(what)
         self._machine.cluster.ask(SOON)
@@ -107,7 +110,7 @@ class Poller:
             if before.get(task) is not state:  # the answer is older than that change
                 m.cluster.ask(SOON)
             elif seen is None:
-                if records.claims_of(m, task.token).end(task.index, task.runs) or self._is_gone(task):
+                if self._has_record(task) or self._is_gone(task):
                     await records.conclude(m, db, task, None)
             elif seen.has_ended:
                 await records.conclude(m, db, task, seen)
@@ -122,6 +125,8 @@ class Poller:
                 changed.append(replace(task, state=seen.state, reason=seen.reason, held=seen.is_held))
                 if seen.is_held != task.held:
                     await _follow_hold(db, changed[-1])
+            if state is State.RUNNING and seen and not seen.has_ended and self._has_record(task):
+                m.cluster.ask(SOON)  # Slurm is still clearing up after it
         await slurm.note(db, changed)
         await records.withdraw(m, db, hopeless)
 
