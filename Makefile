@@ -2,8 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 # One more than the cores, since many tests wait; at most 8.
 WORKERS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n + 1 : 8)))
+# For `test-versions`: a version, which uv finds or downloads, or the path of a Python.
+OLD_PYTHON ?= $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
+NEW_PYTHON ?= 3.15
+VENVS ?= .cache/venv
 
-.PHONY: demo test lint test-slow test-gpu test-system soak peers bench bench-gpu clean
+.PHONY: demo test lint test-versions test-old test-new test-slow test-gpu test-system soak peers bench bench-gpu clean
 
 demo: .venv/installed  ## a small sweep, on the real GPUs or else on simulated ones
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash docs/examples/demo.sh
@@ -17,6 +21,19 @@ lint: .venv/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-versions: test-old test-new  ## the oldest Python and dependencies that we allow, and the newest
+
+test-old: PICK := --python $(OLD_PYTHON)
+test-old: RESOLUTION := lowest-direct
+test-new: PICK := --python $(NEW_PYTHON)
+test-new: RESOLUTION := highest
+test-old test-new: test-%: .venv/installed-versions
+	$(BIN)/uv venv --quiet --clear $(PICK) $(VENVS)-$*
+	$(BIN)/uv pip compile --quiet --python $(VENVS)-$* --resolution $(RESOLUTION) --no-deps pyproject.toml > $(VENVS)-$*/pins
+	$(BIN)/uv pip install --quiet --python $(VENVS)-$* --compile-bytecode --constraint $(VENVS)-$*/pins --editable '.[test]'
+	$(VENVS)-$*/bin/python -m compileall -q gpuqueue
+	$(VENVS)-$*/bin/pytest -n $(WORKERS) $(ARGS)
 
 test-slow: .venv/installed-test  ## a million jobs, the largest file, and the like
 	$(BIN)/pytest -m slow
