@@ -3,7 +3,7 @@
 import argparse
 import sys
 from collections.abc import Iterable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Option
@@ -20,9 +20,10 @@ class _Layout(argparse.HelpFormatter):
 class FlagParser(argparse.ArgumentParser):
     """Raises instead of exiting, and takes no abbreviations, which a later flag could make ambiguous."""
 
-    def __init__(self, prog: str, description: str | None = None, add_help: bool = True) -> None:
+    def __init__(self, prog: str, description: str | None = None, **settings: Any) -> None:
+        """argparse makes subparsers with `settings` that differ between versions of Python."""
         super().__init__(
-            prog, description=description, formatter_class=_Layout, add_help=add_help, allow_abbrev=False
+            prog, description=description, formatter_class=_Layout, allow_abbrev=False, **settings
         )
         self.hint = f"See `{prog} --help`."
 
