@@ -101,7 +101,7 @@ class Alarm(Body):
 class Script(Body):
     """With `slurm`: the command runs an `#SBATCH` script, which its set-up holds."""
 
-    directives: str = Field(max_length=MAX_COMMAND_BYTES, pattern=r"^(#SBATCH[^\x00\n]*\n)*$")
+    directives: str = Field(max_length=MAX_COMMAND_BYTES, pattern=r"^(#(SBATCH|DW|BB)[^\x00\n]*\n)*$")
     options: list[str] = Field(description="the long names of the options in them")
     name: str = Field(description="the job's name, according to them")
     gpus: Index = Field(description="the GPUs on each node, according to them")

@@ -30,10 +30,8 @@ async def check_up(machine: Machine) -> list[Check]:
 
 def _slurm(machine: Machine) -> list[Check]:
     """Nothing, until the queue has been given a job for it."""
-    for trouble in machine.cluster.silent.values():
-        return [
-            Check("Slurm", "problem", f"it does not answer ({trouble}). Its jobs wait, and none is lost.")
-        ]
+    if trouble := machine.cluster.trouble:
+        return [Check("Slurm", "problem", trouble)]
     if not machine.cluster.used.is_set():
         return []
     return [Check("Slurm", "ok", f"its nodes keep their logs in {machine.instance.jobs.resolve()}")]

@@ -15,7 +15,7 @@ from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import ConflictError, ForbiddenError, InputError
 from gpuqueue.model.options import OPTIONS, Options, Scope, overlay
 from gpuqueue.model.request import Request
-from gpuqueue.model.selection import Selection
+from gpuqueue.model.selection import Selection, name_jobs
 from gpuqueue.model.states import FINISHED, UNFINISHED, Reason, State
 from gpuqueue.store import attempts, batches, gpus, jobs, notifiers, queue, tallies
 from gpuqueue.store.database import Connection
@@ -81,6 +81,14 @@ async def act(machine: Machine, action: Action, selection: Selection) -> list[in
 
 
 async def cautions(machine: Machine, action: Action, changed: Sequence[int]) -> list[str]:
+    running = Selection(ids=tuple(changed), states=(State.RUNNING,))
+    in_doubt = action is Action.CANCEL and machine.cluster.used.is_set() and changed
+    if in_doubt and (
+        left := [job.id for job in await jobs.find(machine.db.reader, running, limit=100) if job.task]
+    ):
+        return [
+            f"Slurm has yet to stop {name_jobs(left)}. It is told until it has; `gpuqueue why` says more."
+        ]
     steps = await queue.steps_done_after(machine.db.reader, changed) if action is Action.RETRY else []
     return [out_of_turn(steps)] if steps else []
 

@@ -65,6 +65,7 @@ async def _explain(machine: Machine, job: Job) -> Explanation:
         detail = "nothing holds it up"
         if job.task and job.attempt:
             detail = f"Slurm job {job.task.slurm_id} is {job.task.state} on {job.attempt.grant.hosts}"
+            detail += f", as last heard. {trouble}" if (trouble := machine.cluster.trouble) else ""
         return Explanation(None, detail, estimate=granted)
     if job.state is not State.QUEUED:
         again = "" if job.state is State.SUCCEEDED else f"; `gpuqueue retry {job.id}` runs it again"

@@ -41,7 +41,7 @@ class Alarm:
 class Script:
     """An `#SBATCH` script that goes to Slurm as it is. The job's set-up holds its text."""
 
-    directives: str  # its `#SBATCH` lines
+    directives: str  # its `#SBATCH` lines, and those for a burst buffer
     options: tuple[str, ...]  # the names of those that they give
     name: str  # these two are what they come to, so that only another value replaces them
     gpus: int

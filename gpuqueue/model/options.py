@@ -16,9 +16,10 @@ _NO_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # the other surrogates st
 _NOT_FOR_SBATCH = {
     **dict.fromkeys(("output", "error", "input"), "Use `gpuqueue logs`, or redirect in the command"),
     **dict.fromkeys(("array", "wrap"), "Write a line for each job, or an `#SBATCH` script"),
-    **dict.fromkeys(("clusters", "quiet", "uid"), "Leave it out"),
+    **dict.fromkeys(("clusters", "quiet", "uid", "version", "help", "usage"), "Leave it out"),
     "chdir": "Use --cwd",
-    "export-file": "Use --env",
+    **dict.fromkeys(("export", "export-file"), "Use --env"),
+    "hold": "Use `gpuqueue add --hold`",
     "requeue": "Use --preemptible or --retries",
     "test-only": "Use --dry-run",
     "wait": "Use `gpuqueue add --wait`",

@@ -1,7 +1,7 @@
 """Jobs on a Slurm cluster: what goes into one `sbatch`, and what is known of each job afterwards."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpuqueue.model.extras import Extras
 from gpuqueue.model.request import Request
@@ -44,6 +44,12 @@ class Kind:
 
 
 @dataclass(frozen=True)
+class Dependency:
+    terms: str = ""  # for --dependency
+    successes: tuple[int, ...] = ()  # jobs that the node checks for itself
+
+
+@dataclass(frozen=True)
 class Array:
     """Like jobs that are to go to Slurm together. A lone one goes as a plain job."""
 
@@ -55,7 +61,7 @@ class Array:
     at_once: int | None
     umask: int
     setups: Sequence[Setup]  # all of its batch's
-    dependency: str = ""
+    dependency: Dependency = field(default_factory=Dependency)
     delay: float | None = None  # seconds before it may start
 
     @property

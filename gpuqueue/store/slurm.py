@@ -35,6 +35,7 @@ class Awaited(NamedTuple):
 
     token: str | None
     indices: list[int]
+    jobs: list[int]
     may_rerun: bool  # Slurm would take the end of an attempt for the end of the job
 
 
@@ -134,10 +135,16 @@ async def unwanted(db: Connection) -> list[Task]:
     )
 
 
-async def waiting_after(db: Connection, job: int) -> list[Task]:
-    """Those of later jobs that wait for others: all whose dependency can name that job, and some more."""
+async def waiting_after(db: Connection, jobs: Sequence[int]) -> list[Task]:
+    """Those of later jobs that wait for others: all whose dependency can name these, and some more."""
     waits = f"(j.blocked OR j.stage > {open_stage('j.batch')})"
-    return list(await _tasks(db, f"t.job > ? AND +j.state != 'running' AND {waits}", [job]))
+    reaches = f"""j.batch IN (
+        SELECT batch FROM jobs WHERE id {IN_LIST}
+        UNION SELECT g.batch FROM consignments sent CROSS JOIN gates g ON g.batch = sent.batch
+        CROSS JOIN batches b ON b.id = g.batch CROSS JOIN needs n ON n.gate = g.id
+        WHERE n.first < b.first_job AND n.last >= ?)"""
+    where = f"t.job > ? AND +j.state != 'running' AND +{reaches} AND {waits}"
+    return list(await _tasks(db, where, [min(jobs), json.dumps(jobs), min(jobs)]))
 
 
 async def note(db: Connection, changed: Iterable[Task]) -> None:
@@ -159,8 +166,11 @@ async def awaited(db: Connection, job: Job, need: Need | None) -> list[Awaited]:
     if need:
         where, parameters = "j.id BETWEEN ? AND ?", [need.first, need.last]
     states = "'queued', 'held'" + ("" if need and need.on is Wanted.START else ", 'running'")
-    sql = f"""SELECT t.token, json_group_array(t.number),
+    sql = f"""SELECT t.token, json_group_array(t.number), json_group_array(j.id),
                   max(json_extract(l.request, '$.retries') OR json_extract(l.request, '$.preemptible'))
               FROM jobs j CROSS JOIN lanes l ON l.id = j.lane LEFT JOIN tasks t ON t.job = j.id
               WHERE {where} AND j.state IN ({states}) GROUP BY t.token"""
-    return [Awaited(row[0], json.loads(row[1]), bool(row[2])) for row in await rows(db, sql, parameters)]
+    return [
+        Awaited(row[0], json.loads(row[1]), json.loads(row[2]), bool(row[3]))
+        for row in await rows(db, sql, parameters)
+    ]

@@ -142,3 +142,35 @@ def test_a_pause_and_a_later_begin_keep_jobs_waiting(login, cluster):
     login.run("resume")
     login.reaches(2, state="succeeded")
     until(lambda: cluster.waiting("%r") == ["BeginTime"])
+
+
+@pytest.mark.parametrize("needed", ["@1", "2"])
+def test_a_job_does_not_run_after_slurm_has_dropped_a_task_that_it_needs(login, cluster, needed):
+    login.add("true", "true", "true", slurm=True, partition="closed")
+    [dependant] = login.add("touch ran", slurm=True, after=needed)
+    until(lambda: login.job(dependant)["slurm_id"])
+    cluster.run("scancel", login.job(2)["slurm_id"], check=True)
+    cluster.open()
+    login.reaches(dependant, state="failed", reason="dependency", attempts=0)
+    assert not (login.work / "ran").exists()
+
+
+def test_a_partition_that_takes_no_jobs_holds_up_no_other(login, cluster):
+    cluster.run("scontrol", "update", "PartitionName=other", "State=DRAIN", check=True)
+    assert "no such job now" in login.run("add", "--slurm", "--partition", "other", "--", "true").stderr
+    login.run("add", "--slurm", "--wait", "--", "true")
+    assert "inactive or drain" in login.reaches(1, state="queued", reason="quota")["detail"]
+    cluster.run("scontrol", "update", "PartitionName=other", "State=UP", check=True)
+    login.reaches(1, state="succeeded")
+
+
+def test_a_job_that_begins_later_takes_no_worker_and_a_cancel_leaves_other_batches_alone(login, intercept):
+    submitted = intercept(login, "sbatch")
+    login.add({"command": "true", "options": {"begin": "5h"}}, "true", slurm=True, max_workers=1)
+    login.reaches(2, state="succeeded")
+    login.run("add", "--slurm", "--partition", "closed", "-", input="date\nwait\ndate\n")
+    until(lambda: login.job(4)["slurm_id"] and login.job(1)["slurm_id"])
+    calls = len(submitted())
+    login.run("cancel", 1)
+    login.run("add", "--slurm", "--wait", "--", "true")
+    assert len(submitted()) == calls + 1

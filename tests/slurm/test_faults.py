@@ -48,12 +48,12 @@ def test_a_crash_around_sbatch_submits_nothing_twice(login, cluster, intercept, 
 def test_a_submission_that_turns_up_after_it_was_given_up_runs_nothing(login, cluster, intercept):
     late = f"({login.gate()}; real; touch {login.work}/late) </dev/null >/dev/null 2>&1 &"
     keep = (
-        f'cp "${{words[-6]}}" {login.work}/script; words[-6]={login.work}/script; words[-7]=--output=late.out'
+        f'cp "${{words[-7]}}" {login.work}/script; words[-7]={login.work}/script; words[-8]=--output=late.out'
     )
     intercept(
         login,
         "sbatch",
-        f"{keep}; words[-8]=--error=late.out; {late} echo 'Socket timed out' >&2; rm $0; false",
+        f"{keep}; words[-9]=--error=late.out; {late} echo 'Socket timed out' >&2; rm $0; false",
     )
     [job] = login.add(NOTED, slurm=True)
     login.reaches(job, state="succeeded")

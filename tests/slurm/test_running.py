@@ -24,7 +24,9 @@ no-such-program
 wait
 cat out/1.txt out/2.txt
 """
-AWKWARD = "a \"b\" 'c' $(touch hacked) `touch hacked` #%j\\\n#SBATCH --partition=nowhere\nEND\n"
+AWKWARD = (
+    "a \"b\" 'c' $(touch hacked) `touch hacked` #%j\\\n#SBATCH --partition=nowhere\n#PBS -q nowhere\r\nEND\n"
+)
 
 
 def results(queue):
@@ -71,7 +73,7 @@ def test_what_is_asked_for_reaches_slurm_and_the_command_line_wins(make_login, c
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--partition nowhere", "invalid partition"),
+        ("--partition standby", "invalid partition"),
         ("--gpus 3", "Requested node configuration is not available"),
         ("--sbatch no-such-option", "no-such-option"),
         ("--gpu-type h100", "Choose from a100, rtx_4090"),
@@ -92,7 +94,7 @@ def test_without_the_flag_slurms_options_are_named_and_nodes_refused(make_queue)
 
 
 def test_a_dry_run_prints_the_very_script_and_text_stays_text(login, cluster, intercept):
-    submitted = intercept(login, "sbatch", f'cp "${{words[-6]}}" {login.work}/sent; real')
+    submitted = intercept(login, "sbatch", f'cp "${{words[-7]}}" {login.work}/sent; real')
     (folder := login.work / "a 'folder' %j `x`").mkdir()
     (login.work / "job.yaml").write_text(
         json.dumps(
@@ -116,7 +118,7 @@ def test_a_dry_run_prints_the_very_script_and_text_stays_text(login, cluster, in
 
     script = login.run("add", "--slurm", "--dry-run", "--name", AWKWARD, "--", "printf", "%s", AWKWARD).stdout
     number = cluster.run("sbatch", "--parsable", "--wait", input=script, cwd=login.work, check=True).strip()
-    assert (login.work / f"gpuqueue-{number}" / "1" / "1" / "log").read_text() == AWKWARD
+    assert (login.work / f"gpuqueue-{number}" / "1" / "1" / "log").read_bytes() == AWKWARD.encode()
     assert not list(login.work.rglob("hacked"))
 
 

@@ -58,3 +58,11 @@ def test_it_gets_its_signals_and_may_have_itself_requeued(login, cluster):
 def test_one_whose_output_cannot_be_opened_fails_and_says_why(login):
     login.run("add", "--slurm", "-", input="#!/bin/bash\n#SBATCH -o no/such/folder\ntrue\n")
     assert "--output" in login.reaches(1, state="failed", reason="launch")["detail"]
+
+
+def test_it_is_named_after_its_file_and_its_own_spelling_of_gpus_is_replaced(login):
+    (login.work / "train.sbatch").write_text(
+        "#!/bin/bash\n#SBATCH --gpus=1 -o %x.log\necho $CUDA_VISIBLE_DEVICES\n"
+    )
+    login.run("add", "--slurm", "--gpus", 2, "--wait", "train.sbatch")
+    assert login.read("train.sbatch.log") == "0,1"

@@ -4,6 +4,7 @@ import pytest
 
 from gpuqueue.model.states import Reason
 from gpuqueue.runners.records import ExitRecord
+from gpuqueue.runners.slurm.commands import FullError, LaterError, RefusedError, SlurmError, failure
 from gpuqueue.runners.slurm.directives import gpu_type_among
 from gpuqueue.runners.slurm.states import Sighting, from_remarks, outcome_of, reason_for
 
@@ -65,3 +66,20 @@ def test_a_reason_for_waiting_is_one_of_ours(words, reason):
 )
 def test_a_type_of_gpu_is_found_as_on_this_machine(wanted, name):
     assert gpu_type_among(wanted, ["a100", "a100_80gb", "rtx_4090"]) == name
+
+
+@pytest.mark.parametrize(
+    ("said", "kind"),
+    [
+        (
+            "Please contact the backup team\nsbatch: error: Batch job submission failed: Invalid account",
+            RefusedError,
+        ),
+        ("Batch job submission failed: Rate limit exceeded, please retry later", LaterError),
+        ("Batch job submission failed: MaxJobCount limit reached", FullError),
+        ("Batch job submission failed: Message send failure", SlurmError),
+        ("Batch job submission failed: Unexpected missing socket error", SlurmError),
+    ],
+)
+def test_only_a_refusal_of_the_job_itself_may_fail_it(said, kind):
+    assert type(failure("sbatch", f"sbatch: error: {said}\n", 1)) is kind

@@ -4,8 +4,10 @@ import asyncio
 import math
 import time
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from gpuqueue.model.job import Job
+from gpuqueue.model.request import Request
 from gpuqueue.model.slurm import Array, Site
 from gpuqueue.model.states import Reason
 from gpuqueue.runners.slurm.commands import Slurm
@@ -16,6 +18,13 @@ from gpuqueue.scheduling.filters import Obstacle
 # The least time between two queries, as shares of the configured one.
 ROUTINE, SOON, AT_ONCE = 1, 1 / 6, 1 / 30
 _FACTS_SECONDS = 600.0
+
+
+Outlet = tuple[str | None, ...]  # jobs that go through the same meet the same limits
+
+
+def outlet_of(request: Request) -> Outlet:
+    return request.partition, request.account, request.qos, *(request.sbatch or ())
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,10 @@ class Cluster:
     )  # until then, nothing of Slurm's costs anything
     urgency: float = AT_ONCE
     silent: dict[Site, str] = field(default_factory=dict)  # why it did not answer, until it does
-    full: dict[Site, str] = field(default_factory=dict)  # why it takes no more, until the next query
+    full: dict[tuple[Site, Outlet], str] = field(
+        default_factory=dict
+    )  # why it takes no more, until the next query
+    faults: dict[str, str] = field(default_factory=dict)  # of the daemon's own, by the task that has one
     _facts: dict[Site, Facts] = field(default_factory=dict)
 
     def ask(self, urgency: float) -> None:
@@ -49,13 +61,20 @@ class Cluster:
             self._facts[site] = Facts(await slurm.largest_array(), await slurm.gpu_types(), time.monotonic())
         return self._facts[site]
 
+    @property
+    def trouble(self) -> str | None:
+        """Why the queue and Slurm may be out of step."""
+        silences = (
+            f"Slurm does not answer ({words}); nothing is lost meanwhile" for words in self.silent.values()
+        )
+        faults = (f"the daemon cannot keep up with Slurm: {words}" for words in self.faults.values())
+        return next(chain(silences, faults), None)
+
     def obstacle(self, job: Job, *, paused: bool) -> Obstacle:
         """Of a queued job."""
         task = job.task
-        for trouble in self.silent.values():
-            return Obstacle(
-                Reason.UNAVAILABLE, f"Slurm does not answer ({trouble}); nothing is lost meanwhile"
-            )
+        if self.trouble:
+            return Obstacle(Reason.UNAVAILABLE, self.trouble)
         if task and task.slurm_id and task.state:
             reason = f" ({task.reason})" * (task.reason != "None")
             return Obstacle(reason_for(task.reason), f"Slurm job {task.slurm_id} is {task.state}{reason}")
@@ -65,8 +84,9 @@ class Cluster:
             return Obstacle(
                 Reason.PAUSED, "the queue is paused, and sends nothing to Slurm; see `gpuqueue resume`"
             )
-        for trouble in () if task else self.full.values():
-            return Obstacle(Reason.QUOTA, f"it goes to Slurm when there is room: {trouble}")
+        for (_, outlet), limit in () if task else self.full.items():
+            if outlet == outlet_of(job.request):
+                return Obstacle(Reason.QUOTA, f"it goes to Slurm when that takes it: {limit}")
         if job.stage and not task:
             return Obstacle(Reason.DEPENDENCY, "it goes to Slurm after the earlier jobs of its list")
         if job.max_workers and not task:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from gpuqueue.model.job import Job
 from gpuqueue.model.needs import Wanted
-from gpuqueue.model.slurm import Consignment
+from gpuqueue.model.slurm import Consignment, Dependency
 from gpuqueue.store import gates, queue, slurm
 from gpuqueue.store.database import Connection
 
@@ -17,7 +17,7 @@ _WORDS = {
 _MOST_IDS = 200
 
 
-async def dependency(db: Connection, job: Job, sent: Mapping[str, Consignment]) -> str | None:
+async def dependency(db: Connection, job: Job, sent: Mapping[str, Consignment]) -> Dependency | None:
     """Empty if it waits for nothing, and None if it cannot go yet. `sent` are its own cluster's, by token."""
     if job.gate and await gates.stale_among(db, [job.gate]):
         return None
@@ -34,7 +34,8 @@ async def dependency(db: Connection, job: Job, sent: Mapping[str, Consignment]) 
         waits.append(
             (Wanted.SUCCESS if job.needs_success else Wanted.ANY, await slurm.awaited(db, job, None))
         )
-    terms = []
+    terms: list[str] = []
+    successes: list[int] = []
     for wanted, groups in waits:
         for group in groups:
             consignment = sent.get(group.token or "")
@@ -42,10 +43,12 @@ async def dependency(db: Connection, job: Job, sent: Mapping[str, Consignment]) 
                 return None
             if group.may_rerun and wanted in (Wanted.ANY, Wanted.FAILURE):
                 return None
-            terms += [f"{_WORDS[wanted]}:{name}" for name in _names(consignment, group.indices)]
+            names = _names(consignment, group.indices)
+            terms += [f"{_WORDS[wanted]}:{name}" for name in names]
+            successes += group.jobs if wanted is Wanted.SUCCESS and "_" in names[0] else []
     if len(terms) > _MOST_IDS or (terms and job.has_slurm_dependency):  # which a second would replace
         return None
-    return ",".join(dict.fromkeys(terms))
+    return Dependency(",".join(dict.fromkeys(terms)), tuple(successes))
 
 
 def _names(consignment: Consignment, indices: list[int]) -> list[str]:

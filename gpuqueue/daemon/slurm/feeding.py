@@ -4,25 +4,26 @@ import asyncio
 import logging
 import os
 import time
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 from gpuqueue.daemon.dispatch.dependants import fail_later_stages
 from gpuqueue.daemon.machine import Machine
-from gpuqueue.daemon.slurm.cluster import SOON, Facts
+from gpuqueue.daemon.slurm.cluster import SOON, Facts, Outlet, outlet_of
 from gpuqueue.daemon.slurm.dependencies import dependency
 from gpuqueue.daemon.slurm.records import claims_of
 from gpuqueue.gpus.environment import job_environment
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.gpu import VISIBLE_DEVICES
 from gpuqueue.model.job import Job
-from gpuqueue.model.request import Request
+from gpuqueue.model.limits import MAX_BATCH_JOBS
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.slurm import Array, Consignment, Kind, Site
 from gpuqueue.model.states import Reason, State
 from gpuqueue.runners.environment import with_defaults
-from gpuqueue.runners.slurm.commands import FullError, RefusedError, Slurm, SlurmError
+from gpuqueue.runners.slurm.commands import FullError, LaterError, RefusedError, Slurm, SlurmError
 from gpuqueue.runners.slurm.directives import options_for
 from gpuqueue.runners.slurm.script import fit, render
 from gpuqueue.store import jobs, queue, slurm
@@ -35,13 +36,14 @@ _KEPT_IN_A_JOB = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_HINT")
 _OVERRIDING = ("SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_CLUSTERS", "SLURM_CLUSTERS")
 
 
-def environment_for(env: Mapping[str, str], request: Request) -> dict[str, str]:
+def environment_for(env: Mapping[str, str], array: Array) -> dict[str, str]:
     """Of `sbatch`, and so of the job. Whoever added it from inside a job does not pass that one's on."""
-    inside = "SLURM_JOB_ID" in env
+    request, inside = array.request, "SLURM_JOB_ID" in env
+    may_get_gpus = request.gpus or request.sbatch or array.directives is not None
     return {
         name: value
         for name, value in job_environment(with_defaults(env, request.cpus), []).items()
-        if name not in (*_OVERRIDING, *(VISIBLE_DEVICES if request.gpus else ()))
+        if name not in (*_OVERRIDING, *(VISIBLE_DEVICES if may_get_gpus else ()))
         and not (inside and name.startswith(("SLURM_", "SRUN_", "PET_")) and name not in _KEPT_IN_A_JOB)
     }
 
@@ -74,26 +76,26 @@ def _spare_workers(limit: int, batch: int, sent: Mapping[str, Consignment]) -> i
 class Feeder:
     def __init__(self, machine: Machine, site: Site) -> None:
         self._machine, self._site, self._slurm = machine, site, Slurm(site)
-        self._size: int | None = None  # of an array that Slurm may have room for
+        self._sizes: dict[Outlet, int] = {}  # of an array that Slurm may have room for
 
     def try_more(self) -> None:
         """Slurm says that it is full and not how full, so the size is halved on a refusal and doubled later."""
-        self._size = self._size and 2 * self._size
-        self._machine.cluster.full.pop(self._site, None)
+        self._sizes = {outlet: 2 * size for outlet, size in self._sizes.items() if size < MAX_BATCH_JOBS}
+        cluster = self._machine.cluster
+        cluster.full = {key: limit for key, limit in cluster.full.items() if key[0] != self._site}
 
     async def feed(self, kinds: list[Kind]) -> None:
         """Raises SlurmError if Slurm did not answer."""
         m = self._machine
         await self._widen()
+        of_batch = Counter(kind.batch for kind in kinds)
         held_back: dict[int, int] = {}  # by batch, a stage for which later ones must wait
         for kind in kinds:
-            if kind.stage > held_back.get(kind.batch, kind.stage):
+            if m.paused or kind.stage > held_back.get(kind.batch, kind.stage):
                 continue
             facts = await m.cluster.facts(self._site, self._slurm)
-            while not (m.paused or self._site in m.cluster.full) and await self._send(kind, facts):
+            while not m.paused and await self._send(kind, facts, is_last=of_batch[kind.batch] == 1):
                 pass
-            if m.paused or self._site in m.cluster.full:
-                return
             if await slurm.unsent(m.db.reader, kind, 1):
                 held_back[kind.batch] = kind.stage
 
@@ -115,14 +117,14 @@ class Feeder:
                     with suppress(SlurmError):
                         await self._slurm.throttle(each.slurm_id, each.at_once + spare)
 
-    async def _send(self, kind: Kind, facts: Facts) -> bool:
+    async def _send(self, kind: Kind, facts: Facts, *, is_last: bool) -> bool:
         """True if there may be more of that kind to send."""
         m, token = self._machine, os.urandom(8).hex()
         claims = claims_of(m, token)
         m.disk.require_room()
         try:
             async with m.db.transaction() as db:
-                if not (chosen := await self._choose(db, kind, facts)):
+                if not (chosen := await self._choose(db, kind, facts, is_last=is_last)):
                     return False
                 given, array = chosen
                 await slurm.consign(db, token, kind.batch, array)
@@ -140,13 +142,15 @@ class Feeder:
             array.first_of_batch,
             kind.attempts + 1,
             kind.batch,
+            " ".join(map(str, array.dependency.successes)),
         )
         words += map(str, (claims.script, *arguments))
-        env = environment_for(given.env, array.request)
+        env = environment_for(given.env, array)
         try:
             number = await self._slurm.submit(claims, words, env, array.members[0].cwd, given.ulimits)
-        except (FullError, RefusedError) as error:
-            return await self._take_back(token, array, error)
+        except (LaterError, RefusedError) as error:
+            await self._take_back(token, array, error)
+            return True
         async with m.db.transaction() as db:
             await slurm.amend(db, token, slurm_id=number)
         log.info("batch %d: %d more are with Slurm, as job %d", kind.batch, len(array.members), number)
@@ -154,21 +158,27 @@ class Feeder:
         m.changed.send()
         return True
 
-    async def _choose(self, db: Connection, kind: Kind, facts: Facts) -> tuple[Inheritance, Array] | None:
-        m, sent = self._machine, await self._sent(db)
-        size = min(self._size or facts.largest_array, facts.largest_array)
-        most = m.config.slurm.max_submitted
-        if most and (size := min(size, most - sum(each.live for each in sent.values()))) <= 0:
-            m.cluster.full[self._site] = f"the config's max_submitted is {most}"
-            return None
+    async def _choose(
+        self, db: Connection, kind: Kind, facts: Facts, *, is_last: bool
+    ) -> tuple[Inheritance, Array] | None:
+        """`is_last` if its batch has no other kind left to send."""
+        m = self._machine
         if not (first := await slurm.unsent(db, kind, 1)):
             return None
         job = await jobs.get(db, first[0].job)
+        if (self._site, outlet := outlet_of(job.request)) in m.cluster.full:
+            return None
+        size, sent = min(self._sizes.get(outlet, MAX_BATCH_JOBS), facts.largest_array), await self._sent(db)
+        most = m.config.slurm.max_submitted
+        if most and (size := min(size, most - sum(each.live for each in sent.values()))) <= 0:
+            m.cluster.full[self._site, outlet] = f"the config's max_submitted is {most}"
+            return None
         if (after := await dependency(db, job, sent)) is None:
             await self._turn_away(db, job, kind)
             return None
         at_once = job.max_workers and _spare_workers(job.max_workers, job.batch, sent)
-        if at_once is not None and at_once <= 0:
+        # One that cannot start yet would keep its workers from the others.
+        if at_once is not None and (at_once <= 0 or (not is_last and (after.terms or job.not_before))):
             return None
         given = await slurm.inheritance(db, kind.batch)
         found = await gather(db, kind, given, size)
@@ -185,20 +195,21 @@ class Feeder:
             if await fail_later_stages(db, await jobs.find(db, due)):
                 self._machine.announce()
 
-    async def _take_back(self, token: str, array: Array, error: SlurmError) -> bool:
-        m = self._machine
-        # A job that it waits for may just have left Slurm's memory.
-        later = isinstance(error, FullError) or bool(array.dependency and "dependency" in str(error))
+    async def _take_back(self, token: str, array: Array, error: SlurmError) -> None:
+        m, outlet = self._machine, outlet_of(array.request)
+        # A dependency of the queue's may name a job that has just left Slurm's memory. The user's own never will do.
+        hopeless = isinstance(error, RefusedError) or (
+            "dependency" in str(error) and not array.dependency.terms
+        )
         async with m.db.transaction() as db:
             await slurm.close(db, token)
-            if not later:
+            if hopeless:
                 await self._fail(db, array, f"Slurm refused it: {error}")
         claims_of(m, token).remove()
         if isinstance(error, FullError):
-            self._size = max(1, len(array.members) // 2)
-        if later and (len(array.members) == 1 or not isinstance(error, FullError)):
-            m.cluster.full[self._site] = str(error)
-        return True
+            self._sizes[outlet] = max(1, len(array.members) // 2)
+        if not hopeless and (len(array.members) == 1 or not isinstance(error, FullError)):
+            m.cluster.full[self._site, outlet] = str(error)
 
     async def _fail(self, db: Connection, array: Array, detail: str) -> None:
         queued = Selection(ids=tuple(member.job for member in array.members), states=(State.QUEUED,))

@@ -44,18 +44,19 @@ class Liaison:
 
     async def _repeat(self, step: Callable[[], Awaitable[bool]]) -> None:
         """`step` says whether anything is with Slurm. If not, only a change calls for another."""
-        told = None
+        faults = self._machine.cluster.faults
         while True:
             change, busy = self._machine.changed.next, True
             try:
-                busy, told = await step(), None
+                busy = await step()
+                faults.pop(step.__name__, None)
             except Exception as error:
-                if told != str(error):
+                if faults.get(step.__name__) != str(error):
                     log.error(
                         "Slurm's jobs: %s", error, exc_info=not isinstance(error, StorageError | OSError)
                     )
-                told = str(error)
-                await asyncio.sleep(1)
+                faults[step.__name__] = str(error)
+                await asyncio.sleep(self._machine.config.slurm.poll * SOON)
             await (asyncio.sleep(_PACE) if busy else wait_for(change, None))
 
     async def _read_claims(self) -> bool:
@@ -88,7 +89,7 @@ class Liaison:
         due = time.monotonic() - self._asked_at >= m.config.slurm.poll * cluster.urgency
         if due or self._fed.is_set():
             busy = {each.site for each in await slurm.consignments(m.db.reader)}
-            if due and (asked := {*busy, *cluster.silent, *cluster.full}):
+            if due and (asked := {*busy, *cluster.silent, *(site for site, _ in cluster.full)}):
                 cluster.urgency = ROUTINE
                 for site in asked:
                     await self._with(site, self._poll(site))

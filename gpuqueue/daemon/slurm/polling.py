@@ -90,7 +90,7 @@ class Poller:
             # It may also have run and been forgotten. The claims tell, and stop it should it turn up yet.
             tasks = await slurm.tasks(db, token)
             await records.withdraw(
-                m, db, [task for task, state in tasks.items() if state is not State.RUNNING]
+                m, db, [task for task, state in tasks.items() if state is not State.RUNNING], SOON
             )
             for task in await slurm.tasks(db, token):
                 await records.conclude(m, db, task, None)
@@ -128,7 +128,7 @@ class Poller:
             if state is State.RUNNING and seen and not seen.has_ended and self._has_record(task):
                 m.cluster.ask(SOON)  # Slurm is still clearing up after it
         await slurm.note(db, changed)
-        await records.withdraw(m, db, hopeless)
+        await records.withdraw(m, db, hopeless, SOON)
 
     async def _to_cancel(
         self,
@@ -140,7 +140,7 @@ class Poller:
         stopping, wanted = await attempts.stopping(db), {task.index for task in left}
         strays = {index for index, seen in listed.items() if seen.waits} - wanted
         indices = sorted(strays | {task.index for task in left if task.job in stopping})
-        whole = not consignment.is_array or len(indices) == len(listed)
+        whole = not consignment.is_array or listed.keys() <= set(indices)
         names = [str(consignment.slurm_id)] if whole else [f"{consignment.slurm_id}_{i}" for i in indices]
         return names if indices else []
 

@@ -42,7 +42,8 @@ async def catch_up(machine: Machine, db: Connection, number: int) -> Job:
                 continue
             if not claims.is_withdrawn(task.index, task.runs):
                 break
-            await slurm.drop(db, [number])  # by a change that was not committed
+            await slurm.drop(db, [number])  # by its node, or by a change that was not committed
+            machine.cluster.ask(SOON)
         elif claims.start(task.index, task.runs + 1):
             await finish(machine, db, job, Sighting("REQUEUED"))
         elif not (record := claims.end(task.index, task.runs)):
@@ -122,6 +123,9 @@ def _fate(job: Job, attempt: Attempt, outcome: Outcome, *, again: bool) -> Fate:
 async def conclude(machine: Machine, db: Connection, task: Task, seen: Sighting | None) -> None:
     """For a task that Slurm has ended or forgotten."""
     claims = claims_of(machine, task.token)
+    if claims.is_withdrawn(task.index, task.runs):
+        await slurm.drop(db, [task.job])
+        return
     never_ran = claims.withdraw(task.index, task.runs)
     job = await jobs.get(db, task.job) if never_ran else await catch_up(machine, db, task.job)
     if not job.task:
@@ -137,14 +141,14 @@ async def conclude(machine: Machine, db: Connection, task: Task, seen: Sighting 
         await jobs.move(db, [job.id], State.FAILED, reason, time.time(), detail)
 
 
-async def withdraw(machine: Machine, db: Connection, tasks: Iterable[Task]) -> None:
+async def withdraw(machine: Machine, db: Connection, tasks: Iterable[Task], urgency: float = AT_ONCE) -> None:
     """Slurm will not start them after this, reachable or not. One that it has started is recorded as that.
 
     So are the tasks that may be waiting for them, and first, since Slurm would take this for their end.
     """
     if not (chosen := {task.job: task for task in tasks}):
         return
-    chosen |= {task.job: task for task in await slurm.waiting_after(db, min(chosen))}
+    chosen |= {task.job: task for task in await slurm.waiting_after(db, list(chosen))}
     claims = {token: claims_of(machine, token) for token in {task.token for task in chosen.values()}}
 
     def claim_all() -> set[int]:
@@ -155,7 +159,7 @@ async def withdraw(machine: Machine, db: Connection, tasks: Iterable[Task]) -> N
     await slurm.drop(db, list(withdrawn))
     for job in sorted(chosen.keys() - withdrawn):
         await catch_up(machine, db, job)
-    machine.cluster.ask(AT_ONCE)
+    machine.cluster.ask(urgency)
 
 
 async def recall(machine: Machine, db: Connection, selection: Selection) -> None:
@@ -168,5 +172,5 @@ async def recall(machine: Machine, db: Connection, selection: Selection) -> None
 async def reconsider(machine: Machine, db: Connection, queued: list[int]) -> None:
     """After somebody has queued these jobs again, which later ones may have to wait for once more."""
     if machine.cluster.used.is_set() and queued:
-        await withdraw(machine, db, await slurm.waiting_after(db, min(queued)))
+        await withdraw(machine, db, await slurm.waiting_after(db, queued))
         machine.cluster.ask(AT_ONCE)

@@ -15,9 +15,9 @@ from gpuqueue.daemon.slurm.feeding import environment_for, gather
 from gpuqueue.model.batch import NewBatch
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.extras import Extras
-from gpuqueue.model.slurm import Array, Member, Site
+from gpuqueue.model.slurm import Array, Dependency, Member, Site
 from gpuqueue.model.submission import Entry
-from gpuqueue.runners.slurm.commands import FullError, RefusedError, Slurm, SlurmError, find_site
+from gpuqueue.runners.slurm.commands import RefusedError, Slurm, SlurmError, find_site
 from gpuqueue.runners.slurm.directives import options_for
 from gpuqueue.runners.slurm.script import render
 from gpuqueue.store import batches, slurm
@@ -77,11 +77,8 @@ async def vet(machine: Machine, batch: NewBatch, *, dry_run: bool) -> Vetted:
             member = Member(0, "", cwd, {}, None, "", job.entry.extras or Extras())
             array = facts.fitted(Array([member], batch.name, 0, request, job.terms.priority, None, 0, ()))
             script = f"#!/bin/bash\n{array.directives or ''}:\n"
-            with suppress(FullError):
-                doubt = await cluster.check(
-                    options_for(array), script, environment_for(batch.env, request), cwd
-                )
-                notes += [doubt] if doubt and doubt not in notes else []
+            doubt = await cluster.check(options_for(array), script, environment_for(batch.env, array), cwd)
+            notes += [doubt] if doubt and doubt not in notes else []
     except RefusedError as error:
         where = f"the job of line {job.entry.line}" if job.entry.line and len(kinds) > 1 else "these jobs"
         raise InputError(
@@ -117,7 +114,7 @@ async def _arrays(db: Connection, batch: int, vetted: Vetted) -> list[Array]:
         while kind.batch == batch and (found := await gather(db, kind, given, vetted.facts.largest_array)):
             sent = {each.token: each for each in await slurm.consignments(db) if each.site == vetted.site}
             after = await dependency(db, found[0], sent)
-            arrays.append(vetted.facts.fitted(replace(found[1], dependency=after or "")))
+            arrays.append(vetted.facts.fitted(replace(found[1], dependency=after or Dependency())))
             await slurm.consign(db, stand_in := f"SCRIPT{len(arrays)}", batch, arrays[-1])
             await slurm.amend(db, stand_in, slurm_id=stand_in)
     return arrays

@@ -39,7 +39,7 @@ def hand_over(directives: Directives, typed: Options) -> JobFile:
     own: dict[str, Value] = {key: given[key].value for key in ("partition", "account", "qos") if key in given}
     options = {key: value for key, value in (own | {"gpus": gpus}).items() if key not in typed}
     job_name = given["job-name"].value if "job-name" in given else os.path.basename(source.name)
-    header = RAW_BYTES.sub("?", "".join(re.findall(r"(?m)^#SBATCH.*\n", directives.preamble)))
+    header = RAW_BYTES.sub("?", "".join(re.findall(r"(?m)^#(?:SBATCH|DW|BB).*\n", directives.preamble)))
 
     text = source.text
     writes = f"printf %s {quote(text)}" if RAW_BYTES.search(text) else "cat"

@@ -40,7 +40,7 @@ class Claims:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def names(self) -> set[str]:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             return set(os.listdir(self.folder))
         return set()
 

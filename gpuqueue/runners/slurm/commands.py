@@ -33,11 +33,16 @@ _IDS_AT_A_TIME = 500
 _FIELDS = "ArrayJobID:|,ArrayTaskID:|,State:|,exit_code:|,Reason:|,Command:"
 
 _BUSY = "sleeping and retrying"  # sbatch's words at MaxJobCount, after which it would try for minutes
-_FULL = re.compile(rf"{_BUSY}|SubmitJob|MaxSubmit|job queue full|temporarily", re.IGNORECASE)
+_FULL = re.compile(rf"{_BUSY}|(Max|Grp)SubmitJob|MaxJobCount|Job queue full|Resource temporarily unavailable")
+# These two are Slurm's own sentences, and count only in the last line. Those above it may be the site's.
+_LATER = re.compile(
+    r"\(inactive or drain\)|\(down, drained|nodes are busy|Rate limit exceeded|Job dependency problem"
+)
 _AWAY = re.compile(
-    r"contact|\bconnect|communication|transmitted|transport|timed out|standby|backup|authentication|munge"
-    r"|credential|configuration (source|file)|fetch_config|unexpected message|disabled|I/O error|no space"
-    r"|inactive or drain|down, drained|nodes are busy|protocol",
+    r"Unable to contact|Socket timed out|Zero Bytes|Communication \w+ failure|Message \w+ failure|missing socket"
+    r"|Connection (refused|reset|timed out)|Transport endpoint|Broken pipe|in standby mode|Unexpected message"
+    r"|authentication (error|credential)|configuration (source|file)|Can't find an address|submissions disabled"
+    r"|I/O error|No space left|protocol version|Insane message length",
     re.IGNORECASE,
 )
 
@@ -52,8 +57,12 @@ class RefusedError(SlurmError):
     """It answered, and will never take the job as it is."""
 
 
-class FullError(SlurmError):
-    """It answered, and will take more jobs once some have ended."""
+class LaterError(SlurmError):
+    """It answered, and has not taken the job, but may."""
+
+
+class FullError(LaterError):
+    """It may have room for fewer."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +132,10 @@ class Slurm:
             file.seek(0)
             try:
                 await self._run("sbatch", "--test-only", *options, env=env, cwd=cwd, stdin=file)
+            except LaterError as error:
+                if "dependency" in str(error):
+                    raise RefusedError(str(error)) from None
+                return f"Slurm takes no such job now ({error}). They go to it when it does."
             except RefusedError as error:
                 # Unlike sbatch itself, --test-only counts only the nodes that are up.
                 away = ["--noheader", "--states=unknown,down,drain,no_respond", "--format=%N"]
@@ -143,7 +156,10 @@ class Slurm:
     ) -> int:
         """Its answer goes to a file that it keeps locked, where the next daemon finds it if this one dies."""
         with claims.answer.open("w") as answer:
-            fcntl.flock(answer, fcntl.LOCK_EX)
+            with suppress(
+                OSError
+            ):  # Lustre may have no locks, and the claims still keep a job from running twice
+                fcntl.flock(answer, fcntl.LOCK_EX)
             await self._run(
                 "sbatch", "--parsable", *words, env=env, cwd=cwd, stdout=answer, before=lambda: _limit(limits)
             )
@@ -188,7 +204,7 @@ class Slurm:
                     os.killpg(process.pid, signal.SIGKILL)
                 await process.wait()
         if process.returncode:
-            raise _failure(program, said, process.returncode)
+            raise failure(program, said, process.returncode)
         return output
 
 
@@ -202,10 +218,12 @@ def answer_in(claims: Claims) -> int | None:
 def is_submitting(claims: Claims) -> bool:
     """An sbatch that an earlier daemon started is still at work."""
     try:
-        with suppress(FileNotFoundError), claims.answer.open("a") as answer:
+        with claims.answer.open("a") as answer:
             fcntl.flock(answer, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
+    except OSError:
+        pass
     return False
 
 
@@ -224,13 +242,16 @@ async def _hear(process: asyncio.subprocess.Process) -> tuple[str, str]:
     return output.decode(errors="replace"), said.decode(errors="replace")
 
 
-def _failure(program: str, said: str, status: int) -> SlurmError:
+def failure(program: str, said: str, status: int) -> SlurmError:
     """Only a refusal that is plainly the job's own fault may fail it."""
     lines = [re.sub(rf"^({program}: )?(error: |fatal: )?", "", line).strip() for line in said.splitlines()]
     text = "; ".join(filter(None, lines))[:1000].rstrip(".")
+    last = next(filter(None, reversed(lines)), "")
     if _FULL.search(text):
         return FullError(text)
-    if program == "sbatch" and text and status > 0 and not _AWAY.search(re.sub(r"'[^']*'", "", text)):
+    if _LATER.search(last):
+        return LaterError(text)
+    if program == "sbatch" and text and status > 0 and not _AWAY.search(last):
         return RefusedError(text)
     return SlurmError(text or f"{program} ended with status {status}")
 

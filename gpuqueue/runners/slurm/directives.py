@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpuqueue.model.errors import InputError
-from gpuqueue.model.extras import Extras
+from gpuqueue.model.extras import Script
 from gpuqueue.model.options import OPTIONS, Options
 from gpuqueue.model.request import Request
 from gpuqueue.model.selection import format_ids
@@ -53,39 +53,44 @@ def options_for(array: Array) -> list[str]:
     """For an `#SBATCH` script, only those that replace its own."""
     request, script, indices = array.request, array.members[0].extras.script, array.indices
     throttle = f"%{array.at_once}" if array.at_once else ""
+    gpus = _gpus(request, script)
     options: dict[str, object] = {
         "job-name": None
-        if script and script.name == array.name
+        if script and "job-name" in script.options and script.name == array.name
         else re.sub(r"[^\w.+-]", "_", array.name)[:200],
         "array": indices and format_ids(indices, len(indices)).replace(" ", "") + throttle,
         "nodes": request.nodes if script else request.nodes or 1,
         "ntasks-per-node": 1 if request.nodes and not script else None,
-        "gres": _gres(request, array.members[0].extras),
+        **gpus,
         "cpus-per-task": request.cpus,
         "mem": request.mem and f"{math.ceil(request.mem / MIB)}M",
         "time": request.time and math.ceil(request.time / 60),
         "nice": -array.priority if array.priority < 0 else None,
         "begin": array.delay and array.delay > 0 and f"now+{math.ceil(array.delay)}",
-        "dependency": array.dependency,
-        "kill-on-invalid-dep": array.dependency and "no",  # the queue decides, since it may retry the other
+        "dependency": array.dependency.terms,
+        "kill-on-invalid-dep": array.dependency.terms
+        and "no",  # the queue decides, since it may retry the other
         "partition": request.partition,
         "account": request.account,
         "qos": request.qos,
     }
-    # A job that Slurm started again would run twice. The queue does its own retries.
-    fixed = [] if script else ["--export=ALL", "--no-requeue"]
+    # A job that Slurm started again would run twice. The queue does its own retries. And a `#PBS` line
+    # inside a command would count as a directive.
+    fixed = [] if script else ["--export=ALL", "--no-requeue", "--ignore-pbs"]
     own = [f"--{name}={value}" for name, value in options.items() if value]
-    return own + fixed + [_beside_gpus(option, options["gres"]) for option in request.sbatch or ()]
+    return own + fixed + [_beside_gpus(option, gpus.get("gres")) for option in request.sbatch or ()]
 
 
-def _gres(request: Request, extras: Extras) -> str | None:
-    if extras.script and request.gpus == extras.script.gpus and not request.gpu_type:
-        return None
+def _gpus(request: Request, script: Script | None) -> dict[str, str]:
+    if script and request.gpus == script.gpus and not request.gpu_type:
+        return {}
     if any(option.startswith(("--gpus=", "--gpus-per-")) for option in request.sbatch or ()):
-        return None
-    if not request.gpus:
-        return "none" if extras.script else None
-    return ":".join(filter(None, ["gpu", request.gpu_type, str(request.gpus)]))
+        return {}
+    asked = ":".join(filter(None, [request.gpu_type, str(request.gpus)]))
+    # Only the same spelling replaces a script's own.
+    for name in {"gpus", "gpus-per-node", "gpus-per-task"}.intersection(script.options if script else ()):
+        return {name: asked}
+    return {"gres": f"gpu:{asked}"} if request.gpus else {"gres": "none"} if script else {}
 
 
 def _beside_gpus(option: str, gpus: object) -> str:

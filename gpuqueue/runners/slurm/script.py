@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from string import Template
 
+from gpuqueue.model import shell
 from gpuqueue.model.gpu import VISIBLE_DEVICES
-from gpuqueue.model.shell import here_document, quote
 from gpuqueue.model.slurm import Array, Member
 from gpuqueue.runners.diagnosis import pipes_to_tee
 from gpuqueue.runners.slurm.directives import options_for
@@ -61,6 +61,11 @@ def render(array: Array) -> str:
     return "\n".join(parts)
 
 
+def _quote(text: str) -> str:
+    """sbatch refuses a script that holds a DOS line break."""
+    return shell.quote(text).replace("\r", "'$'\\r''")
+
+
 def _directive(option: str) -> str:
     name, equals, value = option.partition("=")
     if re.search(r"""[\s"'#\\]""", value):
@@ -75,7 +80,12 @@ def _steps(array: Array, member: Member, seen: set[int]) -> Iterator[tuple[int, 
         seen.add(step)
         setup = array.setups[step]
         before = "" if setup.parent is None else f"gq_step_{setup.parent}; "
-        yield step, f"gq_step_{step}() {{ {before}cat {here_document(setup.text)}}}"
+        prints = (
+            f"printf '%s\\n' {_quote(setup.text)}; "
+            if "\r" in setup.text
+            else f"cat {shell.here_document(setup.text)}"
+        )
+        yield step, f"gq_step_{step}() {{ {before}{prints}}}"
         step = setup.parent
 
 
@@ -91,11 +101,11 @@ def _case(array: Array, member: Member, index: int) -> str:
         command,
         *filter(None, [member.extras.preflight]),
     ]
-    own = [quote(f"{name}={value}") for name, value in member.env.items() if name not in VISIBLE_DEVICES]
+    own = [_quote(f"{name}={value}") for name, value in member.env.items() if name not in VISIBLE_DEVICES]
     before = f"gq_env() {{ export {' '.join(own)}; }}; " if own else ""
     if copy := member.extras.log_copy:
         before += f"gq_log_copy() {{ printf %s {_with_variables(copy)}; }}; "
-    return f"{index}) {before}gq_job {' '.join(map(quote, words))} ;;"
+    return f"{index}) {before}gq_job {' '.join(map(_quote, words))} ;;"
 
 
 def _with_variables(template: str) -> str:
@@ -103,6 +113,6 @@ def _with_variables(template: str) -> str:
     word, position = "", 0
     for match in Template.pattern.finditer(template):
         name = match["named"] or match["braced"]
-        word += quote(template[position : match.start()]) + (f'"${{{name}}}"' if name else "\\$")
+        word += _quote(template[position : match.start()]) + (f'"${{{name}}}"' if name else "\\$")
         position = match.end()
-    return word + quote(template[position:])
+    return word + _quote(template[position:])

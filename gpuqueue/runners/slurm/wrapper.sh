@@ -1,6 +1,7 @@
 # The rest is the same for every batch. Its names start with gq_, so that it changes none of the job's variables.
 set +eu
-gq_logs=$1 gq_claims=$2 gq_attempt=${4:-1} gq_index=${SLURM_ARRAY_TASK_ID:-0} gq_stopped= gq_path=$PATH
+gq_logs=$1 gq_claims=$2 gq_attempt=${4:-1} gq_needs=$6
+gq_index=${SLURM_ARRAY_TASK_ID:-0} gq_stopped= gq_path=$PATH
 export GPUQUEUE_FIRST_JOB_ID=${3:-1} GPUQUEUE_BATCH=${5:-1} PATH=/usr/bin:/bin:$PATH
 if [[ -z $gq_logs ]]; then # submitted by hand
     gq_logs=$PWD/gpuqueue-${SLURM_ARRAY_JOB_ID:-${SLURM_JOB_ID:-$$}} gq_claims=$gq_logs
@@ -9,6 +10,10 @@ fi
 
 # Whoever makes this link first decides: the job by starting, or the queue by withdrawing it.
 gq_claim() {
+    # Slurm takes an afterok for met if it names a task that was cancelled before it started.
+    for gq_needed in $gq_needs; do
+        [[ -e $gq_logs/$gq_needed/succeeded ]] || ln -sT withdrawn "$gq_claims/$gq_index.0" 2>/dev/null
+    done
     export GPUQUEUE_PORT=$((20000 + ${SLURM_JOB_ID:-$$} % 9000))
     while (: <>"/dev/tcp/127.0.0.1/$GPUQUEUE_PORT") 2>/dev/null; do ((GPUQUEUE_PORT++)); done
     for ((gq_restarts = 0; gq_restarts <= ${SLURM_RESTART_COUNT:-0}; gq_restarts++)); do
@@ -21,6 +26,7 @@ gq_claim() {
 }
 
 gq_finish() { # STATUS [LEFT]
+    [[ $1 != 0 ]] || : >"$GPUQUEUE_RECORDS/../succeeded"
     ln -sT -- "$(date +%s.%N) $1 ${gq_stopped:--} ${2:-0}" "$gq_link.end"
     exit
 }
