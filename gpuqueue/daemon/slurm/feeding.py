@@ -180,6 +180,8 @@ class Feeder:
         # One that cannot start yet would keep its workers from the others.
         if at_once is not None and (at_once <= 0 or (not is_last and (after.terms or job.not_before))):
             return None
+        if at_once and any(c.batch == job.batch and c.live > (c.at_once or c.live) for c in sent.values()):
+            return None  # the next pass gives those workers to the earlier array
         given = await slurm.inheritance(db, kind.batch)
         found = await gather(db, kind, given, size)
         assert found
