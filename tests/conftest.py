@@ -1,6 +1,7 @@
 """Fixtures that start real daemons, and leave nothing behind."""
 
 import shutil
+import signal
 from contextlib import ExitStack
 from itertools import count
 
@@ -9,6 +10,9 @@ import pytest
 from tests.harness import Queue
 from tests.nursery import Nursery
 from tests.standins.rig import Rig
+
+# A run in the background ignores SIGINT, and so would every command that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

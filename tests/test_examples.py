@@ -27,8 +27,6 @@ def start_demo(make_queue, cleanup):
             stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,
-            # A run in the background ignores SIGINT, and bash could then not trap it.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         cleanup.callback(demo.stdout.close)
         return demo, queue

@@ -21,7 +21,7 @@ from gpuqueue.daemon import home, tokens
 from gpuqueue.daemon.config import Config, load_config
 from gpuqueue.daemon.lifecycle import open_machine, reload
 from gpuqueue.daemon.machine import Machine
-from gpuqueue.daemon.systemd import Systemd
+from gpuqueue.daemon.service.systemd import Systemd
 from gpuqueue.daemon.watching.hub import Watching
 from gpuqueue.model.errors import QueueError, UnavailableError
 from gpuqueue.model.instance import Instance

@@ -23,8 +23,8 @@ def service_flags(parser: FlagParser) -> None:
 
 
 def service(args: Namespace) -> None:
-    from gpuqueue.daemon import units
-    from gpuqueue.daemon.service import Service, lingers
+    from gpuqueue.daemon.service import units
+    from gpuqueue.daemon.service.installing import Service, lingers
 
     if args.system == args.user:
         raise InputError("give --system, for everybody on this machine, or --user, for yourself.")

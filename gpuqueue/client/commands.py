@@ -10,6 +10,7 @@ from gpuqueue.jobfiles.lists.parser import parse
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import PlainLines
 from gpuqueue.jobfiles.lists.values import Values
+from gpuqueue.jobfiles.lists.single import read_plain
 from gpuqueue.jobfiles.reader import JobFile, read_command
 from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.errors import InputError
@@ -45,7 +46,7 @@ def read_many(commands: Sequence[Command], options: Options, env: Mapping[str, s
             raise type(error)(f"commands[{index}]: {error}") from None
         if not index:
             name = read.name
-            if plain := _read_plain(commands, options, env):
+            if plain := read_plain(commands, options, env):
                 return replace(read, entries=plain)
         [entry], base = read.entries, len(setups)
         entries.append(entry if entry.setup is None else replace(entry, setup=base + entry.setup))
@@ -56,17 +57,3 @@ def read_many(commands: Sequence[Command], options: Options, env: Mapping[str, s
     return JobFile(entries, setups, list(notices), name)
 
 
-def _read_plain(commands: Sequence[Command], options: Options, env: Mapping[str, str]) -> list[Entry] | None:
-    """A sweep of ordinary lines in one pass, which is many times quicker. None if it is not one."""
-    lines = [command for command in commands if isinstance(command, str) and "\n" not in command]
-    if len(lines) < len(commands):
-        return None
-    source = Source("commands", "\n".join(lines) + "\n")
-    with suppress(InputError), closing(Values("bash", str(options["cwd"]), env)) as values:
-        runs = [item for item in parse(source) if isinstance(item, PlainLines)]
-        if sum(len(run.lines) for run in runs) == len(lines):
-            batch = Batch(source, Surroundings(source, values), options)
-            for run in runs:
-                batch.add_plain(run)
-            return [replace(entry, line=None) for entry in batch.entries]
-    return None

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from gpuqueue.daemon.service import Service
+from gpuqueue.daemon.service.installing import Service
 from gpuqueue.model.errors import UnavailableError
 from gpuqueue.model.instance import Instance
 from tests.harness import require

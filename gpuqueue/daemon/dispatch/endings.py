@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpuqueue.daemon import accounting
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.running import Running
-from gpuqueue.model.job import Job, Outcome
+from gpuqueue.model.job import Attempt, Fate, Job, Outcome
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import Reason, State
 from gpuqueue.scheduling.fate import FAILING_JOBS, FAILING_SECONDS, fate_of, quick_failure, share_of
@@ -46,13 +46,7 @@ async def record_end(machine: Machine, db: Connection, run: Running) -> None:
     await attempts.finish(db, attempt.id, attempt.usage, outcome)
     await accounting.settle(machine, db, run, outcome.at)
     await jobs.apply_fate(db, job.id, fate, outcome.at)
-    log.info(
-        "job %d: attempt %d ended (%s); now %s",
-        job.id,
-        attempt.number,
-        outcome.reason.value,
-        fate.state.value,
-    )
+    log_end(attempt, outcome, fate)
 
     if job.request.is_reservation or outcome.reason is Reason.FINISHED:
         return
@@ -70,6 +64,11 @@ async def record_end(machine: Machine, db: Connection, run: Running) -> None:
     )
     if its_own and (attempt.number == job.reruns + 1 or outcome.succeeded):
         await hold_if_broken(db, job, attempt.started_at, outcome)
+
+
+def log_end(attempt: Attempt, outcome: Outcome, fate: Fate) -> None:
+    how = (attempt.job, attempt.number, outcome.reason.value, fate.state.value)
+    log.info("job %d: attempt %d ended (%s); now %s", *how)
 
 
 def _passes_quota(machine: Machine, job: Job) -> bool:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpuqueue.daemon.dispatch.endings import hold_if_broken
+from gpuqueue.daemon.dispatch.endings import hold_if_broken, log_end
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.slurm.cluster import AT_ONCE, SOON
 from gpuqueue.model.accounts import Bill
@@ -91,13 +91,7 @@ async def finish(machine: Machine, db: Connection, job: Job, seen: Sighting | No
     gpus, waited = job.request.gpus * (job.request.nodes or 1), max(0.0, attempt.started_at - job.ready_at)
     whose = (job.uid, job.user, job.batch, job.batch_name, job.id)
     await ledger.add(db, Bill(*whose, gpus, None, None, waited, attempt.started_at, outcome.at))
-    log.info(
-        "job %d: attempt %d ended (%s); now %s",
-        job.id,
-        attempt.number,
-        outcome.reason.value,
-        fate.state.value,
-    )
+    log_end(attempt, outcome, fate)
     if again:
         await slurm.note(db, [replace(task, runs=task.runs + 1, state="PENDING", reason="None")])
         return

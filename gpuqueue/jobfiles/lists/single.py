@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from gpuqueue.jobfiles.jobfile import JobFile
@@ -28,6 +28,22 @@ def read_command(argv: Sequence[str], options: Options, env: Mapping[str, str]) 
     return JobFile(
         [replace(entry, line=None)], setups, [each[0].upper() + each[1:] for each in told], _name_of(line)
     )
+
+
+def read_plain(commands: Sequence[object], options: Options, env: Mapping[str, str]) -> list[Entry] | None:
+    """A sweep of ordinary lines in one pass, which is many times quicker. None if it is not one."""
+    lines = [command for command in commands if isinstance(command, str) and "\n" not in command]
+    if len(lines) < len(commands):
+        return None
+    source = Source("commands", "\n".join(lines) + "\n")
+    with suppress(InputError), closing(Values("bash", str(options["cwd"]), env)) as values:
+        runs = [item for item in parse(source) if isinstance(item, PlainLines)]
+        if sum(len(run.lines) for run in runs) == len(lines):
+            batch = Batch(source, Surroundings(source, values), options)
+            for run in runs:
+                batch.add_plain(run)
+            return [replace(entry, line=None) for entry in batch.entries]
+    return None
 
 
 def plan_command(line: str, values: Values, options: Options) -> tuple[Entry, list[Setup], list[str]]:
