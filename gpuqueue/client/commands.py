@@ -2,17 +2,10 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
 from dataclasses import replace
 
-from gpuqueue.jobfiles.lists.batch import Batch
-from gpuqueue.jobfiles.lists.parser import parse
-from gpuqueue.jobfiles.lists.surroundings import Surroundings
-from gpuqueue.jobfiles.lists.syntax import PlainLines
-from gpuqueue.jobfiles.lists.values import Values
 from gpuqueue.jobfiles.lists.single import read_plain
 from gpuqueue.jobfiles.reader import JobFile, read_command
-from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 from gpuqueue.model.options import Options
@@ -55,5 +48,3 @@ def read_many(commands: Sequence[Command], options: Options, env: Mapping[str, s
         ]
         notices |= dict.fromkeys(read.notices)
     return JobFile(entries, setups, list(notices), name)
-
-

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from gpuqueue.daemon.service import units
 from gpuqueue.daemon.config import load_config
+from gpuqueue.daemon.service import units
 from gpuqueue.daemon.service.soundness import require_sound_installation
 from gpuqueue.model.errors import InputError, UnavailableError
 from gpuqueue.model.instance import ACCOUNT, Instance

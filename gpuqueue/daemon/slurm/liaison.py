@@ -21,6 +21,7 @@ from gpuqueue.store import slurm
 log = logging.getLogger(__name__)
 
 _PACE = 0.5
+_REST = 10  # times as long as reading the folders took, which spares a busy file server
 _AT_A_TIME = 200  # tasks in one transaction
 
 
@@ -63,8 +64,12 @@ class Liaison:
         m = self._machine
         tokens = await slurm.tokens(m.db.reader)
         self._known = {token: self._known.get(token, set()) for token in tokens}
-        for token in tokens:
-            names = await asyncio.to_thread(records.claims_of(m, token).names)
+        began = time.monotonic()
+        listed = await asyncio.to_thread(
+            lambda: {token: records.claims_of(m, token).names() for token in tokens}
+        )
+        rest = _REST * (time.monotonic() - began)
+        for token, names in listed.items():
             news = sorted({i for name in names - self._known[token] if (i := index_of(name)) is not None})
             for start in range(0, len(news), _AT_A_TIME):
                 async with m.db.transaction() as db:
@@ -81,6 +86,7 @@ class Liaison:
                 m.announce()
             self._swept = change
         self._caught_up.set()
+        await asyncio.sleep(min(rest, m.config.slurm.poll * SOON))
         return bool(tokens)
 
     async def _talk(self) -> bool:

@@ -59,10 +59,8 @@ class Poller:
         """The accounting is asked only about what the controller has forgotten, and the nodes left unclear."""
         ids = set()
         for each in sent:
-            claims, listed = (
-                records.claims_of(self._machine, each.token),
-                listing.tasks.get(each.slurm_id or 0, {}),
-            )
+            claims = records.claims_of(self._machine, each.token)
+            listed = listing.tasks.get(each.slurm_id or 0, {})
             ends = (
                 claims.end(task.index, task.runs) for task in before[each.token] if task.index not in listed
             )

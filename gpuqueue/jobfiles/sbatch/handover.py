@@ -31,32 +31,14 @@ def hand_over(directives: Directives, typed: Options) -> JobFile:
         raise directives.error(refused, f"with --slurm, {_REFUSED[refused]}")
     array, gpus = directives.take("array", values.array), 0
     with suppress(InputError):
-        gpus = (
-            found.number
-            if (found := gpus_of_node(directives) or directives.take("gpus-per-task", values.gpus))
-            else 0
-        )
+        found = gpus_of_node(directives) or directives.take("gpus-per-task", values.gpus)
+        gpus = found.number if found else 0
     own: dict[str, Value] = {key: given[key].value for key in ("partition", "account", "qos") if key in given}
     options = {key: value for key, value in (own | {"gpus": gpus}).items() if key not in typed}
     job_name = given["job-name"].value if "job-name" in given else os.path.basename(source.name)
     header = RAW_BYTES.sub("?", "".join(re.findall(r"(?m)^#(?:SBATCH|DW|BB).*\n", directives.preamble)))
 
-    text = source.text
-    writes = f"printf %s {quote(text)}" if RAW_BYTES.search(text) else "cat"
-    # A retry or a limit sends only some of an array's tasks, and a script may divide its work by their count.
-    facts = array and {
-        "COUNT": len(array.indices),
-        "MIN": array.indices[0],
-        "MAX": array.indices[-1],
-        "STEP": array.step,
-    }
-    setup = (
-        f'{writes} >"$GPUQUEUE_RECORDS/script" {here_document(text if writes == "cat" else "")}'
-        + "".join(f"export SLURM_ARRAY_TASK_{key}={value}\n" for key, value in (facts or {}).items())
-        + f'chmod +x "$GPUQUEUE_RECORDS/script"\n'
-        f'{FUNCTION}() {{ exec {"" if text.startswith("#!") else "bash "}"$GPUQUEUE_RECORDS/script"; }}'
-    )
-    line, context = min((each.line for each in given.values()), default=1), digest(text)
+    line, context = min((each.line for each in given.values()), default=1), digest(source.text)
     entries = [
         Entry(
             ("" if index is None else f"SLURM_ARRAY_TASK_ID={index} ") + f"{FUNCTION} {quote(source.name)}",
@@ -69,4 +51,22 @@ def hand_over(directives: Directives, typed: Options) -> JobFile:
         for index in (array.indices if array else [None])
     ]
     limit: Options = {"max_workers": array.at_once} if array and array.at_once else {}
-    return JobFile(entries, [Setup(setup)], [], job_name, limit)
+    return JobFile(entries, [Setup(_staging(source.text, array))], [], job_name, limit)
+
+
+def _staging(text: str, array: values.Array | None) -> str:
+    """Set-up that writes the script out, and defines `FUNCTION` to run it."""
+    writes = f"printf %s {quote(text)}" if RAW_BYTES.search(text) else "cat"
+    # A retry or a limit sends only some of an array's tasks, and a script may divide its work by their count.
+    facts = array and {
+        "COUNT": len(array.indices),
+        "MIN": array.indices[0],
+        "MAX": array.indices[-1],
+        "STEP": array.step,
+    }
+    return (
+        f'{writes} >"$GPUQUEUE_RECORDS/script" {here_document(text if writes == "cat" else "")}'
+        + "".join(f"export SLURM_ARRAY_TASK_{key}={value}\n" for key, value in (facts or {}).items())
+        + f'chmod +x "$GPUQUEUE_RECORDS/script"\n'
+        f'{FUNCTION}() {{ exec {"" if text.startswith("#!") else "bash "}"$GPUQUEUE_RECORDS/script"; }}'
+    )

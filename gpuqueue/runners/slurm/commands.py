@@ -261,7 +261,9 @@ def _limit(limits: Mapping[str, int]) -> None:
     for name, soft in limits.items():
         with suppress(ValueError, OSError):
             kind = getattr(resource, f"RLIMIT_{name.upper()}")
-            resource.setrlimit(kind, (resource.RLIM_INFINITY if soft < 0 else soft, resource.getrlimit(kind)[1]))
+            resource.setrlimit(
+                kind, (resource.RLIM_INFINITY if soft < 0 else soft, resource.getrlimit(kind)[1])
+            )
 
 
 def _status(code: str) -> int | None:
