@@ -6,17 +6,18 @@ import select
 import sys
 from contextlib import suppress
 
-CHUNK = 256 << 10
+CHUNK = 1 << 20
+PIPE = 64 << 10  # what one holds at first
 RETRY_SECONDS = 0.25
-LEAST_FREE = 768 << 10  # of the disk is left to the database, so that the job can still be cancelled
+LEAST_FREE = 512 << 10  # of the disk is left to the database, so that the job can still be cancelled
 BACKLOG = 8 << 20  # output kept in memory while the disk is full
 
 
-def wide_pipe() -> tuple[int, int]:
-    ends = os.pipe()
+def widen(*pipes: int) -> None:
+    """Only for a job that prints much, since all of a user's pipes together may hold only 64 MiB."""
     with suppress(OSError):
-        fcntl.fcntl(ends[0], fcntl.F_SETPIPE_SZ, CHUNK)
-    return ends
+        for pipe in pipes:
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, CHUNK)
 
 
 class Log:
@@ -24,10 +25,7 @@ class Log:
 
     def __init__(self, folder: str, cap: int | None) -> None:
         self.folder, self.cap = folder, cap
-        self.buffer = memoryview(
-            bytearray(CHUNK)
-        )  # the memory for a new one each time costs more than the copy
-        self.relay_out, self.relay_in = wide_pipe()
+        self.relay_out, self.relay_in = os.pipe()
         self.pending = bytearray()
         self.offset = 0  # of the first pending byte
         self.file: int | None = None
@@ -45,12 +43,17 @@ class Log:
 
     def take_from(self, pipe: int) -> None:
         """A pipe is locked while it is read. Its pages move to a second one first, so that the job can write on."""
-        with suppress(OSError):  # a sandbox may not allow it
-            os.splice(pipe, self.relay_in, CHUNK)
-            pipe = self.relay_out
-        self.write(self.buffer[: os.readv(pipe, [self.buffer])])
+        left = CHUNK
+        with suppress(OSError):  # the disk is full, or takes no splice
+            left, source, pipe = os.splice(pipe, self.relay_in, CHUNK), pipe, self.relay_out
+            if PIPE // 2 < left <= PIPE:
+                widen(source, pipe)
+            while left and not self.pending and self.copy is None and self.has_room(left):
+                moved = os.splice(pipe, self.segment(), min(left, self.end - self.offset))
+                left, self.offset = left - moved, self.offset + moved
+        self.write(os.read(pipe, left))
 
-    def write(self, data: bytes | memoryview = b"") -> None:
+    def write(self, data: bytes = b"") -> None:
         if self.copy is not None and data:
             with suppress(OSError):
                 os.write(self.copy, data)
@@ -62,19 +65,19 @@ class Log:
         if len(self.pending) > BACKLOG:
             self.cut(len(self.pending) - BACKLOG // 2)
 
-    def store(self, data: bytes | bytearray | memoryview) -> int:
+    def store(self, data: bytes | bytearray) -> int:
         """Returns how much of it there was room for."""
         done = 0
         with suppress(OSError):
-            while done < len(data) and self.has_room():
+            while done < len(data) and self.has_room(size := min(PIPE, len(data) - done)):
                 file = self.segment()
-                written = os.write(file, data[done : done + min(CHUNK, self.end - self.offset)])
+                written = os.write(file, data[done : done + min(size, self.end - self.offset)])
                 done, self.offset = done + written, self.offset + written
         return done
 
-    def has_room(self) -> bool:
+    def has_room(self, size: int) -> bool:
         disk = os.statvfs(self.folder)
-        return disk.f_bavail * disk.f_frsize >= LEAST_FREE or not disk.f_blocks
+        return disk.f_bavail * disk.f_frsize - size >= LEAST_FREE or not disk.f_blocks
 
     def cut(self, size: int) -> None:
         del self.pending[:size]
@@ -94,7 +97,7 @@ class Log:
         if self.file is not None and self.offset < self.end:
             return self.file
         path = f"{self.folder}/log.{self.offset}" if self.offset else f"{self.folder}/log"
-        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644)
         if self.file is not None:
             os.close(self.file)
         self.file = file

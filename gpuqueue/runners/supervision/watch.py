@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 
 from gpuqueue.runners.supervision.children import AILMENTS, become_job, become_sidecar
-from gpuqueue.runners.supervision.output import RETRY_SECONDS, Log, wide_pipe
+from gpuqueue.runners.supervision.output import RETRY_SECONDS, Log
 from gpuqueue.runners.supervision.processes import signal_descendants
 from gpuqueue.runners.supervision.redirects import Redirects
 
@@ -51,7 +51,7 @@ class Watch:
         self.order, self.control, self.log, self.redirects = order, control, log, redirects
         self.woken, self.wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         # A pipe and not the file itself, which `echo > /dev/stderr` would truncate.
-        self.output, self.job_output = wide_pipe()
+        self.output, self.job_output = os.pipe()
         self.sources = [self.output, control, self.woken]
         self.job = 0
         self.sidecar: int | None = None
