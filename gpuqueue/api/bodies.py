@@ -127,14 +127,15 @@ class Command(Body):
     script: Script | None = None
 
     def entry(self) -> Entry:
-        fields: dict[str, Any] = dict(
-            vars(self), options=self.options.parsed_options() if self.options else {}
-        )
-        fields["needs"] = tuple(needs.Need(**vars(need)) for need in self.needs or ())
-        given = [fields.pop(name) for name in _EXTRAS]
-        if any(given):
-            fields["extras"] = extras.Extras.from_json(self.model_dump(include=_EXTRAS))
-        return Entry(**fields)
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        if self.options:
+            given["options"] = self.options.parsed_options()
+        if self.needs is not None:
+            given["needs"] = tuple(needs.Need(**vars(need)) for need in self.needs)
+        extra = [given.pop(name) for name in _EXTRAS.intersection(given)]
+        if any(extra):
+            given["extras"] = extras.Extras.from_json(self.model_dump(include=_EXTRAS))
+        return Entry(**given)
 
 
 _TextOrCommand = Annotated[

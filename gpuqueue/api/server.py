@@ -1,6 +1,7 @@
 """The daemon's process. `python -m gpuqueue.api.server` is how a client starts it in the background."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -140,6 +141,7 @@ async def _serve(
             signal.signal(number, server.handle_exit)
         signal.signal(signal.SIGHUP, server.hang_up)
         await server.open_ports()
+        gc.freeze()  # or each full collection would go through all that has been loaded, while jobs wait
         with nullcontext(systemd.listener) if systemd.listener else home.listen(instance) as listener:
             log.info("gpuqueue %s (pid %d) listens on %s", __version__, os.getpid(), instance.socket)
             if on_ready:
