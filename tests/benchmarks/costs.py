@@ -18,6 +18,7 @@ DELAY_GOALS = {Pueue: 0.5, Gflow: 0.05}
 COMMANDS = 1000
 OUTPUT = 10**9
 ROUNDS = 5
+OUTPUT_ROUNDS = 15  # more, since in a virtual machine one write can take thrice as long as the next
 _ENOUGH_SECONDS = 10  # a contestant that takes longer to queue them is timed only once
 
 PRINTER = f"""\
@@ -78,7 +79,7 @@ def output(folder):
     with Gpuqueue(folder, cards=1) as contestant:
         queue, file = contestant.queue, contestant.work / "file"
         (queue.work / "job.py").write_text(PRINTER)
-        for _ in range(ROUNDS):
+        for _ in range(OUTPUT_ROUNDS):
             began = time.monotonic()
             subprocess.run(["bash", "-c", "python job.py > file"], cwd=queue.work, env=queue.env, check=True)
             to_file.append(time.monotonic() - began)
