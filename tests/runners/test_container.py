@@ -97,6 +97,9 @@ def ada(tmp_path_factory):
         if os.path.ismount(unified := "/sys/fs/cgroup/unified"):
             # crun refuses a machine that mixes both versions of cgroups. This hides one from the lab alone.
             subprocess.run([*lab.enter, "mount", "-t", "tmpfs", "none", unified], check=True)
+        # A container with a network of its own needs this as udev makes it. Without udev, it is root's alone.
+        tun = "mount -t tmpfs -o mode=755 none /dev/net && mknod -m 666 /dev/net/tun c 10 200"
+        subprocess.run([*lab.enter, "sh", "-c", tun], check=True)
         user, home = lab.ada, lab.ada.work.parent
         for name in ("subuid", "subgid"):
             (folder / "etc" / name).write_text("ada:200000:65536\n")
