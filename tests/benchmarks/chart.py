@@ -4,7 +4,7 @@ from xml.sax.saxutils import escape
 
 from tests.benchmarks.report import Figure
 
-_WIDTH, _ROW, _LABELS, _LONGEST = 640, 22, 240, 330
+_WIDTH, _ROW, _LABELS, _LONGEST = 680, 22, 270, 330
 _OURS, _THEIRS, _TEXT = "#2f81f7", "#9aa4af", "#737d88"
 _NOTE = "On an NVML stand-in, not real GPUs: jobs that share a card do not slow each other."
 
