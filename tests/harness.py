@@ -21,6 +21,8 @@ from gpuqueue.model.instance import socket_address
 
 COMMAND = [str(Path(sys.executable).with_name("gpuqueue"))]
 FINISHED = ("succeeded", "failed", "cancelled")
+PORTS = range(10000, 20000)
+_claims = []
 
 
 def until(condition, what=None, seconds=60):
@@ -39,10 +41,18 @@ def require(present, what):
 
 
 def free_port():
-    """Outside the kernel's ephemeral ports and those of jobs, so that nothing takes it meanwhile."""
+    """Outside the kernel's ephemeral ports and those of jobs, so that nothing takes it meanwhile.
+
+    Nor does another test, in any process: an abstract socket named after the port claims it until it is long in use.
+    """
     while True:
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind(("", port := random.SystemRandom().randrange(10000, 20000)))
+        port = random.SystemRandom().choice(PORTS)
+        with socket.socket() as probe, socket.socket(socket.AF_UNIX) as claim, suppress(OSError):
+            claim.bind(f"\0gpuqueue-test-port-{port}")
+            probe.bind(("", port))
+            _claims.append(claim.detach())
+            if len(_claims) > 32:
+                os.close(_claims.pop(0))
             return port
 
 

@@ -3,12 +3,11 @@
 import re
 import shlex
 import shutil
-import socket
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.harness import require
+from tests.harness import free_port, require
 from tests.users.conftest import make_lab  # noqa: F401
 
 HOLD = "python -m gpuqueue.gpus.hold"
@@ -37,9 +36,7 @@ def visit(browser, cleanup):
 
     def visit(queue, terms=None, **options):
         # Not the usual port, which another test's daemon could take while this one restarts.
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            free = {"port": probe.getsockname()[1]}
-        url = queue.api("POST", "/v1/web", free | (terms or {}))["url"]
+        url = queue.api("POST", "/v1/web", {"port": free_port()} | (terms or {}))["url"]
         origin = url.partition("/#")[0]
         page = cleanup.enter_context(browser.new_context(**options)).new_page()
         page.set_default_timeout(60_000)

@@ -4,7 +4,6 @@ import asyncio
 import io
 import os
 import re
-import socket
 import subprocess
 import sys
 import threading
@@ -19,7 +18,7 @@ from gpuqueue.client.events import Event
 from gpuqueue.client.keywords import JobOptions, ResourceOptions
 from gpuqueue.client.waiter import Wait
 from gpuqueue.model.options import OPTIONS, RESERVABLE
-from tests.harness import until
+from tests.harness import free_port, until
 
 
 def test_importing_the_package_loads_nothing_and_offers_exactly_all():
@@ -215,8 +214,3 @@ def test_over_tcp_nothing_of_the_callers_environment_is_sent(make_queue, join, m
     queue.run("add", "-", input="A=$SECRET\nfor n in $(seq 2); do python x.py $A $SECRET $n; done\n", env=env)
     assert len(queue.jobs()) == 4
     assert not any(b"hunter2" in path.read_bytes() for path in queue.home.glob("queue.db*"))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
