@@ -42,6 +42,11 @@ async def add_jobs(
             line=job.entry.line,
             time=job.terms.request.time,
             stage=job.entry.stage,
+            needs=[
+                answers.PlannedNeed(first=need.first, last=need.last, on=need.on, evidence=need.evidence)
+                for need in job.needs
+                if need.span  # or `skip_done` has left them all out
+            ],
             gpus=job.terms.request.gpus,
             gpu_mem=job.terms.request.gpu_mem,
         )

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from gpuqueue.daemon.checkup import Check
 from gpuqueue.model.gpu import Vendor
+from gpuqueue.model.needs import Wanted
 from gpuqueue.model.request import Estimate
 from gpuqueue.model.states import Reason, State
 
@@ -89,11 +90,19 @@ class Job(Run, Identity):
     submitted_at: Moment
 
 
+class PlannedNeed(BaseModel):
+    first: int = Field(description="an index in `planned`, like `last`")
+    last: int
+    on: Wanted
+    evidence: str = Field(description="why the reader of a list has the job wait")
+
+
 class PlannedJob(BaseModel):
     name: str | None = Field(description="where it has one of its own")
     command: str
     line: int | None
     stage: int
+    needs: list[PlannedNeed]
     time: float | None
     gpus: int
     gpu_mem: int | str | None

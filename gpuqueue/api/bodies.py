@@ -11,7 +11,7 @@ from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES, MAX_NUMBER
 from gpuqueue.model.needs import Wanted
 from gpuqueue.model.options import OPTIONS, RESERVABLE, Option, Scope, Value, parse_options, variables
-from gpuqueue.model.submission import ULIMITS, Entry, Setup, Submission
+from gpuqueue.model.submission import ULIMITS, Entry, Setup, Submission, after_the_previous
 
 _EXTRAS = set(vars(extras.Extras()))
 Index = Annotated[int, Field(ge=0, le=MAX_NUMBER)]
@@ -64,6 +64,7 @@ class Need(Body):
     last: Index
     on: Wanted = Field(Wanted.SUCCESS, strict=False)
     name: str = Field("", max_length=200, description="with `ready`, their ports are in GPUQUEUE_NAME_PORT")
+    evidence: str = Field("", max_length=500, description="why it is needed; `why` shows this to the owner")
 
 
 class Probe(Body):
@@ -109,7 +110,7 @@ class Script(Body):
 
 
 class Command(Body):
-    """A command with what a list can say about it. It runs as it is, without `interpreter`."""
+    """A command with what a list can say about it. It runs as it is, without `interpreter` or `order`."""
 
     command: str
     options: JobOptions | None = Field(None, description="win over the batch's")
@@ -125,6 +126,15 @@ class Command(Body):
     log_copy: _Text | None = Field(None, description="a file to append its log to; ${NAME} is its variable")
     alarm: Alarm | None = None
     script: Script | None = None
+    guard: bool = Field(
+        False,
+        description=f"exit status {extras.GUARD_STATUS} is a success that cancels the jobs which need it to `pass`",
+    )
+    program: Index | None = Field(
+        None,
+        description="if it fails within a minute on a missing file, it runs once more "
+        "after the earlier commands that have another number here",
+    )
 
     def entry(self) -> Entry:
         given = {name: value for name, value in vars(self).items() if value is not None}
@@ -163,9 +173,10 @@ class NewJobs(BatchOptions):
         entries = []
         for index, item in enumerate(self.commands):
             if isinstance(item, str):
-                entries.append(
-                    Entry(with_interpreter(str(interpreter), item) if interpreter and item.strip() else item)
+                entry = Entry(
+                    with_interpreter(str(interpreter), item) if interpreter and item.strip() else item
                 )
+                entries.append(after_the_previous(entry, index) if options.get("order") == "file" else entry)
                 continue
             try:
                 entries.append(item.entry())

@@ -60,6 +60,7 @@ class JobOptions(CallOptions, total=False):
 
     keep_going: bool | None
     interpreter: str | os.PathLike[str] | None
+    order: Literal["auto", "file", "none"] | None
     skip_done: bool | None
     image: str | None
     nodes: int | None

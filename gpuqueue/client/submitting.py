@@ -40,8 +40,8 @@ def new_jobs(daemon: Connection, read: JobFile, options: Options, env: Mapping[s
     """The body of `POST /v1/jobs`. The caller's environment and limits never leave this machine."""
     body: dict[str, Any] = {"name": read.name, **overlay(read.options, options)}
     commands = map(Entry.to_json, read.entries)
-    # Bare text is quicker for the daemon to check, but it would put the interpreter before it a second time.
-    bare = "interpreter" not in options
+    # Bare text is quicker for the daemon to check, but it would apply these options to it a second time.
+    bare = not body.keys() & {"interpreter", "order"}
     body["commands"] = [each["command"] if bare and len(each) == 1 else each for each in commands]
     if read.setups:
         body["setups"] = [{"text": step.text, "parent": step.parent} for step in read.setups]

@@ -19,6 +19,8 @@ from gpuqueue.scheduling.plan import plan
 from gpuqueue.scheduling.snapshot import Candidate, Card
 from gpuqueue.store import gates, queue
 
+_BETWEEN_STAGES = "a `wait`, or a step that changes files, separates them"
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -51,11 +53,11 @@ def last_obstacle(machine: Machine, job: Job) -> Obstacle | None:
 
 
 async def explain(machine: Machine, caller: Caller, job: Job) -> Explanation:
-    explanation = await _explain(machine, job if job.state is State.QUEUED else job.seen_by(caller))
+    explanation = await _explain(machine, caller, job if job.state is State.QUEUED else job.seen_by(caller))
     return explanation if caller.oversees(job.uid) else replace(explanation, estimate=None)
 
 
-async def _explain(machine: Machine, job: Job) -> Explanation:
+async def _explain(machine: Machine, caller: Caller, job: Job) -> Explanation:
     db = machine.db.reader
     granted = job.attempt.grant.estimate if job.attempt else None
     if job.state is State.HELD:
@@ -76,9 +78,12 @@ async def _explain(machine: Machine, job: Job) -> Explanation:
     at_slurm = machine.cluster.obstacle(job, paused=machine.paused)
     theirs = f"; {at_slurm.detail}" if job.task else ""
     if job.gate and (ruling := rule(await gates.prospects(db, job.gate))).detail:
-        return Explanation(Reason.DEPENDENCY, ruling.detail + theirs, estimate=estimate)
+        # The evidence quotes from commands.
+        needs = await gates.needs(db, job.gate) if caller.oversees(job.uid) and ruling.awaited else []
+        evidence = next((f": {n.evidence}" for n in needs if n.evidence and ruling.awaited in n.span), "")
+        return Explanation(Reason.DEPENDENCY, ruling.detail + evidence + theirs, estimate=estimate)
     if earlier := await queue.unfinished_before(db, job):
-        detail = f"it comes after {name_jobs(earlier)} in its list, which must end first"
+        detail = f"it comes after {name_jobs(earlier)} in its list, which must end first: {_BETWEEN_STAGES}"
         return Explanation(Reason.DEPENDENCY, detail + theirs, estimate=estimate)
     if job.request.slurm:
         return Explanation(at_slurm.reason, at_slurm.detail)

@@ -119,6 +119,14 @@ async def _notes(machine: Machine, selection: Selection, found: Tallies, *, sett
         return notes + await _standstill(machine, selection, found)
     if rerun := await tallies.rerun_for_memory(db, selection):
         notes.append(f"Ran out of memory on a shared GPU and ran again with more room: {name_jobs(rerun)}.")
+    if early := await tallies.ran_early(db, selection):
+        notes.append(
+            f"Failed on a missing file while commands above were unfinished, and ran again after them: "
+            f"{name_jobs(early)}. With `--order file`, every command waits as it does in bash."
+        )
+    if found.counts[State.CANCELLED]:
+        for job, detail in (await tallies.ended_scripts(db, selection)).items():
+            notes.append(f"The jobs below job {job} were not needed, because {detail}")
     if left := await tallies.left_processes(db, selection):
         notes.append(
             f"Exited with processes still in the background, which were ended: {name_jobs(left)}. "

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+# A guard's `exit 0` must be told from its running to the end, so its job exits with this status instead.
+GUARD_STATUS = 213
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -57,6 +60,9 @@ class Extras:
     log_copy: str | None = None
     alarm: Alarm | None = None
     script: Script | None = None
+    guard: bool = (
+        False  # if it exits with GUARD_STATUS it has succeeded, and the rest of its script is left out
+    )
 
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> "Extras":
@@ -69,4 +75,5 @@ class Extras:
         script = given.get("script") and Script(
             **given["script"] | {"options": tuple(given["script"]["options"])}
         )
-        return cls(service, given.get("preflight"), given.get("log_copy"), alarm, script)
+        guard = given.get("guard", False)
+        return cls(service, given.get("preflight"), given.get("log_copy"), alarm, script, guard)

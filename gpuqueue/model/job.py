@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpuqueue.model.caller import Caller
-from gpuqueue.model.extras import Extras
+from gpuqueue.model.extras import GUARD_STATUS, Extras
 from gpuqueue.model.request import Estimate, Request, Share
 from gpuqueue.model.slurm import Task
 from gpuqueue.model.states import Reason, State
@@ -43,10 +43,18 @@ class Outcome:
     detail: str | None = None
     last_line: str = ""
     of_host: bool = False  # the memory that it ran out of was the host's; not stored
+    missed_a_file: bool = False  # it failed with a complaint about a missing file; not stored
 
     @property
     def succeeded(self) -> bool:
-        return self.reason is Reason.EXIT and self.exit_code == 0
+        return self.reason in (Reason.EXIT, Reason.GUARD) and self.exit_code == 0
+
+    def of(self, job: "Job") -> "Outcome":
+        """What the exit status means for this job: a guard has one of its own for `exit 0`."""
+        if not (job.extras.guard and self.reason is Reason.EXIT and self.exit_code == GUARD_STATUS):
+            return self
+        detail = "it ended its script" + (f": {self.last_line}" if self.last_line else "")
+        return replace(self, reason=Reason.GUARD, exit_code=0, detail=detail, missed_a_file=False)
 
     @property
     def summary(self) -> str:
@@ -112,6 +120,8 @@ class Job:
     finished_at: float | None
     attempt: Attempt | None  # the newest
     task: Task | None = None  # while it is with Slurm
+    program: int | None = None  # as in `Entry`
+    ran_early: bool = False  # it has been queued again, behind the other programs above it in its list
 
     @property
     def has_slurm_dependency(self) -> bool:

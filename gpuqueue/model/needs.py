@@ -11,6 +11,7 @@ class Wanted(str, Enum):
     ANY = "any"
     START = "start"
     READY = "ready"  # they are services, and answer
+    PASS = "pass"  # they are guards, and have let their script go on
 
 
 # The options of `add` that name jobs which are in the queue already.
@@ -30,6 +31,7 @@ class Need:
     last: int
     on: Wanted = Wanted.SUCCESS
     name: str = ""  # by which the dependant knows these services; see `port_variable`
+    evidence: str = ""  # why the reader of a list gave the job this need
 
     @property
     def span(self) -> range:
@@ -46,7 +48,7 @@ class Verdict(str, Enum):
     WAITING = "waiting"
     OPEN = "open"
     BROKEN = "broken"  # until a job that they need is retried
-    UNNEEDED = "unneeded"  # they were for a failure that did not come
+    UNNEEDED = "unneeded"  # they were for a failure that did not come, or a guard ended their script
 
 
 @dataclass(frozen=True)
@@ -59,3 +61,4 @@ class Prospect:
     lost: int | None = None  # the same, and has been pruned
     unneeded: int | None = None
     exited: int | None = None  # a service that ended by itself, with status 0
+    guard: int | None = None  # a guard that ended its script, with status 0

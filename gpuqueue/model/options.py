@@ -201,6 +201,9 @@ OPTIONS = {option.name: option for option in (
     Option("notify", "CMD", text, str, "run CMD when a job fails, and when the batch ends", Scope.BATCH,
            editable=False),
     Option("interpreter", "PY", text, str, "run each line as `PY -u LINE`", Scope.BATCH, editable=False),
+    Option("order", "HOW", one_of("auto", "file", "none"), str,
+           "which of a list's commands wait for earlier ones: auto (all but the evidently independent; default), "
+           "file (wherever bash would) or none (only at `wait`, guards and file steps)", Scope.BATCH, editable=False),
     Option("skip_done", None, switch, bool, "leave out jobs that already succeeded", Scope.BATCH,
            editable=False),
 )}

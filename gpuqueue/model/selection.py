@@ -72,14 +72,20 @@ def parse_selection(words: Iterable[str]) -> Selection:
     return Selection(tuple(ids), tuple(ranges), tuple(batches))
 
 
+def ranges_of(numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and the last of each run of consecutive numbers."""
+    ranges: list[tuple[int, int]] = []
+    for number in sorted(set(numbers)):
+        if ranges and ranges[-1][1] == number - 1:
+            ranges[-1] = (ranges[-1][0], number)
+        else:
+            ranges.append((number, number))
+    return ranges
+
+
 def format_ids(ids: Iterable[int], most: int = 8) -> str:
     """`1-3, 7`, cut short after `most` runs."""
-    runs: list[list[int]] = []
-    for number in sorted(set(ids)):
-        if runs and runs[-1][1] == number - 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
+    runs = ranges_of(ids)
     shown = [str(low) if low == high else f"{low}-{high}" for low, high in runs[:most]]
     return ", ".join(shown + ["…"] * (len(runs) > most))
 

@@ -44,6 +44,7 @@ class Reason(str, Enum):
     DEPENDENCY = "dependency"
     # How it ended.
     EXIT = "exit"
+    GUARD = "guard"
     SIGNAL = "signal"
     TIMEOUT = "timeout"
     OOM = "oom"

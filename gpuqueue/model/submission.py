@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from gpuqueue.model.options import Options
@@ -14,6 +14,9 @@ if TYPE_CHECKING:  # slow to load, and a list needs neither
 
 # The limits that a job takes from its caller, and not from whoever happened to start the daemon.
 ULIMITS = ("as", "core", "data", "fsize", "memlock", "nofile", "nproc", "stack")
+# A job in a chain waits for this many of the steps above it, so that cancelling some does not let it start early.
+# With all of them, each change of state would touch every later job.
+LOOK_BACK = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,9 @@ class Entry:
     values: str = ""  # of the variables that it names, as `net=lstm`; for a dry run to show
     needs: tuple[Need, ...] = ()
     extras: Extras | None = None
+    # Entries with the same number are runs of one program. If this one soon fails on a missing file, it runs
+    # once more after the earlier entries that have another number.
+    program: int | None = None
 
     def to_json(self) -> dict[str, object]:
         """For a request, without the fields that are at their defaults, which for a plain list is nearly all."""
@@ -53,11 +59,24 @@ class Entry:
                 command[name] = value
         if self.needs:
             command["needs"] = [
-                {"first": n.first, "last": n.last, "on": n.on.value, "name": n.name} for n in self.needs
+                {"first": n.first, "last": n.last, "on": n.on.value, "name": n.name, "evidence": n.evidence}
+                for n in self.needs
             ]
+        if self.program is not None:
+            command["program"] = self.program
         if self.extras:
             command |= {name: value for name, value in asdict(self.extras).items() if value}
         return command
+
+
+def after_the_previous(entry: Entry, index: int) -> Entry:
+    """What `--order file` means for a command that is no line of a list."""
+    from gpuqueue.model.needs import Need, Wanted
+
+    if index == 0:
+        return entry
+    need = Need(max(0, index - LOOK_BACK), index - 1, Wanted.ANY, evidence="the order is `file`")
+    return replace(entry, needs=(*entry.needs, need))
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,12 @@ _OUT_OF_MEMORY = re.compile(
     rb"|(?:CUBLAS|CUDNN|CUSPARSE|HIPBLAS)_STATUS_ALLOC_FAILED|CUFFT_ALLOC_FAILED",
     re.IGNORECASE,
 )
+# Libraries complain of optional files as they load, so these words count only in the last lines.
+_MISSING_FILE = re.compile(
+    rb"no such file|(?:does not|doesn't) exist|(?:file|checkpoint|directory|folder|path)\b.{0,200}not found"
+    rb"|no (?:checkpoint|file)s?\b.{0,200}found|(?:can ?not|can't|could not|unable to) (?:find|open)",
+    re.IGNORECASE,
+)
 _PATH = r"""((?:[^\s'";&|<>()]|'[^']*'|"[^"]*")+)"""
 _LONGEST_LINE = 500
 
@@ -49,6 +55,12 @@ def last_line(output: bytes) -> str:
     return line.decode(errors="replace").replace("\0", "")[-_LONGEST_LINE:]
 
 
+def _misses_a_file(output: bytes) -> bool:
+    """A launcher prints a long report below the exception, so that is looked for further up."""
+    last_lines = b"\n".join(output[-4096:].rstrip().splitlines()[-3:])
+    return b"FileNotFoundError" in output[-16384:] or bool(_MISSING_FILE.search(last_lines))
+
+
 def diagnose(record: ExitRecord, output: bytes, *, on_gpu: bool) -> Outcome:
     status = record.status
     code = 128 - status if status is not None and status < 0 else status
@@ -77,4 +89,5 @@ def diagnose(record: ExitRecord, output: bytes, *, on_gpu: bool) -> Outcome:
             Reason.EXIT,
             "it left processes in the background, which were ended" if record.left else None,
         )
-    return Outcome(reason, record.at, code, detail, last_line(output))
+    missed_a_file = reason is Reason.EXIT and bool(status) and _misses_a_file(output)
+    return Outcome(reason, record.at, code, detail, last_line(output), missed_a_file=missed_a_file)

@@ -10,6 +10,7 @@ from gpuqueue.model.needs import Prospect, Verdict, Wanted
 class Ruling:
     verdict: Verdict
     detail: str = ""
+    awaited: int | None = None  # one of the jobs that it is waiting for
 
 
 _AWAITED = {
@@ -18,11 +19,15 @@ _AWAITED = {
     Wanted.ANY: "end",
     Wanted.START: "start",
     Wanted.READY: "be ready",
+    Wanted.PASS: "let its script go on",
 }
 
 
 def rule(prospects: Sequence[Prospect]) -> Ruling:
-    vital = [each for each in prospects if each.on in (Wanted.SUCCESS, Wanted.READY)]
+    vital = [each for each in prospects if each.on in (Wanted.SUCCESS, Wanted.READY, Wanted.PASS)]
+    for each in vital:
+        if each.guard:
+            return Ruling(Verdict.UNNEEDED, f"job {each.guard}, a guard above it, ended its script")
     for each in vital:
         if each.lost:
             return Ruling(
@@ -39,5 +44,7 @@ def rule(prospects: Sequence[Prospect]) -> Ruling:
             return Ruling(Verdict.UNNEEDED, "it was to run after a failure, and there was none")
     for each in prospects:
         if each.pending:
-            return Ruling(Verdict.WAITING, f"it waits for job {each.pending} to {_AWAITED[each.on]}")
+            return Ruling(
+                Verdict.WAITING, f"it waits for job {each.pending} to {_AWAITED[each.on]}", each.pending
+            )
     return Ruling(Verdict.OPEN)

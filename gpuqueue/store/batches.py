@@ -96,11 +96,13 @@ async def _add_jobs(db: Connection, batch: NewBatch, number: int, first: int) ->
             e.needs_success,
             e.line,
             e.setup,
+            e.program,
             e.command,
         )
 
     columns = """batch, lane, state, reason, priority, overrides, not_before, name, cwd, environment,
-                 turn, identity, expanded, gate, blocked, gang, extras, stage, needs_success, line, setup, command"""
+                 turn, identity, expanded, gate, blocked, gang, extras, stage, needs_success, line, setup,
+                 program, command"""
     await insert_many(db, "jobs", columns.split(","), map(row, batch.jobs))
 
 

@@ -37,7 +37,8 @@ _PROSPECTS = f"""
         min(coalesce({_one("state = 'failed'")}, {_one("state = 'cancelled' AND reason = 'cancelled'")})),
         min(lost),
         min({_one("state = 'cancelled' AND reason = 'dependency'")}),
-        min(CASE wanted WHEN 'ready' THEN {_one("state = 'succeeded' AND reason != 'finished'")} END)
+        min(CASE wanted WHEN 'ready' THEN {_one("state = 'succeeded' AND reason != 'finished'")} END),
+        min(CASE wanted WHEN 'pass' THEN {_one("state = 'succeeded' AND reason = 'guard'")} END)
     FROM needs n WHERE gate = ? GROUP BY wanted"""
 
 
@@ -50,9 +51,9 @@ async def add(db: Connection, batch: int, gates: Sequence[Sequence[Need]], first
         "INSERT INTO gates (id, stale, batch) VALUES (?, ?, ?)", zip(ids, stale, repeat(batch))
     )
     await db.executemany(
-        "INSERT INTO needs (gate, first, last, wanted, name) VALUES (?, ?, ?, ?, ?)",
+        "INSERT INTO needs (gate, first, last, wanted, name, evidence) VALUES (?, ?, ?, ?, ?, ?)",
         (
-            (gate, n.first, n.last, n.on.value, n.name)
+            (gate, n.first, n.last, n.on.value, n.name, n.evidence)
             for gate, needs in zip(ids, gates, strict=True)
             for n in needs
         ),
@@ -75,7 +76,8 @@ async def touch(db: Connection, jobs: Sequence[int], state: State | None = None)
 async def note_losses(db: Connection, pruned: Sequence[int]) -> None:
     """Or a job that has been pruned would pass for one that did what was wanted of it."""
     sql = f"""UPDATE needs SET lost = ?1 WHERE rowid IN ({covering("?1", "?1")}) AND (wanted = 'ready' OR (
-                  SELECT state = 'failed' OR reason = 'cancelled' OR (state = 'cancelled' AND wanted = 'success')
+                  SELECT state = 'failed' OR reason = 'cancelled' OR (reason = 'guard' AND wanted = 'pass')
+                      OR (state = 'cancelled' AND wanted IN ('success', 'pass'))
                   FROM jobs WHERE id = ?1))"""
     await db.executemany(sql, [(job,) for job in pruned])
 
@@ -113,8 +115,8 @@ async def turned_away(db: Connection, gate: int) -> list[int]:
 
 
 async def needs(db: Connection, gate: int) -> list[Need]:
-    sql = "SELECT first, last, wanted, name FROM needs WHERE gate = ? ORDER BY rowid"
-    return [Need(first, last, Wanted(on), name) for first, last, on, name in await rows(db, sql, [gate])]
+    sql = "SELECT first, last, wanted, name, evidence FROM needs WHERE gate = ? ORDER BY rowid"
+    return [Need(first, last, Wanted(on), *rest) for first, last, on, *rest in await rows(db, sql, [gate])]
 
 
 async def services(db: Connection, gate: int) -> list[Need]:

@@ -89,6 +89,12 @@ async def unfinished_before(db: Connection, job: Job) -> list[int]:
     return await column(db, sql, [job.batch, job.stage])
 
 
+async def other_programs_above(db: Connection, job: Job, unfinished_at: float) -> list[int]:
+    """The earlier jobs of its list that run another program, and had not ended at that moment."""
+    sql = "SELECT id FROM jobs WHERE id BETWEEN ? AND ? AND program != ? AND coalesce(finished_at > ?, 1)"
+    return await column(db, sql, [job.first_of_batch, job.id, job.program, unfinished_at])
+
+
 async def failure_before(db: Connection, job: Job) -> int | None:
     sql = "SELECT id FROM jobs WHERE batch = ? AND state IN ('failed', 'cancelled') AND stage < ? LIMIT 1"
     found: int | None = await value(db, sql, [job.batch, job.stage])

@@ -21,7 +21,7 @@ TASK = """json_array(t.job, t.token, t.number, c.slurm_id || CASE WHEN c.is_arra
 
 JOB_COLUMNS = f"""j.id, j.batch, j.lane, j.state, j.reason, j.detail, j.priority, j.turn, j.stage, j.needs_success,
     j.not_before, j.failures, j.reruns, j.room, j.finished_at, j.line, j.command, j.expanded, j.overrides,
-    j.gate, j.blocked, j.gang, j.extras, b.first_job,
+    j.gate, j.blocked, j.gang, j.extras, j.program, j.ran_early, b.first_job,
     b.name AS batch_name, max(b.submitted_at, coalesce(j.ready_at, 0)) AS ready_at,
     coalesce(j.name, b.name) AS name, coalesce(j.cwd, b.cwd) AS cwd, b.uid, b.user, b.max_workers, b.submitted_at,
     (SELECT {TASK} FROM tasks t CROSS JOIN consignments c USING (token) WHERE t.job = j.id) AS task,
@@ -121,4 +121,6 @@ def to_job(row: sqlite3.Row) -> Job:
         finished_at=row["finished_at"],
         attempt=to_attempt(row) if row["attempt"] else None,
         task=row["task"] and to_task(row["task"]),
+        program=row["program"],
+        ran_early=bool(row["ran_early"]),
     )

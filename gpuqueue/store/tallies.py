@@ -120,6 +120,17 @@ async def rerun_for_memory(db: Connection, selection: Selection) -> list[int]:
     return await column(db, f"SELECT id {jobs}", parameters)
 
 
+async def ran_early(db: Connection, selection: Selection) -> list[int]:
+    jobs, parameters = _rare(selection, "jobs_ran_early", "ran_early")
+    return await column(db, f"SELECT id {jobs}", parameters)
+
+
+async def ended_scripts(db: Connection, selection: Selection) -> dict[int, str]:
+    """The guards that ended their script with status 0, and their details."""
+    jobs, parameters = _rare(selection, "jobs_ended_script", "state = 'succeeded' AND reason = 'guard'")
+    return {row[0]: row[1] for row in await rows(db, f"SELECT id, detail {jobs} LIMIT 5", parameters)}
+
+
 async def left_processes(db: Connection, selection: Selection) -> list[int]:
     """That is the only detail that an exit with status 0 can have."""
     test = "state = 'succeeded' AND reason = 'exit' AND detail IS NOT NULL"

@@ -22,10 +22,15 @@ function body() {
 
 function plan({ planned, notes }) {
   const staged = planned.some((job) => job.stage);
-  const row = ({ line, name, command, gpus, gpu_mem, stage }) => {
+  const awaited = ({ first, last, evidence }) => {
+    const [from, to] = [planned[first].line, planned[last].line];
+    return `; waits for ${from === to ? `line ${from}` : `lines ${from}-${to}`}: ${evidence}`;
+  };
+  const row = ({ line, name, command, gpus, gpu_mem, stage, needs }) => {
     const share = gpu_mem && `, ${typeof gpu_mem === "number" ? size(gpu_mem) : gpu_mem}`;
     const step = staged && `step ${stage + 1}, `;
-    const terms = [name && `${name}, `, step, gpus ? plural(gpus, "GPU") : "no GPU", share];
+    const waits = [...new Set(needs.filter((need) => need.evidence).map(awaited))].join("");
+    const terms = [name && `${name}, `, step, gpus ? plural(gpus, "GPU") : "no GPU", share, waits];
     return h(
       "li",
       { value: line },

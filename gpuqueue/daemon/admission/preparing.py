@@ -96,7 +96,8 @@ def prepare(
 def _check(entry: Entry, setups: int, *, on_slurm: bool) -> None:
     if not entry.command.strip():
         raise InputError("the command is empty. Give one, or leave it out.")
-    if _NOT_TEXT.search(f"{entry.command}{entry.expanded}{entry.context}"):
+    evidence = "".join(need.evidence for need in entry.needs)
+    if _NOT_TEXT.search(f"{entry.command}{entry.expanded}{entry.context}{evidence}"):
         raise InputError("the command holds a NUL or bytes that are not UTF-8. Remove them.")
     if len(entry.command.encode()) > MAX_COMMAND_BYTES:
         raise TooLargeError(

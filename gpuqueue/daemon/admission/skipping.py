@@ -27,7 +27,13 @@ async def skip_done(db: Connection, batch: NewBatch) -> tuple[NewBatch, list[str
         and job.entry.stage > batch.jobs[kept[0]].entry.stage
     ]
     rest = replace(batch, jobs=await asyncio.to_thread(_only, batch.jobs, kept))
-    return rest, [out_of_turn(steps)] if steps else [], {index: log for index, log in skipped.items() if log}
+    notes = [out_of_turn(steps)] if steps else []
+    if outdated := _outdated_lines(batch.jobs, done.keys() & kept):
+        notes.append(
+            f"line {format_ids(outdated)} succeeded before, but runs again because it waits for a job that does. "
+            "If it does not need that job, add --order none."
+        )
+    return rest, notes, {index: log for index, log in skipped.items() if log}
 
 
 def out_of_turn(lines: Sequence[int]) -> str:
@@ -37,18 +43,33 @@ def out_of_turn(lines: Sequence[int]) -> str:
     )
 
 
+def _outdated_lines(jobs: Sequence[NewJob], repeated: Collection[int]) -> list[int]:
+    """The lines of those that run again only because the reader of their list had them wait."""
+    return [
+        jobs[index].entry.line or 0
+        for index in repeated
+        if jobs[index].terms.request.gpus and any(need.evidence for need in jobs[index].needs)
+    ]
+
+
 def _still_to_run(jobs: Sequence[NewJob], done: Collection[int]) -> list[int]:
-    """As `make` has it, a job whose needs run again does too. A service stays while any job that needs it does."""
+    """As `make` has it, a job whose needs run again does too.
+
+    A service or a guard stays while any job that needs it does. A guard makes nothing, so it outdates nothing.
+    """
     due = [0]  # how many of the jobs before each index are
     for index, job in enumerate(jobs):
-        outdated = any(due[need.last + 1] > due[need.first] for need in job.needs)
+        inputs = (need for need in job.needs if need.on is not Wanted.PASS)
+        outdated = any(due[need.last + 1] > due[need.first] for need in inputs)
         due.append(due[-1] + (outdated or index not in done))
     kept: list[int] = []
     wanted: set[int] = set()
     for index in reversed(range(len(jobs))):
         if index in wanted or due[index + 1] > due[index]:
             kept.append(index)
-            wanted.update(i for need in jobs[index].needs if need.on is Wanted.READY for i in need.span)
+            for need in jobs[index].needs:
+                if need.on in (Wanted.READY, Wanted.PASS):
+                    wanted.update(need.span)
     return kept[::-1]
 
 

@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 
 from gpuqueue.daemon import accounting
+from gpuqueue.daemon.dispatch.early import wait_if_early
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.running import Running
 from gpuqueue.model.job import Attempt, Fate, Job, Outcome
@@ -33,6 +34,7 @@ async def record_end(machine: Machine, db: Connection, run: Running) -> None:
         log.warning("job %d: attempt %d never ran", job.id, job.attempt.number)
         await attempts.undo(db, job.attempt, now)
         return
+    outcome = outcome.of(job)
     # A supervisor knows that it was told to stop, but not why.
     if outcome.reason is Reason.CANCELLED and job.attempt.stop in _STOPS:
         outcome = replace(outcome, reason=job.attempt.stop, detail=_STOPS[job.attempt.stop])
@@ -43,12 +45,15 @@ async def record_end(machine: Machine, db: Connection, run: Running) -> None:
     fate = fate_of(job, attempt, outcome, had_company=run.had_company, now=now)
     if fate.reruns > job.reruns and _passes_quota(machine, replace(job, reruns=fate.reruns, room=fate.room)):
         fate = fate_of(job, attempt, outcome, had_company=False, now=now)
+    was_early = await wait_if_early(db, job, attempt, outcome)
+    if was_early:
+        fate = Fate(State.QUEUED, None, None, job.failures, job.reruns, job.room)
     await attempts.finish(db, attempt.id, attempt.usage, outcome)
     await accounting.settle(machine, db, run, outcome.at)
     await jobs.apply_fate(db, job.id, fate, outcome.at)
     log_end(attempt, outcome, fate)
 
-    if job.request.is_reservation or outcome.reason is Reason.FINISHED:
+    if was_early or job.request.is_reservation or outcome.reason is Reason.FINISHED:
         return
     if outcome.succeeded:
         # Unwatched, it may have gone far beyond the last peak that was seen.
@@ -62,7 +67,7 @@ async def record_end(machine: Machine, db: Connection, run: Running) -> None:
         outcome.reason not in (Reason.CANCELLED, Reason.INTERRUPTED, Reason.PREEMPTED)
         and fate.reruns == job.reruns
     )
-    if its_own and (attempt.number == job.reruns + 1 or outcome.succeeded):
+    if its_own and (attempt.number == job.reruns + job.ran_early + 1 or outcome.succeeded):
         await hold_if_broken(db, job, attempt.started_at, outcome)
 
 

@@ -24,6 +24,9 @@ async def dependency(db: Connection, job: Job, sent: Mapping[str, Consignment]) 
     if job.needs_success and await queue.failure_before(db, job):
         return None
     needs = await gates.needs(db, job.gate) if job.gate and job.blocked else []
+    # Slurm would take a guard's `exit 0` for a failure.
+    if any(need.on is Wanted.PASS for need in needs):
+        return None
     waits = [(need.on, await slurm.awaited(db, job, need)) for need in needs]
     # Slurm wants every job of an afternotok to fail, and the queue only one.
     if sum(len(need.span) for need in needs if need.on is Wanted.FAILURE) > 1:

@@ -82,7 +82,7 @@ async def finish(machine: Machine, db: Connection, job: Job, seen: Sighting | No
     if not (seen or (record and is_conclusive(record))):
         seen = from_remarks(claims.remarks(task.index))
     output = Log.open(machine.runner.folder(job.id, attempt.number)).tail(_TAIL)
-    outcome = outcome_of(record, seen, output, on_gpu=job.request.gpus > 0, now=now)
+    outcome = outcome_of(record, seen, output, on_gpu=job.request.gpus > 0, now=now).of(job)
     outcome = replace(outcome, at=min(max(outcome.at, attempt.started_at), now))  # the node has its own clock
     again = bool(seen and seen.waits and not attempt.stop) or not claims.withdraw(task.index, task.runs + 1)
     fate = _fate(job, attempt, outcome, again=again)

@@ -1,0 +1,76 @@
+"""What the daemon does with a list's order: evidence, guards, and jobs that started too early."""
+
+import pytest
+
+from gpuqueue.model.extras import GUARD_STATUS
+from gpuqueue.runners.diagnosis import diagnose
+from gpuqueue.runners.records import ExitRecord
+
+BELOW_GUARD = {"command": "touch ran", "needs": [{"first": 0, "last": 0, "on": "pass"}]}
+
+
+def test_why_gives_the_evidence_for_a_need(queue):
+    need = {"first": 0, "last": 0, "on": "any", "evidence": "it reads net.pt"}
+    queue.add(queue.gate(), {"command": "true", "needs": [need]})
+    assert queue.why(2)["detail"] == "it waits for job 1 to end: it reads net.pt"
+
+
+def test_order_file_chains_bare_commands(queue):
+    queue.add(queue.gate(), "true", "true", order="file")
+    queue.reaches(1, state="running")
+    queue.run("cancel", 2)
+    assert "waits for job 1" in queue.why(3)["detail"]
+    queue.open()
+    assert [job["state"] for job in queue.drain()] == ["succeeded", "cancelled", "succeeded"]
+
+
+def test_a_guard_that_ends_its_script_well_leaves_the_rest_unneeded(queue):
+    queue.add({"command": f"echo already done; exit {GUARD_STATUS}", "guard": True}, BELOW_GUARD)
+    assert "because it ended its script: already done" in queue.run("wait").stdout
+    queue.reaches(1, state="succeeded", reason="guard", exit_code=0)
+    queue.run("prune", 1, "--all")
+    queue.run("retry", 2)
+    queue.reaches(2, state="failed", reason="dependency", attempts=0)
+
+
+def test_only_a_guard_has_a_special_exit_status(queue):
+    queue.add(f"exit {GUARD_STATUS}", BELOW_GUARD)
+    assert [job["reason"] for job in queue.drain()] == ["exit", "dependency"]
+    assert queue.states() == ["failed", "failed"]
+
+
+def test_skip_done_asks_a_guard_again_but_repeats_nothing_for_it(queue):
+    guard = {"command": "true", "guard": True}
+    queue.add(guard, BELOW_GUARD)
+    queue.drain()
+    queue.add(guard, BELOW_GUARD, BELOW_GUARD | {"command": "touch new"}, skip_done=True)
+    assert [job["command"] for job in queue.drain()[2:]] == ["true", "touch new"]
+
+
+@pytest.mark.parametrize(("makes", "state"), [("touch made", "succeeded"), ("true", "failed")])
+def test_a_job_that_missed_a_file_runs_once_more_after_the_other_programs_above_it(queue, makes, state):
+    queue.add({"command": f"{queue.gate()}; {makes}", "program": 0}, {"command": "cat made", "program": 1})
+    queue.reaches(2, state="queued", attempts=1, reason="dependency")
+    assert "missing file" in queue.why(2)["detail"]
+    queue.open()
+    assert "ran again after them: job 2" in queue.run("wait", status=None).stdout
+    queue.reaches(2, state=state, attempts=2)
+
+
+@pytest.mark.parametrize(("command", "program"), [("cat made", 0), ("cat made", None), ("false", 1)])
+def test_no_other_failure_is_run_again(queue, command, program):
+    queue.add({"command": queue.gate(), "program": 0}, {"command": command, "program": program})
+    queue.reaches(2, state="failed", attempts=1)
+
+
+@pytest.mark.parametrize(
+    ("output", "missed"),
+    [
+        (b"FileNotFoundError: [Errno 2] net.pt\n" + b"torchrun's report\n" * 30, True),
+        (b"AssertionError: checkpoint runs/a not found\n", True),
+        (b"libfoo.so: No such file or directory\n" + b"step\n" * 5 + b"KeyError: 'lr'\n", False),
+        (b"bash: pyhton: command not found\n", False),
+    ],
+)
+def test_a_missing_file_is_told_from_other_failures(output, missed):
+    assert diagnose(ExitRecord(0, 1), output, on_gpu=True).missed_a_file is missed
