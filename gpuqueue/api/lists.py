@@ -20,6 +20,7 @@ from gpuqueue.api.parameters import TheCaller, TheMachine, TheReceipt
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options, overlay
+from gpuqueue.waiting import within
 
 router = APIRouter()
 
@@ -77,7 +78,7 @@ async def _read(body: NewList, options: Options, caller: Caller) -> bytes:
         start_new_session=True,
     )
     try:
-        output, _ = await asyncio.wait_for(reader.communicate(json.dumps(asked).encode()), _PATIENCE_SECONDS)
+        output, _ = await within(_PATIENCE_SECONDS, reader.communicate(json.dumps(asked).encode()))
     except asyncio.TimeoutError:
         raise InputError(_UNREADABLE) from None
     finally:

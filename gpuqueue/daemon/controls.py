@@ -10,7 +10,6 @@ from gpuqueue.daemon.admission.skipping import out_of_turn
 from gpuqueue.daemon.dispatch.dependants import settle_gates
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.slurm.records import recall, reconsider
-from gpuqueue.daemon.waiting import wait_for
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import ConflictError, ForbiddenError, InputError
 from gpuqueue.model.options import OPTIONS, Options, Scope, overlay
@@ -19,6 +18,7 @@ from gpuqueue.model.selection import Selection, name_jobs
 from gpuqueue.model.states import FINISHED, UNFINISHED, Reason, State
 from gpuqueue.store import attempts, batches, gpus, jobs, notifiers, queue, tallies
 from gpuqueue.store.database import Connection
+from gpuqueue.waiting import wait_for
 
 _CANCEL_PATIENCE = 2.0
 

@@ -16,7 +16,6 @@ from gpuqueue.daemon.monitor import Monitor
 from gpuqueue.daemon.people import People
 from gpuqueue.daemon.running import Running
 from gpuqueue.daemon.slurm.cluster import Cluster
-from gpuqueue.daemon.waiting import Broadcast
 from gpuqueue.model.gpu import Gpu
 from gpuqueue.model.instance import Instance
 from gpuqueue.model.job import Job
@@ -27,6 +26,7 @@ from gpuqueue.scheduling.filters import Obstacle, unsuitable
 from gpuqueue.scheduling.snapshot import Candidate, Snapshot, Standing
 from gpuqueue.store.database import Connection, Database
 from gpuqueue.store.gpus import EVERYTHING
+from gpuqueue.waiting import Broadcast
 
 _BURST_SECONDS = 0.05
 _LONGEST_PASS = 120.0

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from gpuqueue.daemon.running import Running
-from gpuqueue.daemon.waiting import Broadcast, wait_for
 from gpuqueue.gpus.probe import Probe
 from gpuqueue.model.gpu import Gpu, Reading
 from gpuqueue.runners.tree import Mark, mark_of
 from gpuqueue.scheduling.attribution import attribute
 from gpuqueue.scheduling.snapshot import Card
+from gpuqueue.waiting import Broadcast, wait_for
 
 log = logging.getLogger(__name__)
 

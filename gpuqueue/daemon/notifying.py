@@ -11,13 +11,13 @@ import time
 from dataclasses import replace
 
 from gpuqueue.daemon.machine import Machine
-from gpuqueue.daemon.waiting import wait_for
 from gpuqueue.model.errors import StorageError
 from gpuqueue.model.selection import Order, Selection, name_jobs
 from gpuqueue.model.states import Reason, State
 from gpuqueue.store import batches, jobs, notifiers, tallies
 from gpuqueue.store.database import Connection
 from gpuqueue.store.notifiers import Notifier
+from gpuqueue.waiting import wait_for
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from gpuqueue.daemon.explaining import last_obstacle
 from gpuqueue.daemon.machine import Machine
-from gpuqueue.daemon.waiting import wait_for
 from gpuqueue.model.batch import Tallies, Tally
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.job import Attempt, Job
@@ -16,6 +15,7 @@ from gpuqueue.runners.local import REDIRECTED
 from gpuqueue.runners.logs import Log
 from gpuqueue.scheduling.forecast import finish_time, sharing_advice
 from gpuqueue.store import attempts, jobs, notifiers, selections, spans, tallies
+from gpuqueue.waiting import wait_for
 
 _SAMPLE = 50
 _BEYOND_THE_QUEUE = (Reason.OUTSIDER, Reason.PAUSED, Reason.UNAVAILABLE, Reason.UNSUITABLE, Reason.QUOTA)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from gpuqueue.daemon.admission.admitting import admit
 from gpuqueue.daemon.machine import Machine
-from gpuqueue.daemon.waiting import wait_for
 from gpuqueue.gpus.environment import REPLACED, job_environment
 from gpuqueue.model.batch import Receipt
 from gpuqueue.model.caller import Caller
@@ -22,6 +21,7 @@ from gpuqueue.model.submission import Entry, Setup, Submission
 from gpuqueue.model.units import format_duration
 from gpuqueue.store import jobs
 from gpuqueue.store.database import Connection
+from gpuqueue.waiting import wait_for
 
 _DEFAULT_TIME = 2 * 3600.0
 # After the name in /proc/PID/stat come the state and, 20th, the start time, which tells a reused pid apart.

@@ -16,6 +16,7 @@ from gpuqueue.gpus.backend import is_placeholder
 from gpuqueue.gpus.roster import Roster
 from gpuqueue.model.gpu import Gpu, GpuProcess, Reading, Vendor
 from gpuqueue.model.units import format_duration
+from gpuqueue.waiting import within
 
 # The first entry of the path is the working folder. The last finds a gpuqueue that is not installed.
 _BOOTSTRAP = (
@@ -73,7 +74,7 @@ class Probe:
         if self._source == "none":
             return Reading(fault="GPUs are turned off (GPUQUEUE_GPUS, or `gpus` in the config, is none).")
         try:
-            reading = await asyncio.wait_for(self._read_in_turn(), self._timeout)
+            reading = await within(self._timeout, self._read_in_turn())
         except asyncio.TimeoutError:
             self._give_up()
             return _transient(f"The GPU driver did not answer within {format_duration(self._timeout)}.")
@@ -88,7 +89,11 @@ class Probe:
         async with self._turn:  # a read in progress may be starting a child
             self._kill()
         with suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*(killed.wait() for killed in self._killed)), self._timeout)
+            await within(self._timeout, self._reap())
+
+    async def _reap(self) -> None:
+        for killed in self._killed:
+            await killed.wait()
 
     async def _read_in_turn(self) -> Reading:
         async with self._turn:

@@ -17,7 +17,6 @@ from gpuqueue.daemon.dispatch.endings import record_end
 from gpuqueue.daemon.dispatch.preflight import Preflight
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.reservations import drop_abandoned
-from gpuqueue.daemon.waiting import wait_for
 from gpuqueue.model.errors import StorageError
 from gpuqueue.model.states import Reason
 from gpuqueue.scheduling.fate import share_of
@@ -25,6 +24,7 @@ from gpuqueue.scheduling.plan import plan
 from gpuqueue.scheduling.snapshot import Tenant
 from gpuqueue.store import attempts, gpus, queue
 from gpuqueue.store.database import Connection
+from gpuqueue.waiting import wait_for
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from gpuqueue.daemon.slurm import records
 from gpuqueue.daemon.slurm.cluster import ROUTINE, SOON
 from gpuqueue.daemon.slurm.feeding import Feeder
 from gpuqueue.daemon.slurm.polling import Poller
-from gpuqueue.daemon.waiting import wait_for
 from gpuqueue.model.errors import StorageError
 from gpuqueue.model.slurm import Site
 from gpuqueue.runners.slurm.claims import index_of
 from gpuqueue.runners.slurm.commands import SlurmError
 from gpuqueue.store import slurm
+from gpuqueue.waiting import wait_for
 
 log = logging.getLogger(__name__)
 

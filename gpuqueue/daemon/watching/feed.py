@@ -14,11 +14,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from gpuqueue.daemon.machine import Machine
-from gpuqueue.daemon.waiting import Broadcast, wait_for
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.units import format_moment
 from gpuqueue.store import events
 from gpuqueue.store.events import Event
+from gpuqueue.waiting import Broadcast, wait_for
 
 log = logging.getLogger(__name__)
 

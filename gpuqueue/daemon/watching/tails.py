@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 
 from gpuqueue.daemon import reports
 from gpuqueue.daemon.machine import Machine
-from gpuqueue.daemon.waiting import Broadcast
 from gpuqueue.daemon.watching.feed import pause_for
 from gpuqueue.model.job import Job
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import FINISHED, State
 from gpuqueue.runners.logs import Log
+from gpuqueue.waiting import Broadcast
 
 logger = logging.getLogger(__name__)
 

@@ -17,6 +17,7 @@ from gpuqueue.model.slurm import Site
 from gpuqueue.runners.slurm.claims import Claims
 from gpuqueue.runners.slurm.states import Sighting
 from gpuqueue.runners.supervision.processes import memory_file
+from gpuqueue.waiting import within
 
 _PROGRAMS = ("sbatch", "squeue", "scancel", "scontrol", "sinfo", "sacct")
 _SITE_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER")
@@ -195,7 +196,7 @@ class Slurm:
         except OSError as error:
             raise SlurmError(f"{program} cannot be run: {error.strerror}") from None
         try:
-            output, said = await asyncio.wait_for(_hear(process), self._patience)
+            output, said = await within(self._patience, _hear(process))
         except asyncio.TimeoutError:
             raise SlurmError(f"{program} did not answer within {self._patience:g} s") from None
         finally:
