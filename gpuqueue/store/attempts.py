@@ -4,7 +4,7 @@ from gpuqueue.model.job import Attempt, Grant, Job, Outcome, Usage
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import Reason, State
 from gpuqueue.store import gates, jobs
-from gpuqueue.store.database import Connection, insert, rows
+from gpuqueue.store.database import Connection, change, insert, rows
 from gpuqueue.store.rows import ATTEMPT_COLUMNS, encode, to_attempt
 from gpuqueue.store.selections import condition
 
@@ -57,7 +57,7 @@ async def finish(db: Connection, attempt: int, usage: Usage, outcome: Outcome) -
 async def order_stop(db: Connection, job: int, reason: Reason) -> None:
     """Only a cancel overrules an earlier reason."""
     sql = "UPDATE attempts SET stop = ?1 WHERE job = ?2 AND finished_at IS NULL AND (stop IS NULL OR ?1 = 'cancelled')"
-    if (await db.execute(sql, [reason.value, job])).rowcount:
+    if await change(db, sql, [reason.value, job]):
         await gates.touch(db, [job])  # a service that is stopping is not ready
 
 

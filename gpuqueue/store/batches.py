@@ -38,7 +38,7 @@ async def add(db: Connection, batch: NewBatch, receipt: Receipt | None, now: flo
         environment=json.dumps(batch.env),
     )
     if batch.setups:
-        await db.executemany(
+        await db.sqlite.executemany(
             "INSERT INTO setups VALUES (?, ?, ?, ?)",
             ((number, step, setup.parent, setup.text) for step, setup in enumerate(batch.setups)),
         )

@@ -47,10 +47,10 @@ async def add(db: Connection, batch: int, gates: Sequence[Sequence[Need]], first
     first = (await value(db, "SELECT max(id) FROM gates") or 0) + 1
     ids = range(first, first + len(gates))
     stale = (time.time_ns() * any(not first_job <= n.first <= n.last for n in needs) for needs in gates)
-    await db.executemany(
+    await db.sqlite.executemany(
         "INSERT INTO gates (id, stale, batch) VALUES (?, ?, ?)", zip(ids, stale, repeat(batch))
     )
-    await db.executemany(
+    await db.sqlite.executemany(
         "INSERT INTO needs (gate, first, last, wanted, name, evidence) VALUES (?, ?, ?, ?, ?, ?)",
         (
             (gate, n.first, n.last, n.on.value, n.name, n.evidence)
@@ -79,7 +79,7 @@ async def note_losses(db: Connection, pruned: Sequence[int]) -> None:
                   SELECT state = 'failed' OR reason = 'cancelled' OR (reason = 'guard' AND wanted = 'pass')
                       OR (state = 'cancelled' AND wanted IN ('success', 'pass'))
                   FROM jobs WHERE id = ?1))"""
-    await db.executemany(sql, [(job,) for job in pruned])
+    await db.sqlite.executemany(sql, [(job,) for job in pruned])
 
 
 async def stale_among(db: Connection, gates: Collection[int]) -> set[int]:

@@ -10,7 +10,7 @@ EVERYTHING = "*"
 
 async def remember(db: Connection, gpus: Iterable[Gpu]) -> None:
     await rows(db, "UPDATE gpus SET present = 0")
-    await db.executemany(
+    await db.sqlite.executemany(
         "INSERT OR REPLACE INTO gpus VALUES (?, ?, ?, ?, ?, 1)",
         [(gpu.uuid, gpu.index, gpu.name, gpu.vendor.value, gpu.memory_total) for gpu in gpus],
     )
@@ -28,4 +28,4 @@ async def pauses(db: Connection) -> frozenset[str]:
 
 async def set_pauses(db: Connection, targets: Iterable[str]) -> None:
     await rows(db, "DELETE FROM pauses")
-    await db.executemany("INSERT INTO pauses VALUES (?)", [(target,) for target in targets])
+    await db.sqlite.executemany("INSERT INTO pauses VALUES (?)", [(target,) for target in targets])

@@ -10,7 +10,7 @@ from gpuqueue.model.selection import Order, Selection
 from gpuqueue.model.states import FINISHED, NEXT_STATES, Reason, State
 from gpuqueue.store import gates
 from gpuqueue.store.batches import lane_for
-from gpuqueue.store.database import Connection, column, rows, value
+from gpuqueue.store.database import Connection, change, column, rows, value
 from gpuqueue.store.rows import JOB_COLUMNS, JOB_JOINS, decode_request, to_job
 from gpuqueue.store.selections import IN_LIST, condition
 
@@ -92,7 +92,8 @@ async def move(
     if not jobs:
         return
     sources = ", ".join(f"'{old.value}'" for old, legal in NEXT_STATES.items() if state in legal)
-    cursor = await db.execute(
+    moved = await change(
+        db,
         f"""UPDATE jobs SET state = ?, reason = ?, detail = ?, finished_at = ?, ready_at = coalesce(?, ready_at)
             WHERE id {IN_LIST} AND +state IN ({sources})""",
         [
@@ -104,7 +105,7 @@ async def move(
             json.dumps(jobs),
         ],
     )
-    if cursor.rowcount != len(jobs):
+    if moved != len(jobs):
         raise AssertionError(f"some of jobs {jobs[:10]} cannot become {state.value}")
     await gates.touch(db, jobs, state)
 
@@ -130,7 +131,7 @@ async def add_environment(db: Connection, jobs: Sequence[int], env: Mapping[str,
 
 
 async def change_requests(
-    db: Connection, jobs: Sequence[int], change: Callable[[Request, int], Request]
+    db: Connection, jobs: Sequence[int], revise: Callable[[Request, int], Request]
 ) -> None:
     lanes = await rows(
         db,
@@ -139,7 +140,7 @@ async def change_requests(
         [json.dumps(jobs)],
     )
     for uid, batch, request, members in lanes:
-        lane = await lane_for(db, uid, batch, change(decode_request(request), uid))
+        lane = await lane_for(db, uid, batch, revise(decode_request(request), uid))
         await update(db, json.loads(members), lane=lane)
 
 

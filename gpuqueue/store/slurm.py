@@ -88,7 +88,7 @@ async def consign(db: Connection, token: str, batch: int, array: Array) -> None:
     )
     places = zip(array.members, array.indices or [0], strict=True)
     sql = "INSERT INTO tasks (job, token, number) VALUES (?, ?, ?)"
-    await db.executemany(sql, [(member.job, token, index) for member, index in places])
+    await db.sqlite.executemany(sql, [(member.job, token, index) for member, index in places])
 
 
 async def consignments(db: Connection) -> list[Consignment]:
@@ -149,7 +149,7 @@ async def waiting_after(db: Connection, jobs: Sequence[int]) -> list[Task]:
 
 async def note(db: Connection, changed: Iterable[Task]) -> None:
     sql = "UPDATE tasks SET runs = ?, held = ?, state = ?, reason = ? WHERE job = ? AND token = ?"
-    await db.executemany(sql, [(t.runs, t.held, t.state, t.reason, t.job, t.token) for t in changed])
+    await db.sqlite.executemany(sql, [(t.runs, t.held, t.state, t.reason, t.job, t.token) for t in changed])
 
 
 async def forget_holds(db: Connection, jobs: Sequence[int]) -> None:

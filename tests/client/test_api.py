@@ -156,7 +156,7 @@ def test_many_awaits_share_a_stream_leave_the_loop_free_and_can_be_cancelled(q, 
     async def main():
         batch = q.submit_many([here.gate(), *["true"] * 30], gpus=2)
         with pytest.raises(asyncio.TimeoutError):
-            await asyncio.wait_for(batch, 0.1)
+            await asyncio.wait_for(batch, 0.1)  # noqa: TID251
         waits = asyncio.gather(batch, *batch.jobs)
         await asyncio.sleep(0)
         assert threading.active_count() < before + 6

@@ -67,7 +67,7 @@ def ask(path, query):
     async def run():
         async with Database.open(path) as db:
             steps = []
-            await db.reader.set_progress_handler(lambda: steps.append(1), 1)
+            await db.reader.sqlite.set_progress_handler(lambda: steps.append(1), 1)
             return await query(db.reader), len(steps)
 
     return asyncio.run(run())

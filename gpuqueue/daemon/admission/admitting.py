@@ -74,16 +74,14 @@ async def _admit(
         return Admitted(None, range(0), batch.jobs, notes, earlier_logs, scripts)
     machine.disk.require_room()
 
-    async def store(db: Connection) -> Admitted:
+    async with machine.db.transaction() as db:
         if earlier := await _earlier(db, caller, receipt):
             return earlier
         number, ids = await batches.add(db, batch, receipt, time.time())
         await feasible.check_backlog(db, caller.uid)
         if vetted:
             await slurm.enrol(db, number, vetted.site)
-        return Admitted(number, ids, notes=notes)
-
-    admitted = await machine.db.transact(store)
+    admitted = Admitted(number, ids, notes=notes)
     if vetted:
         machine.cluster.used.set()
     machine.announce_arrival()
