@@ -46,10 +46,7 @@ def last_obstacle(machine: Machine, job: Job) -> Obstacle | None:
         return Obstacle(Reason.DEPENDENCY, "it waits for other jobs")
     if job.request.slurm:
         return machine.cluster.obstacle(job, paused=machine.paused)
-    stage, of_lane = machine.lanes.get(job.lane, (0, None))
-    if job.stage > stage:
-        return Obstacle(Reason.DEPENDENCY, "earlier jobs of its list have not ended")
-    return machine.obstacles.get(job.id, of_lane)
+    return machine.obstacles.get(job.id, machine.lanes.get(job.lane))
 
 
 async def explain(machine: Machine, caller: Caller, job: Job) -> Explanation:
@@ -82,7 +79,8 @@ async def _explain(machine: Machine, caller: Caller, job: Job) -> Explanation:
         needs = await gates.needs(db, job.gate) if caller.oversees(job.uid) and ruling.awaited else []
         evidence = next((f": {n.evidence}" for n in needs if n.evidence and ruling.awaited in n.span), "")
         return Explanation(Reason.DEPENDENCY, ruling.detail + evidence + theirs, estimate=estimate)
-    if earlier := await queue.unfinished_before(db, job):
+    if job.gate and ruling.staged:
+        earlier = await gates.unfinished_stages(db, job.gate)
         detail = f"it comes after {name_jobs(earlier)} in its list, which must end first: {_BETWEEN_STAGES}"
         return Explanation(Reason.DEPENDENCY, detail + theirs, estimate=estimate)
     if job.request.slurm:

@@ -52,7 +52,7 @@ class Machine:
     wake: asyncio.Event = field(default_factory=asyncio.Event)  # of the loop
     changed: Broadcast = field(default_factory=Broadcast)  # some job has changed state
     # From the loop's last pass, by lane: the stage that is open, and what held up its last job looked at.
-    lanes: dict[int, tuple[int, Obstacle | None]] = field(default_factory=dict)
+    lanes: dict[int, Obstacle | None] = field(default_factory=dict)
     obstacles: dict[int, Obstacle] = field(default_factory=dict)  # by job
     stall: str | None = None  # why the loop can start nothing
     pass_began: float | None = None  # the loop is at work, and has been since then

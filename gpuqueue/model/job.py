@@ -102,8 +102,6 @@ class Job:
     priority: int
     overrides: bool  # an administrator gave the priority, so it counts between users too
     turn: int  # how many like commands come before it in an `auto` batch
-    stage: int
-    needs_success: bool
     gate: int | None  # what it waits for
     blocked: bool  # that gate is not open
     gang: int | None  # the first of the services that it gets room with

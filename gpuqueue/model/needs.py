@@ -32,6 +32,9 @@ class Need:
     on: Wanted = Wanted.SUCCESS
     name: str = ""  # by which the dependant knows these services; see `port_variable`
     evidence: str = ""  # why the reader of a list gave the job this need
+    staged: bool = (
+        False  # they are the earlier stages of its batch; a failure counts only once all have ended
+    )
 
     @property
     def span(self) -> range:
@@ -56,6 +59,7 @@ class Prospect:
     """How all that a gate needs in one way stands. Each field is one such job, if there is any."""
 
     on: Wanted
+    staged: bool = False
     pending: int | None = None  # has yet to do what is wanted of it
     failed: int | None = None  # or was cancelled
     lost: int | None = None  # the same, and has been pruned

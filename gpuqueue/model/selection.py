@@ -74,13 +74,18 @@ def parse_selection(words: Iterable[str]) -> Selection:
 
 def ranges_of(numbers: Iterable[int]) -> list[tuple[int, int]]:
     """The first and the last of each run of consecutive numbers."""
-    ranges: list[tuple[int, int]] = []
-    for number in sorted(set(numbers)):
-        if ranges and ranges[-1][1] == number - 1:
-            ranges[-1] = (ranges[-1][0], number)
+    return merge_ranges((number, number) for number in numbers)
+
+
+def merge_ranges(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Sorts them, and joins those that touch or overlap."""
+    merged: list[tuple[int, int]] = []
+    for low, high in sorted(ranges):
+        if merged and low <= merged[-1][1] + 1:
+            merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
         else:
-            ranges.append((number, number))
-    return ranges
+            merged.append((low, high))
+    return merged
 
 
 def format_ids(ids: Iterable[int], most: int = 8) -> str:

@@ -36,7 +36,6 @@ class Kind:
     first: int
     batch: int
     lane: int
-    stage: int
     gate: int | None
     priority: int
     attempts: int

@@ -12,7 +12,8 @@ class State(str, Enum):
     CANCELLED = "cancelled"
 
 
-UNFINISHED = (State.QUEUED, State.HELD, State.RUNNING)
+WAITING = (State.QUEUED, State.HELD)
+UNFINISHED = (*WAITING, State.RUNNING)
 FINISHED = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
 
 NEXT_STATES = {

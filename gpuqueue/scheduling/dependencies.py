@@ -11,6 +11,7 @@ class Ruling:
     verdict: Verdict
     detail: str = ""
     awaited: int | None = None  # one of the jobs that it is waiting for
+    staged: bool = False  # it waits only for the earlier stages of its batch
 
 
 _AWAITED = {
@@ -24,6 +25,19 @@ _AWAITED = {
 
 
 def rule(prospects: Sequence[Prospect]) -> Ruling:
+    """A job's own needs are judged first, and then the stages before it."""
+    ruling = _rule_own_needs([each for each in prospects if not each.staged])
+    if ruling.verdict is not Verdict.OPEN:
+        return ruling
+    for each in prospects:
+        if each.staged and each.pending:
+            return Ruling(Verdict.WAITING, awaited=each.pending, staged=True)
+        if each.staged and each.failed and each.on is Wanted.SUCCESS:
+            return Ruling(Verdict.BROKEN, f"job {each.failed}, which comes before it, did not succeed")
+    return ruling
+
+
+def _rule_own_needs(prospects: Sequence[Prospect]) -> Ruling:
     vital = [each for each in prospects if each.on in (Wanted.SUCCESS, Wanted.READY, Wanted.PASS)]
     for each in vital:
         if each.guard:

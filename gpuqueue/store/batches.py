@@ -51,7 +51,7 @@ async def add(db: Connection, batch: NewBatch, receipt: Receipt | None, now: flo
 
 
 async def _add_jobs(db: Connection, batch: NewBatch, number: int, first: int) -> None:
-    apart = batch.max_workers or any(job.entry.stage or job.gang is not None for job in batch.jobs)
+    apart = batch.max_workers or any(job.gang is not None for job in batch.jobs)
     lanes = {terms.request: 0 for terms in dict.fromkeys(job.terms for job in batch.jobs)}
     for request in lanes:
         lanes[request] = await lane_for(db, batch.caller.uid, number if apart else 0, request)

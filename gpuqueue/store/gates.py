@@ -6,17 +6,24 @@ from collections.abc import Collection, Sequence
 from itertools import repeat
 
 from gpuqueue.model.needs import Need, Prospect, Verdict, Wanted
-from gpuqueue.model.states import State
-from gpuqueue.store.database import Connection, column, rows, value
-from gpuqueue.store.selections import IN_LIST
+from gpuqueue.model.states import FINISHED, UNFINISHED, WAITING, State
+from gpuqueue.store.database import Connection, change, column, rows, value
+from gpuqueue.store.selections import IN_LIST, state_in
 
-_UNFINISHED = "state IN ('queued', 'held', 'running')"
+_UNFINISHED = state_in(UNFINISHED)
 
 
-def covering(low: str, high: str) -> str:
-    """SQL for the rowids of the needs that reach into that range of jobs."""
-    return f"""SELECT rowid FROM needs WHERE first = last AND first BETWEEN {low} AND {high}
-               UNION ALL SELECT rowid FROM needs WHERE first < last AND last >= {low} AND first <= {high}"""
+def covering(low: str, high: str, *, staged: str | None = "1") -> str:
+    """SQL for the rowids of the needs that reach into that range of jobs.
+
+    Many later stages can need one job, so the staged needs have a filter of their own. None leaves them all out.
+    """
+    overlaps = f"last >= {low} AND first <= {high}"
+    sql = f"""SELECT rowid FROM needs WHERE first = last AND NOT staged AND first BETWEEN {low} AND {high}
+              UNION ALL SELECT rowid FROM needs WHERE first < last AND NOT staged AND {overlaps}"""
+    if staged:
+        sql += f" UNION ALL SELECT rowid FROM needs INDEXED BY needs_staged WHERE staged AND {overlaps} AND {staged}"
+    return sql
 
 
 def _one(condition: str) -> str:
@@ -29,17 +36,18 @@ def _one(condition: str) -> str:
 _IS_READY = "(SELECT ready AND stop IS NULL FROM attempts WHERE job = jobs.id AND number = jobs.attempts)"
 _DISMISSED = "state IN ('succeeded', 'cancelled') AND reason = 'finished'"
 _PROSPECTS = f"""
-    SELECT wanted,
-        min(CASE wanted WHEN 'start' THEN {_one("state IN ('queued', 'held')")}
+    SELECT wanted, staged,
+        min(CASE wanted WHEN 'start' THEN {_one(state_in(WAITING))}
             WHEN 'ready' THEN coalesce({_one(f"{_UNFINISHED} AND NOT (state = 'running' AND {_IS_READY})")},
                                        {_one(_DISMISSED)})
             ELSE {_one(_UNFINISHED)} END),
-        min(coalesce({_one("state = 'failed'")}, {_one("state = 'cancelled' AND reason = 'cancelled'")})),
+        min(coalesce({_one("state = 'failed'")},
+                     {_one("state = 'cancelled' AND (staged OR reason = 'cancelled')")})),
         min(lost),
         min({_one("state = 'cancelled' AND reason = 'dependency'")}),
         min(CASE wanted WHEN 'ready' THEN {_one("state = 'succeeded' AND reason != 'finished'")} END),
         min(CASE wanted WHEN 'pass' THEN {_one("state = 'succeeded' AND reason = 'guard'")} END)
-    FROM needs n WHERE gate = ? GROUP BY wanted"""
+    FROM needs n WHERE gate = ? GROUP BY wanted, staged"""
 
 
 async def add(db: Connection, batch: int, gates: Sequence[Sequence[Need]], first_job: int) -> range:
@@ -51,9 +59,9 @@ async def add(db: Connection, batch: int, gates: Sequence[Sequence[Need]], first
         "INSERT INTO gates (id, stale, batch) VALUES (?, ?, ?)", zip(ids, stale, repeat(batch))
     )
     await db.sqlite.executemany(
-        "INSERT INTO needs (gate, first, last, wanted, name, evidence) VALUES (?, ?, ?, ?, ?, ?)",
+        "INSERT INTO needs (gate, first, last, wanted, name, evidence, staged) VALUES (?, ?, ?, ?, ?, ?, ?)",
         (
-            (gate, n.first, n.last, n.on.value, n.name, n.evidence)
+            (gate, n.first, n.last, n.on.value, n.name, n.evidence, n.staged)
             for gate, needs in zip(ids, gates, strict=True)
             for n in needs
         ),
@@ -61,21 +69,37 @@ async def add(db: Connection, batch: int, gates: Sequence[Sequence[Need]], first
     return ids
 
 
-async def touch(db: Connection, jobs: Sequence[int], state: State | None = None) -> None:
-    """Marks the gates that these jobs stand behind, and those that need them and may care for their new state."""
-    cares: dict[State | None, str] = {
-        State.RUNNING: "wanted = 'start'",
-        State.SUCCEEDED: f"(wanted = 'ready' OR {_one(_UNFINISHED)} IS NULL)",
-    }
+async def touch(db: Connection, jobs: Sequence[int], state: State | None = None) -> bool:
+    """Marks as stale these jobs' own gates, and the gates that their new state may change. True if there are any."""
+    all_ended = f"{_one(_UNFINISHED)} IS NULL"
+    cares, staged = "1", None
+    if state is State.RUNNING:
+        cares = "wanted = 'start'"
+    elif state in WAITING:
+        staged = "(SELECT verdict FROM gates WHERE id = gate) != 'waiting'"
+    elif state in FINISHED:
+        cares = (
+            f"(wanted = 'ready' OR {all_ended})"
+            if state is State.SUCCEEDED
+            else f"(NOT staged OR {all_ended})"
+        )
+        # A need that reaches as far as the next unfinished job is still waiting.
+        ahead = " UNION ALL ".join(
+            f"SELECT min(id) AS id FROM jobs INDEXED BY jobs_by_state WHERE state = '{each.value}' AND id > ?2"
+            for each in UNFINISHED
+        )
+        staged = f"last < (SELECT coalesce(min(id), 9e18) FROM ({ahead}))"
+    needing = covering("?1", "?2", staged=staged)
     sql = f"""UPDATE gates SET stale = ?4 WHERE NOT stale AND id IN (
-                  SELECT gate FROM needs n WHERE rowid IN ({covering("?1", "?2")}) AND {cares.get(state, "1")}
+                  SELECT gate FROM needs n WHERE rowid IN ({needing}) AND {cares}
                   UNION ALL SELECT gate FROM jobs WHERE id IN (SELECT value FROM json_each(?3)))"""
-    await rows(db, sql, [min(jobs), max(jobs), json.dumps(jobs), time.time_ns()])
+    return await change(db, sql, [min(jobs), max(jobs), json.dumps(jobs), time.time_ns()]) > 0
 
 
 async def note_losses(db: Connection, pruned: Sequence[int]) -> None:
     """Or a job that has been pruned would pass for one that did what was wanted of it."""
-    sql = f"""UPDATE needs SET lost = ?1 WHERE rowid IN ({covering("?1", "?1")}) AND (wanted = 'ready' OR (
+    sql = f"""UPDATE needs SET lost = ?1 WHERE rowid IN ({covering("?1", "?1", staged=None)})
+              AND (wanted = 'ready' OR (
                   SELECT state = 'failed' OR reason = 'cancelled' OR (reason = 'guard' AND wanted = 'pass')
                       OR (state = 'cancelled' AND wanted IN ('success', 'pass'))
                   FROM jobs WHERE id = ?1))"""
@@ -115,8 +139,15 @@ async def turned_away(db: Connection, gate: int) -> list[int]:
 
 
 async def needs(db: Connection, gate: int) -> list[Need]:
-    sql = "SELECT first, last, wanted, name, evidence FROM needs WHERE gate = ? ORDER BY rowid"
+    sql = "SELECT first, last, wanted, name, evidence, staged FROM needs WHERE gate = ? ORDER BY rowid"
     return [Need(first, last, Wanted(on), *rest) for first, last, on, *rest in await rows(db, sql, [gate])]
+
+
+async def unfinished_stages(db: Connection, gate: int) -> list[int]:
+    """The jobs of earlier stages that the gate is waiting for."""
+    sql = f"""SELECT id FROM needs n CROSS JOIN jobs INDEXED BY jobs_by_state
+              WHERE n.gate = ? AND staged AND id BETWEEN first AND last AND {_UNFINISHED}"""
+    return await column(db, sql, [gate])
 
 
 async def services(db: Connection, gate: int) -> list[Need]:
@@ -131,7 +162,7 @@ async def services_to_change(db: Connection, gate: int) -> tuple[list[int], list
     # Held jobs keep no service running, for they may never be released; but it may stay held with them.
     has_jobs = """EXISTS (SELECT 1 FROM jobs WHERE gate = {}
                           AND state IN ('queued', 'running', CASE s.state WHEN 'held' THEN 'held' END))"""
-    needed = f"""EXISTS (SELECT 1 FROM needs other WHERE other.rowid IN ({covering("s.id", "s.id")})
+    needed = f"""EXISTS (SELECT 1 FROM needs other WHERE other.rowid IN ({covering("s.id", "s.id", staged=None)})
                          AND other.wanted = 'ready' AND {has_jobs.format("other.gate")})"""
     sql = f"""SELECT DISTINCT s.id, s.state {of_gate}
               AND CASE WHEN {has_jobs.format("?1")} THEN +s.{_DISMISSED} ELSE +s.{_UNFINISHED} AND NOT {needed} END"""

@@ -4,28 +4,20 @@ import json
 from collections.abc import Collection, Sequence
 
 from gpuqueue.model.job import Job
+from gpuqueue.model.states import WAITING
 from gpuqueue.store.database import Connection, column, rows, value
 from gpuqueue.store.rows import JOB_COLUMNS, JOB_JOINS, to_job
-from gpuqueue.store.selections import IN_LIST
+from gpuqueue.store.selections import IN_LIST, state_in
 
 _READY = "jobs INDEXED BY jobs_ready WHERE state = 'queued' AND not_before IS NULL AND blocked = 0"
 _DELAYED = "INDEXED BY jobs_delayed {} WHERE state = 'queued' AND not_before IS NOT NULL"
-
-
-def open_stage(batch: str) -> str:
-    """SQL for the lowest stage of that batch with an unfinished job; three index lookups, however large it is."""
-    lowest = " UNION ALL ".join(
-        f"SELECT min(stage) AS stage FROM jobs WHERE batch = {batch} AND state = '{state}'"
-        for state in ("queued", "held", "running")
-    )
-    return f"coalesce((SELECT min(stage) FROM ({lowest})), 0)"
 
 
 _ACTIVE = f"""active(lane) AS (
     SELECT min(lane) FROM {_READY}
     UNION ALL
     SELECT (SELECT min(lane) FROM {_READY} AND lane > active.lane) FROM active WHERE lane IS NOT NULL)"""
-_FIRST = f"""SELECT id FROM {_READY} AND lane = head.id AND stage = {open_stage("head.batch")}
+_FIRST = f"""SELECT id FROM {_READY} AND lane = head.id
              ORDER BY priority DESC, batch, turn, id"""
 # So that one user's thousands of lanes do not slow everybody's jobs, a pass takes the first page of them,
 # and each of the other pages in turn.
@@ -50,7 +42,7 @@ async def heads(db: Connection, depth: int, turn: int = 0) -> list[Job]:
 
 async def crews(db: Connection, gangs: Collection[int]) -> list[Job]:
     """Of each gang's waiting jobs: every service, and of each kind of client a blocked one and a free one."""
-    waiting = f"jobs INDEXED BY jobs_by_gang WHERE gang {IN_LIST} AND state IN ('queued', 'held')"
+    waiting = f"jobs INDEXED BY jobs_by_gang WHERE gang {IN_LIST} AND {state_in(WAITING)}"
     sql = f"""SELECT {JOB_COLUMNS} FROM jobs j {JOB_JOINS} WHERE j.id IN (
                   SELECT min(id) FROM {waiting} GROUP BY gang, state, lane, blocked,
                       id * (SELECT json_extract(request, '$.service') FROM lanes WHERE lanes.id = lane))"""
@@ -84,21 +76,10 @@ async def end_delays(db: Connection, now: float) -> float | None:
     return due
 
 
-async def unfinished_before(db: Connection, job: Job) -> list[int]:
-    sql = "SELECT id FROM jobs WHERE batch = ? AND state IN ('queued', 'held', 'running') AND stage < ?"
-    return await column(db, sql, [job.batch, job.stage])
-
-
 async def other_programs_above(db: Connection, job: Job, unfinished_at: float) -> list[int]:
     """The earlier jobs of its list that run another program, and had not ended at that moment."""
     sql = "SELECT id FROM jobs WHERE id BETWEEN ? AND ? AND program != ? AND coalesce(finished_at > ?, 1)"
     return await column(db, sql, [job.first_of_batch, job.id, job.program, unfinished_at])
-
-
-async def failure_before(db: Connection, job: Job) -> int | None:
-    sql = "SELECT id FROM jobs WHERE batch = ? AND state IN ('failed', 'cancelled') AND stage < ? LIMIT 1"
-    found: int | None = await value(db, sql, [job.batch, job.stage])
-    return found
 
 
 async def count_ahead(db: Connection, job: Job) -> int:

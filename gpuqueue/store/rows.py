@@ -19,7 +19,7 @@ ATTEMPT_COLUMNS = """a.id AS attempt, a.job, a.number, a.granted, a.boot_id, a.t
 TASK = """json_array(t.job, t.token, t.number, c.slurm_id || CASE WHEN c.is_array THEN '_' || t.number ELSE '' END,
     t.runs, t.held, t.state, t.reason)"""
 
-JOB_COLUMNS = f"""j.id, j.batch, j.lane, j.state, j.reason, j.detail, j.priority, j.turn, j.stage, j.needs_success,
+JOB_COLUMNS = f"""j.id, j.batch, j.lane, j.state, j.reason, j.detail, j.priority, j.turn,
     j.not_before, j.failures, j.reruns, j.room, j.finished_at, j.line, j.command, j.expanded, j.overrides,
     j.gate, j.blocked, j.gang, j.extras, j.program, j.ran_early, b.first_job,
     b.name AS batch_name, max(b.submitted_at, coalesce(j.ready_at, 0)) AS ready_at,
@@ -103,8 +103,6 @@ def to_job(row: sqlite3.Row) -> Job:
         priority=row["priority"],
         overrides=bool(row["overrides"]),
         turn=row["turn"],
-        stage=row["stage"],
-        needs_success=bool(row["needs_success"]),
         gate=row["gate"],
         blocked=bool(row["blocked"]),
         gang=row["gang"],

@@ -2,13 +2,18 @@
 
 import json
 import re
+from collections.abc import Iterable
 
 from gpuqueue.model.errors import NotFoundError
-from gpuqueue.model.selection import Selection
-from gpuqueue.model.states import FINISHED, UNFINISHED
+from gpuqueue.model.selection import Selection, merge_ranges
+from gpuqueue.model.states import FINISHED, UNFINISHED, State
 from gpuqueue.store.database import Connection, rows, value
 
 IN_LIST = "IN (SELECT value FROM json_each(?))"
+
+
+def state_in(states: Iterable[State]) -> str:
+    return "state IN ({})".format(", ".join(f"'{state.value}'" for state in states))
 
 
 def condition(selection: Selection) -> tuple[str, list[object]]:
@@ -24,7 +29,7 @@ def condition(selection: Selection) -> tuple[str, list[object]]:
         terms.append("j.batch = ?")
         parameters.append(selection.batch)
     if selection.states:
-        terms.append("j.state IN ({})".format(", ".join(f"'{state.value}'" for state in selection.states)))
+        terms.append(f"j.{state_in(selection.states)}")
     if selection.user is not None:
         terms.append("(SELECT user FROM batches WHERE id = j.batch) = ?")
         parameters.append(selection.user)
@@ -76,9 +81,4 @@ async def spans(db: Connection, selection: Selection, uid: int) -> list[tuple[in
     found += [(job, job) for job in selection.ids] + [
         (low, min(high, newest)) for low, high in selection.ranges
     ]
-    merged: list[tuple[int, int]] = []
-    for low, high in sorted(found):
-        if merged and low <= merged[-1][1] + 1:
-            low, high = merged[-1][0], max(high, merged.pop()[1])
-        merged.append((low, high))
-    return merged
+    return merge_ranges(found)

@@ -5,16 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import astuple
 from typing import NamedTuple
 
-from gpuqueue.model.job import Job
 from gpuqueue.model.needs import Need, Wanted
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.slurm import Array, Consignment, Kind, Member, Site, Task
-from gpuqueue.model.states import State
+from gpuqueue.model.states import UNFINISHED, WAITING, State
 from gpuqueue.model.submission import Setup
 from gpuqueue.store.database import Connection, column, insert, rows, value
-from gpuqueue.store.queue import open_stage
 from gpuqueue.store.rows import TASK, decode_extras, to_task
-from gpuqueue.store.selections import IN_LIST, condition
+from gpuqueue.store.selections import IN_LIST, condition, state_in
 
 _UNSENT = "j.state = 'queued' AND NOT EXISTS (SELECT 1 FROM tasks WHERE job = j.id)"
 _TASKS = "FROM tasks t CROSS JOIN consignments c USING (token) CROSS JOIN jobs j ON j.id = t.job"
@@ -62,17 +60,17 @@ async def inheritance(db: Connection, batch: int) -> Inheritance:
 
 async def unsent_kinds(db: Connection) -> list[tuple[Site, Kind]]:
     """In the order in which they should go. A job in its back-off waits here."""
-    sql = f"""SELECT s.site, min(j.id), j.batch, j.lane, j.stage, j.gate, j.priority, j.attempts, j.not_before
+    sql = f"""SELECT s.site, min(j.id), j.batch, j.lane, j.gate, j.priority, j.attempts, j.not_before
               FROM slurm_batches s CROSS JOIN jobs j INDEXED BY jobs_by_batch ON j.batch = s.batch
               WHERE {_UNSENT} AND j.reason IS NOT 'backoff'
-              GROUP BY 3, 4, 5, 6, 7, 8, 9 ORDER BY j.priority DESC, 2"""
+              GROUP BY 3, 4, 5, 6, 7, 8 ORDER BY j.priority DESC, 2"""
     return [(_site(site), Kind(*kind)) for site, *kind in await rows(db, sql)]
 
 
 async def unsent(db: Connection, kind: Kind, limit: int) -> list[Member]:
     sql = f"""SELECT j.id, coalesce(j.name, b.name), coalesce(j.cwd, b.cwd), j.environment, setup, command, extras
               FROM batches b CROSS JOIN jobs j INDEXED BY jobs_by_batch ON j.batch = b.id
-              WHERE {_UNSENT} AND j.id >= ? AND b.id = ? AND lane = ? AND stage = ? AND gate IS ? AND priority = ?
+              WHERE {_UNSENT} AND j.id >= ? AND b.id = ? AND lane = ? AND gate IS ? AND priority = ?
               AND attempts = ? AND not_before IS ? ORDER BY j.id LIMIT ?"""
     return [
         Member(job, name, cwd, json.loads(env or "{}"), setup, command, decode_extras(extras))
@@ -137,7 +135,7 @@ async def unwanted(db: Connection) -> list[Task]:
 
 async def waiting_after(db: Connection, jobs: Sequence[int]) -> list[Task]:
     """Those of later jobs that wait for others: all whose dependency can name these, and some more."""
-    waits = f"(j.blocked OR j.stage > {open_stage('j.batch')})"
+    waits = "(j.blocked OR (SELECT stale FROM gates WHERE id = j.gate))"
     reaches = f"""j.batch IN (
         SELECT batch FROM jobs WHERE id {IN_LIST}
         UNION SELECT g.batch FROM consignments sent CROSS JOIN gates g ON g.batch = sent.batch
@@ -160,17 +158,13 @@ async def drop(db: Connection, jobs: Sequence[int]) -> None:
     await rows(db, f"DELETE FROM tasks WHERE job {IN_LIST}", [json.dumps(jobs)])
 
 
-async def awaited(db: Connection, job: Job, need: Need | None) -> list[Awaited]:
-    """For one of its needs, or without one for the earlier stages of its list."""
-    where, parameters = "j.batch = ? AND j.stage < ?", [job.batch, job.stage]
-    if need:
-        where, parameters = "j.id BETWEEN ? AND ?", [need.first, need.last]
-    states = "'queued', 'held'" + ("" if need and need.on is Wanted.START else ", 'running'")
+async def awaited(db: Connection, need: Need) -> list[Awaited]:
+    states = WAITING if need.on is Wanted.START else UNFINISHED
     sql = f"""SELECT t.token, json_group_array(t.number), json_group_array(j.id),
                   max(json_extract(l.request, '$.retries') OR json_extract(l.request, '$.preemptible'))
               FROM jobs j CROSS JOIN lanes l ON l.id = j.lane LEFT JOIN tasks t ON t.job = j.id
-              WHERE {where} AND j.state IN ({states}) GROUP BY t.token"""
+              WHERE j.id BETWEEN ? AND ? AND j.{state_in(states)} GROUP BY t.token"""
     return [
         Awaited(row[0], json.loads(row[1]), json.loads(row[2]), bool(row[3]))
-        for row in await rows(db, sql, parameters)
+        for row in await rows(db, sql, [need.first, need.last])
     ]

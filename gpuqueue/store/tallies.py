@@ -86,19 +86,20 @@ async def current_batches(db: Connection, uid: int) -> list[int]:
 async def is_settled(db: Connection, selection: Selection) -> bool:
     """Nothing runs, and whatever is queued stands behind a held job."""
     where, parameters = condition(selection._replace(since=None))
-    behind_held = (
-        "EXISTS (SELECT 1 FROM jobs h WHERE h.batch = j.batch AND h.state = 'held' AND h.stage < j.stage)"
-    )
-    moving = f"""SELECT 1 FROM jobs j WHERE {where} AND j.state IN ('running', 'queued') AND (j.state = 'running'
-                 OR NOT {behind_held} AND {{}}) LIMIT 1"""
+    moving = f"""SELECT 1 FROM jobs j WHERE {where} AND j.state IN ('running', 'queued')
+                 AND (j.state = 'running' OR {{}}) LIMIT 1"""
     if await value(db, moving.format("NOT j.blocked"), parameters):
         return False
-    # Only now, since this can be slow: the gates behind a held job, and those behind them.
-    needing = f"CROSS JOIN needs n ON n.rowid IN ({covering('h.id', 'h.id')})"
-    stuck = f"""(j.gate IS NULL OR j.gate NOT IN (WITH RECURSIVE stuck(gate) AS (
-                    SELECT n.gate FROM jobs h {needing} WHERE h.state = 'held'
-                    UNION SELECT n.gate FROM stuck
-                    CROSS JOIN jobs h ON h.gate = stuck.gate AND h.state = 'queued' {needing})
+    # Only now, since this can be slow: the gates behind a held job, and those behind them. A later stage needs all
+    # earlier ones, so the stages behind a stuck stage have been found already.
+    behind_held = covering("h.id", "h.id")
+    behind_stuck = covering("h.id", "h.id", staged="NOT stuck.staged")
+    stuck = f"""(j.gate IS NULL OR j.gate NOT IN (WITH RECURSIVE stuck(gate, staged) AS (
+                    SELECT n.gate, n.staged FROM jobs h CROSS JOIN needs n ON n.rowid IN ({behind_held})
+                    WHERE h.state = 'held'
+                    UNION SELECT n.gate, n.staged FROM stuck
+                    CROSS JOIN jobs h ON h.gate = stuck.gate AND h.state = 'queued'
+                    CROSS JOIN needs n ON n.rowid IN ({behind_stuck}))
                 SELECT gate FROM stuck))"""
     return not await value(db, moving.format(stuck), parameters)
 

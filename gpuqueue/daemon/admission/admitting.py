@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpuqueue.daemon.admission import linking
 from gpuqueue.daemon.admission.feasibility import Feasibility
@@ -69,9 +69,12 @@ async def _admit(
         await asyncio.to_thread(linking.form_gangs, batch.jobs, feasible.as_seen_by(caller.uid), caller.uid)
     # First without the lock, so that a flood is refused before any of it is written.
     await feasible.check_backlog(machine.db.reader, caller.uid, [job.terms.request for job in batch.jobs])
+    planned = batch.jobs
+    if any(job.entry.stage for job in planned):
+        batch = replace(batch, jobs=await asyncio.to_thread(linking.with_stage_needs, planned))
     if dry_run or not batch.jobs:
         scripts = await vetting.rehearse(machine, batch, vetted) if vetted else []
-        return Admitted(None, range(0), batch.jobs, notes, earlier_logs, scripts)
+        return Admitted(None, range(0), planned, notes, earlier_logs, scripts)
     machine.disk.require_room()
 
     async with machine.db.transaction() as db:

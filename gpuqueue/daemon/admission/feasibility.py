@@ -103,5 +103,5 @@ class Feasibility:
         if self.shared and max(len(set(more)), await queue.count_lanes(db, uid)) > MOST_LANES:
             raise InputError(
                 f"one user's waiting jobs may have {MOST_LANES:,} different sets of options, where each batch with "
-                "stages or --max-workers counts too. Give more of them the same, or wait until some have started."
+                "services or --max-workers counts too. Give more of them the same, or wait until some have started."
             )

@@ -7,7 +7,7 @@ from gpuqueue.model.batch import NewJob
 from gpuqueue.model.errors import InputError, TooLargeError
 from gpuqueue.model.needs import AFTER, Need, Wanted
 from gpuqueue.model.request import Request
-from gpuqueue.model.selection import parse_selection
+from gpuqueue.model.selection import merge_ranges, parse_selection, ranges_of
 from gpuqueue.model.submission import Entry, Submission
 from gpuqueue.scheduling.gangs import find_gangs
 from gpuqueue.scheduling.seating import fits_an_empty_machine
@@ -39,6 +39,25 @@ def check_needs(entries: Sequence[Entry], index: int) -> None:
             raise InputError(
                 "needs: each is a range, `first` to `last`, of commands that come before this one."
             )
+
+
+def with_stage_needs(jobs: Sequence[NewJob]) -> list[NewJob]:
+    """The same jobs, each of which also needs all jobs of the lower stages."""
+    by_stage: dict[int, list[int]] = {}
+    for index, job in enumerate(jobs):
+        by_stage.setdefault(job.entry.stage, []).append(index)
+    staged, count = list(jobs), 0
+    earlier: list[tuple[int, int]] = []
+    for _, members in sorted(by_stage.items()):
+        if (count := count + len(earlier)) > _MOST_NEEDS:
+            raise TooLargeError("stage: the stages are mixed up too much. Sort the commands by their stage.")
+        ended = tuple(Need(first, last, Wanted.ANY, staged=True) for first, last in earlier)
+        succeeded = tuple(replace(need, on=Wanted.SUCCESS) for need in ended)
+        for index in members:
+            added = succeeded if jobs[index].entry.needs_success else ended
+            staged[index] = replace(jobs[index], needs=jobs[index].needs + added)
+        earlier = merge_ranges([*earlier, *ranges_of(members)])
+    return staged
 
 
 def form_gangs(jobs: Sequence[NewJob], machine: Snapshot, uid: int) -> None:

@@ -1,14 +1,13 @@
 """What follows for other jobs when one changes state: they may start, end unrun, come back, or be dismissed."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from gpuqueue.daemon.running import Running
-from gpuqueue.model.job import Job
 from gpuqueue.model.needs import Verdict, Wanted
 from gpuqueue.model.states import Reason, State
 from gpuqueue.scheduling.dependencies import rule
-from gpuqueue.store import attempts, gates, jobs, notifiers, queue
+from gpuqueue.store import attempts, gates, jobs, notifiers
 from gpuqueue.store.database import Connection
 
 _AT_A_TIME = 100  # a long chain's failure does not hold up other jobs
@@ -55,14 +54,3 @@ async def dismiss_stranded(db: Connection, running: Collection[Running]) -> None
             prospects = await gates.prospects(db, run.job.gate)
             if any(each.pending and each.on is not Wanted.READY for each in prospects):
                 await attempts.order_stop(db, run.job.id, Reason.FINISHED)
-
-
-async def fail_later_stages(db: Connection, due: Iterable[Job]) -> set[int]:
-    """Ends, unrun, those that needed an earlier job of their list to succeed which has not. Returns them."""
-    failed = set()
-    for job in due:
-        if job.needs_success and (cause := await queue.failure_before(db, job)):
-            detail = f"job {cause}, which comes before it, did not succeed"
-            await jobs.move(db, [job.id], State.FAILED, Reason.DEPENDENCY, time.time(), detail)
-            failed.add(job.id)
-    return failed

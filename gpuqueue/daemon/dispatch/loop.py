@@ -11,7 +11,7 @@ from itertools import count
 from gpuqueue.daemon.accounting import standings
 from gpuqueue.daemon.dispatch.attendance import Attendance
 from gpuqueue.daemon.dispatch.beginnings import record_start
-from gpuqueue.daemon.dispatch.dependants import dismiss_stranded, fail_later_stages, settle_gates
+from gpuqueue.daemon.dispatch.dependants import dismiss_stranded, settle_gates
 from gpuqueue.daemon.dispatch.due import due_jobs
 from gpuqueue.daemon.dispatch.endings import record_end
 from gpuqueue.daemon.dispatch.preflight import Preflight
@@ -121,7 +121,7 @@ class Loop:
             settled = await settle_gates(db)
             due, crews = await due_jobs(m, db, next(self._passes))
             heads = {job.id: job for job in due}
-            failed = await fail_later_stages(db, due) | await drop_abandoned(db, due)
+            failed = await drop_abandoned(db, due)
             candidates = [await m.candidate(db, job) for job in heads.values() if job.id not in failed]
             snapshot = m.snapshot(await standings(m, db, (job.uid for job in candidates)))
             vouched = m.monitor.vouched  # now, or a slow pass would never find a reading fresh
@@ -141,7 +141,7 @@ class Loop:
             self._attendance.start(run, launch)
         if m.monitor.reading and len(starts) == len(decided.starts):
             m.obstacles = {job: wait.obstacle for job, wait in decided.waits.items()}
-            m.lanes = {job.lane: (job.stage, m.obstacles.get(job.id)) for job in heads.values()}
+            m.lanes = {job.lane: m.obstacles.get(job.id) for job in heads.values()}
         if starts or failed or settled or delays_ended:
             m.changed.send()
         # A lane in which nobody was left waiting may hold more jobs that could start.

@@ -87,8 +87,6 @@ class Cluster:
         for (_, outlet), limit in () if task else self.full.items():
             if outlet == outlet_of(job.request):
                 return Obstacle(Reason.QUOTA, f"it goes to Slurm when that takes it: {limit}")
-        if job.stage and not task:
-            return Obstacle(Reason.DEPENDENCY, "it goes to Slurm after the earlier jobs of its list")
         if job.max_workers and not task:
             return Obstacle(Reason.MAX_WORKERS, "it goes to Slurm when its batch's --max-workers allows")
         return Obstacle(Reason.RESOURCES, "it is on its way to Slurm")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from gpuqueue.model.job import Job
 from gpuqueue.model.needs import Wanted
 from gpuqueue.model.slurm import Consignment, Dependency
-from gpuqueue.store import gates, queue, slurm
+from gpuqueue.store import gates, slurm
 from gpuqueue.store.database import Connection
 
 _WORDS = {
@@ -21,22 +21,21 @@ async def dependency(db: Connection, job: Job, sent: Mapping[str, Consignment]) 
     """Empty if it waits for nothing, and None if it cannot go yet. `sent` are its own cluster's, by token."""
     if job.gate and await gates.stale_among(db, [job.gate]):
         return None
-    if job.needs_success and await queue.failure_before(db, job):
-        return None
     needs = await gates.needs(db, job.gate) if job.gate and job.blocked else []
+    # An earlier stage has failed, which Slurm may have forgotten. The job fails when the rest of it has ended.
+    if job.gate and any(need.staged and need.on is Wanted.SUCCESS for need in needs):
+        prospects = await gates.prospects(db, job.gate)
+        if any(each.staged and each.failed for each in prospects):
+            return None
     # Slurm would take a guard's `exit 0` for a failure.
     if any(need.on is Wanted.PASS for need in needs):
         return None
-    waits = [(need.on, await slurm.awaited(db, job, need)) for need in needs]
+    waits = [(need.on, await slurm.awaited(db, need)) for need in needs]
     # Slurm wants every job of an afternotok to fail, and the queue only one.
     if sum(len(need.span) for need in needs if need.on is Wanted.FAILURE) > 1:
         return None
     if needs and not any(groups for _, groups in waits):
         return None
-    if job.stage:
-        waits.append(
-            (Wanted.SUCCESS if job.needs_success else Wanted.ANY, await slurm.awaited(db, job, None))
-        )
     terms: list[str] = []
     successes: list[int] = []
     for wanted, groups in waits:

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from gpuqueue.daemon.dispatch.dependants import fail_later_stages
 from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.slurm.cluster import SOON, Facts, Outlet, outlet_of
 from gpuqueue.daemon.slurm.dependencies import dependency
@@ -26,7 +25,7 @@ from gpuqueue.runners.environment import with_defaults
 from gpuqueue.runners.slurm.commands import FullError, LaterError, RefusedError, Slurm, SlurmError
 from gpuqueue.runners.slurm.directives import options_for
 from gpuqueue.runners.slurm.script import fit, render
-from gpuqueue.store import jobs, queue, slurm
+from gpuqueue.store import gates, jobs, slurm
 from gpuqueue.store.database import Connection
 from gpuqueue.store.slurm import Inheritance
 
@@ -89,15 +88,18 @@ class Feeder:
         m = self._machine
         await self._widen()
         of_batch = Counter(kind.batch for kind in kinds)
-        held_back: dict[int, int] = {}  # by batch, a stage for which later ones must wait
+        left_behind: dict[
+            int, int
+        ] = {}  # by batch, a job that has not gone; those that need it cannot go either
         for kind in kinds:
-            if m.paused or kind.stage > held_back.get(kind.batch, kind.stage):
+            needs = await gates.needs(m.db.reader, kind.gate) if kind.gate else []
+            if m.paused or any(left_behind.get(kind.batch, 0) in need.span for need in needs):
                 continue
             facts = await m.cluster.facts(self._site, self._slurm)
             while not m.paused and await self._send(kind, facts, is_last=of_batch[kind.batch] == 1):
                 pass
-            if await slurm.unsent(m.db.reader, kind, 1):
-                held_back[kind.batch] = kind.stage
+            for member in await slurm.unsent(m.db.reader, kind, 1):
+                left_behind[kind.batch] = member.job
 
     async def _sent(self, db: Connection) -> dict[str, Consignment]:
         return {each.token: each for each in await slurm.consignments(db) if each.site == self._site}
@@ -174,7 +176,6 @@ class Feeder:
             m.cluster.full[self._site, outlet] = f"the config's max_submitted is {most}"
             return None
         if (after := await dependency(db, job, sent)) is None:
-            await self._turn_away(db, job, kind)
             return None
         at_once = job.max_workers and _spare_workers(job.max_workers, job.batch, sent)
         # One that cannot start yet would keep its workers from the others.
@@ -190,12 +191,6 @@ class Feeder:
         except InputError as error:
             await self._fail(db, found[1], str(error))
             return None
-
-    async def _turn_away(self, db: Connection, job: Job, kind: Kind) -> None:
-        if job.needs_success and not await queue.unfinished_before(db, job):
-            due = Selection(ids=tuple(member.job for member in await slurm.unsent(db, kind, 1000)))
-            if await fail_later_stages(db, await jobs.find(db, due)):
-                self._machine.announce()
 
     async def _take_back(self, token: str, array: Array, error: SlurmError) -> None:
         m, outlet = self._machine, outlet_of(array.request)
