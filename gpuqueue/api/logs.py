@@ -67,7 +67,7 @@ async def get_log(
     range: Annotated[str | None, Header()] = None,
 ) -> StreamingResponse:
     """Standard output and error, together."""
-    caller.require_oversight(job, "read its log")
+    job.require_oversight(caller, "read its log")
     made = job.attempt.number if job.attempt else 0
     coming = made + 1 if job.state not in FINISHED and (not job.attempt or job.attempt.outcome) else made
     if attempt and attempt > coming:

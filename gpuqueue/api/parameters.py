@@ -48,7 +48,7 @@ Selected = Annotated[Selection, Depends(_selection)]
 
 
 async def _own_job(caller: TheCaller, job: Annotated[Job, Depends(_job)]) -> Job:
-    caller.require_oversight(job, "do that")
+    job.require_oversight(caller, "do that")
     return job
 
 

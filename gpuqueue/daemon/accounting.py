@@ -13,11 +13,18 @@ from gpuqueue.store.database import Connection
 
 
 def _bill(machine: Machine, run: Running, until: float) -> Bill:
-    job, began, peak, known = run.job, run.attempt.started_at, run.usage.peak, machine.known_gpus
+    job, began, peak, known = (
+        run.job,
+        run.attempt.started_at,
+        run.usage.peak.gpu_mem or None,
+        machine.known_gpus,
+    )
     totals = [known[uuid].memory_total if uuid in known else None for uuid in run.gpus]
     # Declaring little and taking much saves nothing.
     gpus = sum(max(run.share.part_of(total), (peak or 0) / total if total else 0) for total in totals)
-    charge = run.attempt.grant.charge if run.share == run.attempt.grant.share else run.share.size
+    charge = (
+        run.attempt.grant.charge.gpu_mem or None if run.share == run.attempt.grant.share else run.share.size
+    )
     held, used = (size and size * len(totals) for size in (charge, peak))
     waited = max(0.0, began - job.ready_at)
     return Bill(job.uid, job.user, job.batch, job.batch_name, job.id, gpus, held, used, waited, began, until)

@@ -42,7 +42,7 @@ async def overseen(machine: Machine, caller: Caller, selection: Selection) -> Se
     db, own = machine.db.reader, selection._replace(uid=caller.uid)
     named = selection._replace(ranges=()) if await jobs.find(db, own, limit=1) else selection
     if named.words and (job := await jobs.first_of_others(db, named, caller.uid)):
-        caller.require_oversight(job, "change it")
+        job.require_oversight(caller, "change it")
     return own
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from gpuqueue.model.job import Attempt, Job, Outcome, Usage
 from gpuqueue.model.request import Share
+from gpuqueue.model.resources import Resources
 from gpuqueue.model.units import GIB
 from gpuqueue.scheduling.attribution import Attribution
 from gpuqueue.scheduling.snapshot import Card, Tenant
@@ -101,14 +102,13 @@ class Running:
                 self._raise_peak(seen.inferred)
             return
         if not self.listed and not self.adopted:
-            self.usage, self._level = replace(self.usage, peak=None), 0
+            self.usage, self._level = replace(self.usage, peak=Resources()), 0
         self.listed, self.measured[uuid] = True, used
         self._raise_peak(used)
         if uuid in self.gpus and not self.share.whole and used > card.charge(self.share) * _NOISE:
             self.usage = replace(self.usage, outgrew=True)
 
     def _raise_peak(self, used: int) -> None:
-        if used > (self.usage.peak or 0):
-            self.usage = replace(self.usage, peak=used)
+        self.usage = replace(self.usage, peak=Resources.largest([self.usage.peak, Resources(gpu_mem=used)]))
         if used > self._level * _NOISE:
             self._level, self._level_since = used, time.monotonic()

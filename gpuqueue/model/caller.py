@@ -2,12 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from gpuqueue.model.errors import ForbiddenError
-
-if TYPE_CHECKING:
-    from gpuqueue.model.job import Job
 
 
 @dataclass(frozen=True)
@@ -23,10 +19,6 @@ class Caller:
     def oversees(self, uid: int) -> bool:
         """They may see that user's commands, folders and logs, and change that user's jobs."""
         return self.admin or self.uid == uid
-
-    def require_oversight(self, job: "Job", to: str) -> None:
-        if not self.oversees(job.uid):
-            raise ForbiddenError(f"job {job.id} is {job.user}'s. Only they or an administrator can {to}.")
 
     def require_admin(self, to: str) -> None:
         if not self.admin:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpuqueue.model.caller import Caller
+from gpuqueue.model.errors import ForbiddenError
 from gpuqueue.model.extras import GUARD_STATUS, Extras
 from gpuqueue.model.request import Estimate, Request, Share
+from gpuqueue.model.resources import Resources
 from gpuqueue.model.slurm import Task
 from gpuqueue.model.states import Reason, State
 
@@ -15,12 +17,14 @@ from gpuqueue.model.states import Reason, State
 class Grant:
     """What one attempt was given."""
 
-    gpus: tuple[str, ...]  # UUIDs
-    share: Share
-    charge: int | None  # what the share came to when it was chosen
-    cores: tuple[int, ...]  # those that it is pinned to
-    port: int
-    estimate: Estimate | None
+    gpus: tuple[str, ...] = ()  # UUIDs; none where a cluster picks the GPUs
+    share: Share = field(default_factory=Share)
+    charge: Resources = field(
+        default_factory=Resources
+    )  # its `gpu_mem` is what the share came to on each GPU
+    cores: tuple[int, ...] = ()  # those that it is pinned to
+    port: int = 0
+    estimate: Estimate | None = None
     ports: Mapping[str, int] = field(default_factory=dict)  # a service's, by name, besides `port`
     slurm_id: str | None = None
     hosts: str | None = None  # in Slurm's notation
@@ -30,7 +34,7 @@ class Grant:
 class Usage:
     """What one attempt was seen to use."""
 
-    peak: int | None = None  # on its fullest GPU
+    peak: Resources = field(default_factory=Resources)  # its `gpu_mem` is that of its fullest GPU
     outgrew: bool = False
     strayed: tuple[str, ...] = ()  # UUIDs of GPUs that it used without being given them
 
@@ -71,7 +75,7 @@ class Attempt:
     boot_id: str
     tag: int  # marks every process of it; see runners/tree.py
     started_at: float
-    usage: Usage = Usage()
+    usage: Usage = field(default_factory=Usage)
     stop: Reason | None = None  # it is to be ended, for this reason
     outcome: Outcome | None = None
     ready: bool = False  # it is a service, and answers
@@ -130,6 +134,10 @@ class Job:
     @property
     def order(self) -> tuple[int, int, int, int]:
         return (-self.priority, self.batch, self.turn, self.id)
+
+    def require_oversight(self, caller: Caller, to: str) -> None:
+        if not caller.oversees(self.uid):
+            raise ForbiddenError(f"job {self.id} is {self.user}'s. Only they or an administrator can {to}.")
 
     def seen_by(self, caller: Caller) -> "Job":
         """For anybody but its owner and the administrators, without its command and what can quote from it."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from gpuqueue.model.options import AUTO, Options, Value
+from gpuqueue.model.resources import Resources
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,12 @@ class Request:
     def cores(self) -> int:
         """A GPU job that names no cores is charged none: its GPU is what bounds it. Nor is a service."""
         return self.cpus or (0 if self.gpus or self.service else 1)
+
+    @property
+    def resources(self) -> Resources:
+        """The GPU amounts are for each GPU. A share that is not a size depends on the GPU, so it is left out."""
+        gpu_mem = self.gpu_mem if isinstance(self.gpu_mem, int) else 0
+        return Resources(gpu_mem, self.gpu_cores or 0, self.mem or 0, self.cores)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,11 @@ def fate_of(job: Job, attempt: Attempt, outcome: Outcome, *, had_company: bool, 
     misjudged = outcome.reason is Reason.OUTGROWN and job.request.learns
     # In a gang there may never be more room: its services hold theirs until it has ended.
     if (crowded_out or misjudged) and not job.gang and job.reruns < _MOST_RERUNS:
-        room = None if attempt.grant.share.whole else max(attempt.grant.charge or 1, attempt.usage.peak or 0)
+        room = (
+            None
+            if attempt.grant.share.whole
+            else max(1, attempt.grant.charge.gpu_mem, attempt.usage.peak.gpu_mem)
+        )
         return Fate(State.QUEUED, None, None, job.failures, job.reruns + 1, room)
     if job.failures < job.request.retries:
         delay = min(_FIRST_BACKOFF * 2 ** min(job.failures, 20), _LONGEST_BACKOFF)

@@ -83,18 +83,14 @@ def host_obstacle(job: Candidate, snapshot: Snapshot) -> Obstacle | None:
             f"its batch runs at most {job.max_workers} at once; "
             f"`gpuqueue edit @{job.batch} --max-workers N` changes that",
         )
-    cores = len(snapshot.cores) - sum(tenant.request.cores for tenant in snapshot.tenants)
-    if job.request.cores > max(cores, 0):
+    asked, free = job.resources, snapshot.host_free
+    if asked.cpus > free.cpus:
         return Obstacle(
-            Reason.RESOURCES,
-            f"needs {plural(job.request.cores, 'core')}, and other jobs leave {max(cores, 0)}",
+            Reason.RESOURCES, f"needs {plural(asked.cpus, 'core')}, and other jobs leave {free.cpus}"
         )
-    memory = max(0, snapshot.memory - sum(tenant.request.mem or 0 for tenant in snapshot.tenants))
-    if job.request.mem and job.request.mem > memory:
-        needs = format_size(job.request.mem)
-        return Obstacle(
-            Reason.RESOURCES, f"needs {needs} of host memory, and other jobs leave {format_size(memory)}"
-        )
+    if asked.mem > free.mem:
+        needs, left = format_size(asked.mem), format_size(free.mem)
+        return Obstacle(Reason.RESOURCES, f"needs {needs} of host memory, and other jobs leave {left}")
     return None
 
 

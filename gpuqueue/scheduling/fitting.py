@@ -1,6 +1,5 @@
-"""Where a job fits: now, once other jobs have ended, or once borrowers have been preempted."""
+"""Where a job fits now, without taking the room that is reserved for jobs ahead of it."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -36,6 +35,7 @@ class Claim:
     tenants: Sequence[Tenant]  # it, or its gang; none where it is only kept its part of a quota
     future: Snapshot
     at: float | None  # when that will be, if known
+    preempts: bool = False  # borrowers must be stopped to make that room
 
     @property
     def gpus(self) -> set[str]:
@@ -91,44 +91,3 @@ def drained(snapshot: Snapshot) -> Snapshot:
 
 
 Fitter = Callable[[Snapshot, Sequence[Claim]], list[Tenant] | Wait]
-
-
-def soonest_claim(job: int, fitter: Fitter, snapshot: Snapshot, earlier: Sequence[Claim]) -> Claim | None:
-    """The soonest place that ending jobs will leave. None if outsiders, faults or pauses are the cause."""
-
-    def end_of(tenant: Tenant) -> float:
-        return snapshot.now if tenant.borrows else math.inf if tenant.ends_at is None else tenant.ends_at
-
-    claimed = {uuid for claim in earlier for uuid in claim.gpus}
-    future = drained(
-        replace(snapshot, cards=tuple(card for card in snapshot.cards if card.gpu.uuid not in claimed))
-    )
-    leaving = sorted((tenant for tenant in snapshot.tenants if not tenant.endless), key=end_of)
-    places = fitter(future.without(leaving), ())
-    if isinstance(places, Wait):
-        return None
-    # Fewer tenants never make less room, so the fewest that must leave can be found by halving.
-    low, high = 0, len(leaving)
-    while low < high:
-        middle = (low + high) // 2
-        if isinstance(verdict := fitter(future.without(leaving[:middle]), ()), Wait):
-            low = middle + 1
-        else:
-            high, places = middle, verdict
-    at = end_of(leaving[high - 1]) if high else snapshot.now
-    return Claim(job, places, future.without(leaving[:high]).adding(*places), None if at == math.inf else at)
-
-
-def preempting_claim(job: int, fitter: Fitter, snapshot: Snapshot, earlier: Sequence[Claim]) -> Claim | None:
-    """A place that borrowers can be made to leave. Its future lacks those that must, and no others."""
-    future = drained(snapshot)
-    # Each is spared if it can be: the oldest first, which has most to lose, and last those that are ending anyway.
-    leaving = sorted((t for t in snapshot.tenants if t.borrows or t.stopping), key=lambda t: t.stopping)
-    places = fitter(future.without(leaving), earlier)
-    if isinstance(places, Wait):
-        return None
-    for spared in list(leaving):
-        rest = [other for other in leaving if other is not spared]
-        if not isinstance(verdict := fitter(future.without(rest), earlier), Wait):
-            leaving, places = rest, verdict
-    return Claim(job, places, future.without(leaving).adding(*places), snapshot.now)

@@ -58,11 +58,9 @@ def finish_time(now: float, started: Sequence[float], queued: int, seconds: floa
 
 def sharing_advice(succeeded: Sequence[Job]) -> str | None:
     """For a finished batch that used little of the GPU memory that it held."""
-    used = [
-        (job.attempt.usage.peak, job.attempt.grant.charge)
-        for job in succeeded
-        if job.attempt and job.attempt.usage.peak and job.attempt.grant.charge and not job.request.learns
-    ]
+    attempts = [job.attempt for job in succeeded if job.attempt and not job.request.learns]
+    pairs = [(attempt.usage.peak.gpu_mem, attempt.grant.charge.gpu_mem) for attempt in attempts]
+    used = [(peak, held) for peak, held in pairs if peak and held]
     if len(used) < 2 or (share := sum(peak for peak, _ in used) / sum(held for _, held in used)) > _LITTLE:
         return None
     most = max(peak for peak, _ in used)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuqueue.model.quota import Quota, amount
+from gpuqueue.model.resources import Resources
 from gpuqueue.scheduling.filters import unsuitable
 from gpuqueue.scheduling.snapshot import Candidate, Card, Snapshot, Tenant
 
@@ -11,16 +12,9 @@ _AT_ONCE = ("running", "gpus", "gpu_mem", "gpu_cores", "cpus", "mem")
 
 
 def _demand(tenants: Sequence[Tenant], snapshot: Snapshot) -> dict[str, float]:
-    places = [(tenant, card) for card in snapshot.cards for tenant in tenants if card.gpu.uuid in tenant.gpus]
-    return {
-        "running": len(tenants),
-        "gpus": len({uuid for tenant in tenants for uuid in tenant.gpus}),
-        "gpu_mem": sum(tenant.holds(card) for tenant, card in places),
-        # A job that names no share of the compute is taken to use as much of it as of the memory.
-        "gpu_cores": sum(t.request.gpu_cores or int(100 * t.share.part_of(card.total)) for t, card in places),
-        "cpus": sum(tenant.request.cores for tenant in tenants),
-        "mem": sum(tenant.request.mem or 0 for tenant in tenants),
-    }
+    charged = Resources.total(tenant.charge(snapshot.cards) for tenant in tenants)
+    gpus = {uuid for tenant in tenants for uuid in tenant.gpus}
+    return {"running": len(tenants), "gpus": len(gpus), **vars(charged)}
 
 
 def _limits(quota: Quota) -> dict[str, float]:
@@ -82,11 +76,11 @@ def never_within(job: Candidate, snapshot: Snapshot) -> str | None:
     """Why it would pass a quota even with nothing else running, and the way out."""
     if why := too_long(job, snapshot):
         return f"{why}. Lower --time."
-    why = None if job.request.preemptible else least_excess(job, replace(snapshot, tenants=()))
-    share = " A job takes whole GPUs unless --gpu-mem gives a size." * (
-        job.share.whole and " is gpu_" in str(why)
-    )
-    return why and f"{why}.{share} Ask for less, or use --preemptible."
+    if job.request.preemptible or not (why := least_excess(job, replace(snapshot, tenants=()))):
+        return None
+    if job.share.whole and " is gpu_" in why:
+        why += ". A job takes whole GPUs unless --gpu-mem gives a size"
+    return f"{why}. Ask for less, or use --preemptible."
 
 
 def with_borrowers(snapshot: Snapshot) -> Snapshot:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gpuqueue.model.resources import Resources
 from gpuqueue.scheduling.filters import Obstacle, unsuitable
 from gpuqueue.scheduling.fitting import Claim, Wait, drained, fit
 from gpuqueue.scheduling.snapshot import Candidate, Card, Crew, Snapshot, Tenant
@@ -19,13 +20,13 @@ def seats(
     verdict = _seats(crew, snapshot, claims, None)
     if isinstance(verdict, Wait):  # spreading them may have left no GPU for the last
         verdict = _seats(crew, snapshot, claims, "binpack")
-    return (
-        _seats(crew, snapshot, claims, None, partly=True) if partly and isinstance(verdict, Wait) else verdict
-    )
+    if partly and isinstance(verdict, Wait):
+        return _seats(crew, snapshot, claims, None, partly=True)
+    return verdict
 
 
 def _seats(
-    crew: Crew, snapshot: Snapshot, claims: Sequence[Claim], placement: str | None, *, partly: bool = False
+    crew: Crew, snapshot: Snapshot, claims: Sequence[Claim], policy: str | None, *, partly: bool = False
 ) -> list[Tenant] | Wait:
     def choosiness(job: Candidate) -> tuple[int, ...]:
         choices = sum(not unsuitable(card.gpu, job.request) for card in snapshot.cards)
@@ -33,7 +34,7 @@ def _seats(
 
     own, found = running_clients(crew.gang, snapshot), list[Tenant]()
     for job in [*sorted(crew.services, key=choosiness), *crew.clients]:
-        request = replace(job.request, placement=placement or job.request.placement)
+        request = replace(job.request, placement=policy or job.request.placement)
         asking = replace(job, max_workers=None, request=request)
         if job.request.service:
             verdict = fit(asking, snapshot, claims)
@@ -45,10 +46,8 @@ def _seats(
             # It is of no batch until it starts, or it would count toward --max-workers.
             found.append(seat := replace(verdict, request=job.request, batch=0))
             if job.request.service:
-                snapshot, claims = (
-                    snapshot.adding(seat),
-                    [replace(c, future=c.future.adding(seat)) for c in claims],
-                )
+                snapshot = snapshot.adding(seat)
+                claims = [replace(claim, future=claim.future.adding(seat)) for claim in claims]
         elif not partly:
             detail = (
                 f"services and their clients start together, and for job {job.job}: {verdict.obstacle.detail}"
@@ -80,11 +79,11 @@ def to_keep(clients: Sequence[Tenant], own: Sequence[Tenant], snapshot: Snapshot
             size(seat, card) > max([0, *(size(t, card) for t in (*own, *kept))]) for card in snapshot.cards
         ):
             kept.append(replace(seat, request=replace(seat.request, cpus=None, mem=None), cores=()))
-    cores = max([0, *(t.request.cores for t in clients)]) - sum(t.request.cores for t in own)
-    memory = max([0, *(t.request.mem or 0 for t in clients)]) - sum(t.request.mem or 0 for t in own)
-    if cores > 0 or memory > 0:
+    largest = Resources.largest(client.request.resources for client in clients)
+    missing = largest - Resources.total(client.request.resources for client in own)
+    if missing.cpus or missing.mem:
         seat = kept.pop() if kept else replace(clients[0], gpus=(), cores=())
-        kept.append(replace(seat, request=replace(seat.request, cpus=max(cores, 0), mem=max(memory, 0))))
+        kept.append(replace(seat, request=replace(seat.request, cpus=missing.cpus, mem=missing.mem)))
     return kept
 
 

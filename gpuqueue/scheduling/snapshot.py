@@ -7,6 +7,7 @@ from functools import cached_property
 from gpuqueue.model.gpu import Gpu
 from gpuqueue.model.quota import Quota
 from gpuqueue.model.request import Request, Share
+from gpuqueue.model.resources import Resources
 from gpuqueue.model.units import GIB, MIB
 
 # The driver's reserve and a desktop take up to this much of a GPU that nobody computes on.
@@ -68,6 +69,21 @@ class Candidate:
     borrows: bool = False  # it is to start beyond its owner's quota
     gang: int | None = None
 
+    @cached_property
+    def resources(self) -> Resources:
+        return self.request.resources
+
+    @cached_property
+    def family(self) -> str:
+        """Jobs of one family differ only in their `resources` and in how long they run."""
+        request, share = (
+            replace(self.request, time=None, retries=0, gpu_cores=None, mem=None, cpus=None),
+            self.share,
+        )
+        if share == Share(size=self.resources.gpu_mem):
+            request, share = replace(request, gpu_mem=0), Share(size=0)
+        return repr((self.uid, self.borrows, self.gang, self.max_workers and self.batch, request, share))
+
 
 @dataclass(frozen=True)
 class Crew:
@@ -104,6 +120,13 @@ class Tenant:
         charged = card.charge(self.share) if card.gpu.uuid in self.gpus else 0
         return max(charged, self.measured.get(card.gpu.uuid, 0))
 
+    def charge(self, cards: Iterable[Card]) -> Resources:
+        """What it is charged on all of its GPUs together, and on the host."""
+        own, asked = [card for card in cards if card.gpu.uuid in self.gpus], self.request.resources
+        # A job that names no share of the compute is taken to use as much of it as of the memory.
+        compute = sum(asked.gpu_cores or int(100 * self.share.part_of(card.total)) for card in own)
+        return Resources(sum(map(self.holds, own)), compute, asked.mem, asked.cpus)
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -132,6 +155,12 @@ class Snapshot:
             for uuid in {*tenant.gpus, *tenant.measured}:
                 found.setdefault(uuid, []).append(tenant)
         return found
+
+    @cached_property
+    def host_free(self) -> Resources:
+        """The memory and the cores that no job is charged."""
+        host = Resources(mem=self.memory, cpus=len(self.cores))
+        return host - Resources.total(tenant.request.resources for tenant in self.tenants)
 
     def standing(self, uid: int) -> Standing:
         return self.users.get(uid) or Standing()

@@ -9,6 +9,7 @@ from typing import Any
 from gpuqueue.model.extras import Extras
 from gpuqueue.model.job import Attempt, Grant, Job, Outcome, Usage
 from gpuqueue.model.request import Estimate, Request, Share
+from gpuqueue.model.resources import Resources
 from gpuqueue.model.slurm import Task
 from gpuqueue.model.states import Reason, State
 
@@ -40,7 +41,7 @@ def encode_request(request: Request) -> str:
     return json.dumps(request.to_options(), sort_keys=True)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=16384)
 def decode_request(text: str) -> Request:
     return Request.from_options(json.loads(text))
 
@@ -56,10 +57,16 @@ def _decode(text: str) -> Any:
     )
 
 
+def _to_resources(stored: dict[str, int] | int | None) -> Resources:
+    """Formats 1 to 7 stored only the GPU memory."""
+    return Resources(**stored) if isinstance(stored, dict) else Resources(gpu_mem=stored or 0)
+
+
 def to_attempt(row: sqlite3.Row) -> Attempt:
-    grant = _decode(row["granted"])
+    grant, usage = _decode(row["granted"]), _decode(row["usage"])
     grant |= {
         "share": Share(**grant["share"]),
+        "charge": _to_resources(grant["charge"]),
         "estimate": grant["estimate"] and Estimate(**grant["estimate"]),
     }
     outcome = row["ending"] and Outcome(
@@ -73,7 +80,7 @@ def to_attempt(row: sqlite3.Row) -> Attempt:
         boot_id=row["boot_id"],
         tag=row["tag"],
         started_at=row["started_at"],
-        usage=Usage(**_decode(row["usage"])),
+        usage=Usage(**usage | {"peak": _to_resources(usage["peak"])}),
         stop=row["stop"] and Reason(row["stop"]),
         outcome=outcome,
         ready=bool(row["ready"]),

@@ -35,7 +35,7 @@ async def record_start(
     grant = Grant(
         tenant.gpus,
         share,
-        charge,
+        replace(request.resources, gpu_mem=charge or 0),
         tenant.cores,
         take_port(ports, last.port if last else None),
         estimate,

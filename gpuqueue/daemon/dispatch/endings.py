@@ -40,7 +40,7 @@ async def record_end(machine: Machine, db: Connection, run: Running) -> None:
         outcome = replace(outcome, reason=job.attempt.stop, detail=_STOPS[job.attempt.stop])
     grant = job.attempt.grant
     if run.share != grant.share:
-        grant = replace(grant, share=run.share, charge=run.share.size)
+        grant = replace(grant, share=run.share, charge=replace(grant.charge, gpu_mem=run.share.size or 0))
     attempt = replace(job.attempt, usage=run.usage, grant=grant)
     fate = fate_of(job, attempt, outcome, had_company=run.had_company, now=now)
     if fate.reruns > job.reruns and _passes_quota(machine, replace(job, reruns=fate.reruns, room=fate.room)):
@@ -57,10 +57,10 @@ async def record_end(machine: Machine, db: Connection, run: Running) -> None:
         return
     if outcome.succeeded:
         # Unwatched, it may have gone far beyond the last peak that was seen.
-        peak = run.usage.peak if run.watched else None
+        peak = run.usage.peak.gpu_mem or None if run.watched else None
         await machine.learning.record(db, job, peak, max(0.0, outcome.at - attempt.started_at))
-    elif run.usage.peak and outcome.reason in (Reason.OOM, Reason.OUTGROWN) and not outcome.of_host:
-        await machine.learning.record(db, job, run.usage.peak, None)
+    elif run.usage.peak.gpu_mem and outcome.reason in (Reason.OOM, Reason.OUTGROWN) and not outcome.of_host:
+        await machine.learning.record(db, job, run.usage.peak.gpu_mem, None)
 
     # Each job counts once, and not for a failure that sharing or the machine brought on it.
     its_own = (

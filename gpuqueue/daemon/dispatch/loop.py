@@ -186,7 +186,7 @@ class Loop:
             for run in live
             if not run.job.request.is_reservation and run.has_levelled(m.config.level_after)
         ]
-        m.learning.count_level_runs([(run.job, run.usage.peak or 0) for run in level])
+        m.learning.count_level_runs([(run.job, run.usage.peak.gpu_mem) for run in level])
         for run in level:
             if run.share.whole and (estimate := await m.estimate(db, run.job)):
                 run.share = share_of(run.job, estimate)

@@ -11,7 +11,6 @@ from gpuqueue.daemon.machine import Machine
 from gpuqueue.daemon.slurm.cluster import AT_ONCE, SOON
 from gpuqueue.model.accounts import Bill
 from gpuqueue.model.job import Attempt, Fate, Grant, Job, Outcome, Usage
-from gpuqueue.model.request import Share
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.slurm import Task
 from gpuqueue.model.states import Reason, State
@@ -63,7 +62,7 @@ async def _begin(db: Connection, job: Job, task: Task, start: Start) -> None:
     now = time.time()
     if job.state is not State.QUEUED:
         await jobs.move(db, [job.id], State.QUEUED, None, now)
-    grant = Grant((), Share(), None, (), start.port, None, slurm_id=task.slurm_id, hosts=start.nodes)
+    grant = Grant(port=start.port, slurm_id=task.slurm_id, hosts=start.nodes)
     await attempts.begin(db, job, grant, "", 0, min(max(start.at, job.submitted_at), now))
     await jobs.update(db, [job.id], not_before=None)
     await slurm.note(db, [replace(task, held=False, state="RUNNING", reason="None")])
