@@ -1,9 +1,9 @@
 """Waiting for something to happen, with a deadline."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Coroutine
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -43,3 +43,15 @@ class Broadcast:
 
     async def wait(self, seconds: float) -> bool:
         return await wait_for(self.next, seconds)
+
+
+async def together(*work: Coroutine[Any, Any, None]) -> None:
+    """Runs them side by side. When one ends, or the caller is cancelled, it ends the others and waits for them."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from gpuqueue.daemon.checkup import Check
+from gpuqueue.engine.backend import Check
 from gpuqueue.model.gpu import Vendor
 from gpuqueue.model.needs import Wanted
 from gpuqueue.model.request import Estimate

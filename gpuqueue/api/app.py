@@ -6,27 +6,31 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gpuqueue import __version__
-from gpuqueue.api import (
+from gpuqueue.api import problems
+from gpuqueue.api.answers import Problem
+from gpuqueue.api.guard import Guard
+from gpuqueue.api.ports import Ports
+from gpuqueue.api.routes import (
     access,
-    adding,
-    changing,
+    controls,
     events,
+    jobs,
     logs,
-    looking,
     machine,
     metrics,
     overview,
     page,
-    problems,
     reservations,
+    submissions,
     usage,
 )
-from gpuqueue.api.answers import Problem
-from gpuqueue.api.guard import Guard
-from gpuqueue.api.ports import Ports
+from gpuqueue.api.views import Views
 from gpuqueue.api.visitors import Visitors
-from gpuqueue.daemon.machine import Machine
-from gpuqueue.daemon.watching.hub import Watching
+from gpuqueue.backends.local.host import Host
+from gpuqueue.daemon.wiring import Parts
+from gpuqueue.engine.explain import Explainer
+from gpuqueue.engine.settings import Settings
+from gpuqueue.engine.tokens import TokenRegistry
 
 
 class _App(FastAPI):
@@ -50,7 +54,7 @@ class _BlankIsAbsent:
         await self._app({**scope, "query_string": b"&".join(kept)}, receive, send)
 
 
-def create_app(served: Machine, watching: Watching, visitors: Visitors, ports: Ports) -> FastAPI:
+def create_app(parts: Parts, visitors: Visitors, ports: Ports) -> FastAPI:
     failure: dict[str, Any] = {
         "content": {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     }
@@ -66,28 +70,12 @@ def create_app(served: Machine, watching: Watching, visitors: Visitors, ports: P
             "5XX": failure | {"description": "The daemon cannot do it now"},
         },
     )
-    app.state.machine, app.state.watching, app.state.visitors, app.state.ports = (
-        served,
-        watching,
-        visitors,
-        ports,
-    )
+    parts.add(Views(parts[Explainer], parts[Host]))
+    app.state.parts, app.state.visitors, app.state.ports = parts, visitors, ports
     problems.install(app)
     app.add_middleware(_BlankIsAbsent)
-    app.add_middleware(Guard, machine=served, visitors=visitors)
-    for routes in (
-        adding,
-        looking,
-        logs,
-        changing,
-        reservations,
-        machine,
-        usage,
-        access,
-        events,
-        overview,
-        metrics,
-        page,
-    ):
+    app.add_middleware(Guard, settings=parts[Settings], tokens=parts[TokenRegistry], visitors=visitors)
+    of_jobs = (submissions, jobs, logs, controls, reservations)
+    for routes in (*of_jobs, machine, usage, access, events, overview, metrics, page):
         app.include_router(routes.router)
     return app

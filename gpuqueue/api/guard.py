@@ -12,8 +12,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gpuqueue.api.problems import problem
 from gpuqueue.api.visitors import Visitor, Visitors
-from gpuqueue.daemon import tokens
-from gpuqueue.daemon.machine import Machine
+from gpuqueue.engine.settings import Settings
+from gpuqueue.engine.tokens import TokenRegistry
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import ForbiddenError, UnauthorizedError
 from gpuqueue.model.units import MIB
@@ -24,8 +24,8 @@ _TURN_SECONDS = 1.0  # one that takes longer is waiting for something, and makes
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, machine: Machine, visitors: Visitors) -> None:
-        self._app, self._machine, self._visitors = app, machine, visitors
+    def __init__(self, app: ASGIApp, settings: Settings, tokens: TokenRegistry, visitors: Visitors) -> None:
+        self._app, self._settings, self._tokens, self._visitors = app, settings, tokens, visitors
         self._turns: defaultdict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_AT_ONCE))
         self._uploads: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -71,16 +71,15 @@ class Guard:
             make_way()
 
     async def _caller(self, visitor: Visitor, headers: Headers) -> Caller:
-        machine = self._machine
         if visitor.local:
             assert visitor.uid is not None
-            if machine.instance.shared:
-                return machine.people.caller(visitor.uid, visitor.limits)
+            if self._settings.instance.shared:
+                return self._settings.people.caller(visitor.uid, visitor.limits)
             if visitor.uid in (0, os.getuid()):
-                return machine.people.caller(os.getuid(), visitor.limits)
+                return self._settings.people.caller(os.getuid(), visitor.limits)
             raise ForbiddenError("this queue is another user's. Set GPUQUEUE_HOME to a folder of your own.")
         scheme, _, secret = headers.get("authorization", "").partition(" ")
-        caller, token = await tokens.redeem(machine, secret.strip() if scheme.lower() == "bearer" else "")
+        caller, token = await self._tokens.redeem(secret.strip() if scheme.lower() == "bearer" else "")
         self._visitors.identify(visitor, token)
         return caller
 
@@ -95,7 +94,7 @@ class Guard:
 
     def _is_ours(self, name: str) -> bool:
         """Somebody else's name can be pointed at this machine; an address cannot."""
-        config = self._machine.config
+        config = self._settings.config
         with suppress(ValueError):
             ipaddress.ip_address(name)
             return True

@@ -1,13 +1,29 @@
-"""What routes are handed: the machine, the caller, and the jobs that a request names."""
+"""What routes are handed: the daemon's parts, the caller, and the jobs that a request names."""
 
 import hashlib
 import time
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, Header, Path, Query, Request
 
-from gpuqueue.daemon import reports
-from gpuqueue.daemon.machine import Machine
+from gpuqueue.api.views import Views
+from gpuqueue.backends.local.forecast import StartForecast
+from gpuqueue.backends.local.history import History
+from gpuqueue.backends.local.host import Host
+from gpuqueue.backends.local.reservations import Reservations
+from gpuqueue.daemon.doctor import Doctor
+from gpuqueue.daemon.reload import Reloader
+from gpuqueue.engine.accounting import Accounting
+from gpuqueue.engine.admission.admit import Admission
+from gpuqueue.engine.controls import Controls
+from gpuqueue.engine.events import Feed
+from gpuqueue.engine.explain import Explainer
+from gpuqueue.engine.prune import Pruner
+from gpuqueue.engine.reports import Reports
+from gpuqueue.engine.settings import Settings
+from gpuqueue.engine.signals import Signals
+from gpuqueue.engine.tails import Tails
+from gpuqueue.engine.tokens import TokenRegistry
 from gpuqueue.model.batch import Receipt
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import InputError
@@ -17,9 +33,11 @@ from gpuqueue.model.selection import Search, Selection, parse_selection
 from gpuqueue.model.states import State
 
 
-async def _machine(request: Request) -> Machine:
-    machine: Machine = request.app.state.machine
-    return machine
+def _part(kind: type) -> Any:
+    async def find(request: Request) -> object:
+        return request.app.state.parts[kind]
+
+    return Depends(find)
 
 
 async def _caller(request: Request) -> Caller:
@@ -27,7 +45,24 @@ async def _caller(request: Request) -> Caller:
     return caller
 
 
-TheMachine = Annotated[Machine, Depends(_machine)]
+TheAccounting = Annotated[Accounting, _part(Accounting)]
+TheAdmission = Annotated[Admission, _part(Admission)]
+TheControls = Annotated[Controls, _part(Controls)]
+TheDoctor = Annotated[Doctor, _part(Doctor)]
+TheExplainer = Annotated[Explainer, _part(Explainer)]
+TheFeed = Annotated[Feed, _part(Feed)]
+TheForecast = Annotated[StartForecast, _part(StartForecast)]
+TheHistory = Annotated[History, _part(History)]
+TheHost = Annotated[Host, _part(Host)]
+ThePruner = Annotated[Pruner, _part(Pruner)]
+TheReloader = Annotated[Reloader, _part(Reloader)]
+TheReports = Annotated[Reports, _part(Reports)]
+TheReservations = Annotated[Reservations, _part(Reservations)]
+TheSettings = Annotated[Settings, _part(Settings)]
+TheSignals = Annotated[Signals, _part(Signals)]
+TheTails = Annotated[Tails, _part(Tails)]
+TheTokens = Annotated[TokenRegistry, _part(TokenRegistry)]
+TheViews = Annotated[Views, _part(Views)]
 TheCaller = Annotated[Caller, Depends(_caller)]
 Number = Annotated[int, Query(ge=0, le=MAX_NUMBER)]
 _Words = Annotated[
@@ -35,13 +70,13 @@ _Words = Annotated[
 ]
 
 
-async def _job(machine: TheMachine, caller: TheCaller, id: Annotated[int, Path(ge=0, le=MAX_NUMBER)]) -> Job:
-    [job] = await reports.find_jobs(machine, await reports.resolve(machine, caller, Selection(ids=(id,))))
+async def _job(reports: TheReports, caller: TheCaller, id: Annotated[int, Path(ge=0, le=MAX_NUMBER)]) -> Job:
+    [job] = await reports.find_jobs(await reports.resolve(caller, Selection(ids=(id,))))
     return job
 
 
-async def _selection(machine: TheMachine, caller: TheCaller, select: _Words = None) -> Selection:
-    return await reports.resolve(machine, caller, parse_selection(select or ()))
+async def _selection(reports: TheReports, caller: TheCaller, select: _Words = None) -> Selection:
+    return await reports.resolve(caller, parse_selection(select or ()))
 
 
 Selected = Annotated[Selection, Depends(_selection)]
@@ -52,8 +87,8 @@ async def _own_job(caller: TheCaller, job: Annotated[Job, Depends(_job)]) -> Job
     return job
 
 
-async def _changeable(machine: TheMachine, caller: TheCaller, selection: Selected) -> Selection:
-    return await reports.overseen(machine, caller, selection)
+async def _changeable(reports: TheReports, caller: TheCaller, selection: Selected) -> Selection:
+    return await reports.overseen(caller, selection)
 
 
 Changeable = Annotated[Selection, Depends(_changeable)]

@@ -6,7 +6,7 @@ import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpuqueue.daemon.config import Config
+from gpuqueue.model.config import Config
 from gpuqueue.model.errors import InputError
 
 _WEB_PORT = 8642

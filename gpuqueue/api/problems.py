@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gpuqueue.api.answers import Problem
 from gpuqueue.api.bodies import NewJobs
+from gpuqueue.engine.settings import Settings
 from gpuqueue.model.errors import QueueError
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_REQUEST_BYTES
 from gpuqueue.model.units import format_size
@@ -84,5 +85,5 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(Exception)
     async def broken(request: Request, error: Exception) -> Response:
-        log = request.app.state.machine.instance.log
+        log = request.app.state.parts[Settings].instance.log
         return problem(500, f"the daemon failed with {type(error).__name__}. The details are in {log}.")

@@ -18,12 +18,17 @@ from gpuqueue import __version__
 from gpuqueue.api.app import create_app
 from gpuqueue.api.ports import Ports
 from gpuqueue.api.visitors import Visitors
-from gpuqueue.daemon import home, tokens
-from gpuqueue.daemon.config import Config, load_config
-from gpuqueue.daemon.lifecycle import open_machine, reload
-from gpuqueue.daemon.machine import Machine
+from gpuqueue.backends.local.loop import Loop
+from gpuqueue.backends.local.runner import LocalRunner
+from gpuqueue.daemon import home
+from gpuqueue.daemon.config import load_config
+from gpuqueue.daemon.reload import Reloader
 from gpuqueue.daemon.service.systemd import Systemd
-from gpuqueue.daemon.watching.hub import Watching
+from gpuqueue.daemon.wiring import Parts, open_daemon
+from gpuqueue.engine.settings import Settings
+from gpuqueue.engine.signals import Signals
+from gpuqueue.engine.tokens import TokenRegistry
+from gpuqueue.model.config import Config
 from gpuqueue.model.errors import QueueError, UnavailableError
 from gpuqueue.model.instance import Instance
 from gpuqueue.model.units import MIB
@@ -32,8 +37,8 @@ log = logging.getLogger("gpuqueue.daemon")
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, machine: Machine, tasks: list["asyncio.Task[None]"], systemd: Systemd) -> None:
-        self._machine, self._tasks, self._systemd = machine, tasks, systemd
+    def __init__(self, parts: Parts, work: "asyncio.Task[None]", systemd: Systemd) -> None:
+        self._parts, self._work, self._systemd = parts, work, systemd
         self._visitors = visitors = Visitors()
         self._hung_up = False
 
@@ -49,11 +54,9 @@ class _Server(uvicorn.Server):
                 super().connection_lost(exc)
 
         self._ports = Ports(lambda: Protocol(self.config, self.server_state, {}))
-        watching = Watching(machine)
-        tasks.append(asyncio.create_task(watching.run()))
         super().__init__(
             uvicorn.Config(
-                create_app(machine, watching, visitors, self._ports),
+                create_app(parts, visitors, self._ports),
                 http=Protocol,
                 lifespan="off",
                 ws="none",
@@ -61,15 +64,15 @@ class _Server(uvicorn.Server):
                 access_log=False,
                 proxy_headers=False,
                 server_header=False,
-                headers=[("Gpuqueue-Version", __version__), ("Gpuqueue-Gpus", machine.config.gpus)],
+                headers=[("Gpuqueue-Version", __version__), ("Gpuqueue-Gpus", parts[Settings].config.gpus)],
                 timeout_graceful_shutdown=2,
                 h11_max_incomplete_event_size=4 * MIB,  # a selection of many ids is a long URL
             )
         )
 
     async def open_ports(self) -> None:
-        await self._ports.apply(self._machine.config)
-        if port := await tokens.web_port(self._machine):
+        await self._ports.apply(self._parts[Settings].config)
+        if port := await self._parts[TokenRegistry].web_port():
             await self._ports.for_web(port)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -85,23 +88,23 @@ class _Server(uvicorn.Server):
         self._hung_up = True
 
     async def on_tick(self, counter: int) -> bool:
-        machine, each_second = self._machine, counter % 10 == 0
-        if machine.responsive:
+        signals, each_second = self._parts[Signals], counter % 10 == 0
+        if self._parts[Loop].responsive:
             self._systemd.still_alive()
         if each_second:
             self._visitors.dismiss()
         if self._hung_up:
             self._hung_up = False
             try:
-                await reload(machine, self._ports.apply)
+                await self._parts[Reloader].reload(self._ports.apply)
             except QueueError as error:
                 log.error("%s", error)
         # With the lock file gone, a second daemon could start on the same GPUs.
-        orphaned = each_second and not machine.instance.lock.exists()
-        if await super().on_tick(counter) or orphaned or any(task.done() for task in self._tasks):
-            machine.closing = True
-            machine.changed.send()
-        return machine.closing
+        orphaned = each_second and not self._parts[Settings].instance.lock.exists()
+        if await super().on_tick(counter) or orphaned or self._work.done():
+            signals.closing = True
+            signals.changed.send()
+        return signals.closing
 
 
 def serve(instance: Instance, on_ready: Callable[[], None] | None = None) -> None:
@@ -115,7 +118,7 @@ def serve(instance: Instance, on_ready: Callable[[], None] | None = None) -> Non
     config = load_config(instance.config, os.environ)
     os.umask(0o077)
     try:
-        with home.claim(instance, activated=bool(systemd.listener)):
+        with home.lock(instance, activated=bool(systemd.listener)):
             handlers: list[logging.Handler] = [RotatingFileHandler(instance.log, "a", 5 * MIB, 3, "utf-8")]
             handlers += [logging.StreamHandler()] * (on_ready is None)
             logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=handlers)
@@ -134,8 +137,9 @@ def serve(instance: Instance, on_ready: Callable[[], None] | None = None) -> Non
 async def _serve(
     instance: Instance, config: Config, systemd: Systemd, on_ready: Callable[[], None] | None
 ) -> None:
-    async with open_machine(instance, config, is_service=bool(systemd.listener)) as (machine, tasks):
-        server = _Server(machine, tasks, systemd)
+    runner = LocalRunner(instance, instance.launcher if systemd.listener else None)
+    async with open_daemon(instance, config, runner) as (parts, work):
+        server = _Server(parts, work, systemd)
         # uvicorn raises a signal again once it has stopped, which must not cut the rest of the shutdown short.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, server.handle_exit)
@@ -147,12 +151,9 @@ async def _serve(
             if on_ready:
                 on_ready()
             await server.serve([listener])
-        for task in tasks:
-            if task.done():
-                log.critical("the daemon cannot go on", exc_info=task.exception())
-                raise UnavailableError(
-                    f"the daemon failed; its jobs run on. The details are in {instance.log}."
-                )
+        if work.done():
+            log.critical("the daemon cannot go on", exc_info=work.exception())
+            raise UnavailableError(f"the daemon failed; its jobs run on. The details are in {instance.log}.")
     log.info("stopped; running jobs run on")
 
 

@@ -1,11 +1,13 @@
 """The daemon's data as answers."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from gpuqueue.api import answers
-from gpuqueue.daemon.explaining import Explanation, last_obstacle
-from gpuqueue.daemon.machine import Machine
+from gpuqueue.backends.local.host import Host
+from gpuqueue.engine.backend import Explanation
+from gpuqueue.engine.explain import Explainer
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.gpu import Gpu, GpuProcess, Vendor
 from gpuqueue.model.job import Attempt, Job
@@ -40,53 +42,6 @@ def _run(attempt: Attempt, known: Mapping[str, Gpu]) -> dict[str, Any]:
     }
 
 
-def attempts(machine: Machine, found: Iterable[Attempt]) -> list[answers.Attempt]:
-    known = machine.known_gpus
-    return [
-        answers.Attempt(id=each.id, job=each.job, number=each.number, **_run(each, known)) for each in found
-    ]
-
-
-def jobs(machine: Machine, caller: Caller, found: Iterable[Job]) -> list[answers.Job]:
-    known = machine.known_gpus
-    return [_job(machine, job.seen_by(caller), known) for job in found]
-
-
-def _job(machine: Machine, job: Job, known: Mapping[str, Gpu]) -> answers.Job:
-    attempt, fields = job.attempt, dict(vars(job.request))
-    fields["gpu_pool"] = job.request.gpu_pool and _indices(job.request.gpu_pool, known)
-    # A job that waits again, or was cancelled while it did, is not described by its last attempt.
-    if attempt and (attempt.outcome is None or attempt.outcome.at == job.finished_at):
-        fields |= _run(attempt, known)
-    if job.state is State.QUEUED:
-        obstacle = last_obstacle(machine, job)
-        fields |= {"reason": obstacle and obstacle.reason, "detail": obstacle and obstacle.detail}
-    elif job.state is not State.RUNNING:
-        fields |= {"reason": job.reason, "detail": job.detail}
-    if job.task:
-        fields["slurm_id"] = job.task.slurm_id
-        if job.state is State.RUNNING and job.task.state != "RUNNING" and not fields.get("detail"):
-            fields["detail"] = f"Slurm says {job.task.state}"
-    fields["finished_at"] = job.finished_at and format_moment(job.finished_at)
-    return answers.Job(
-        id=job.id,
-        batch=job.batch,
-        name=job.name,
-        user=job.user,
-        command=job.command or None,
-        cwd=job.cwd or None,
-        state=job.state,
-        line=job.line,
-        attempts=attempt.number if attempt else 0,
-        oom_reruns=job.reruns,
-        priority=job.priority,
-        max_workers=job.max_workers,
-        begin=format_moment(job.not_before) if job.not_before and job.reason is not Reason.BACKOFF else None,
-        submitted_at=format_moment(job.submitted_at),
-        **fields,
-    )
-
-
 def why(job: Job, explanation: Explanation) -> answers.Why:
     verdicts = [
         answers.GpuVerdict(
@@ -113,38 +68,91 @@ def why(job: Job, explanation: Explanation) -> answers.Why:
     )
 
 
-def _process(machine: Machine, gpu: Gpu, process: GpuProcess) -> answers.Process:
-    mark = machine.monitor.marks.get(process.pid)
-    return answers.Process(
-        pid=process.pid,
-        user=machine.people[mark.uid].name if mark else None,
-        memory=process.memory,
-        job=machine.monitor.job_of(gpu.uuid, process.pid),
-    )
+@dataclass(frozen=True)
+class Views:
+    explainer: Explainer
+    host: Host
 
+    def attempts(self, found: Iterable[Attempt]) -> list[answers.Attempt]:
+        known = self.host.inventory.known
+        return [
+            answers.Attempt(id=each.id, job=each.job, number=each.number, **_run(each, known))
+            for each in found
+        ]
 
-def gpus(machine: Machine) -> answers.Gpus:
-    snapshot = machine.snapshot()
-    shown = [
-        answers.Gpu(
-            index=gpu.index,
-            uuid=gpu.uuid,
-            name=gpu.name,
-            vendor=gpu.vendor,
-            simulated=gpu.vendor is Vendor.SIMULATED,
-            state="unavailable" if gpu.fault else "paused" if card.paused or snapshot.paused else "ok",
-            detail=gpu.fault,
-            memory_total=gpu.memory_total,
-            memory_used=gpu.memory_used,
-            used_ratio=gpu.memory_used / card.total if gpu.memory_used is not None and card.total else None,
-            memory_outsiders=None if gpu.fault else card.outsiders,
-            memory_available=None if gpu.fault else max(0, snapshot.available(card)),
-            utilization=gpu.utilization,
-            jobs=sorted(tenant.job for tenant in snapshot.on(card)),
-            users=sorted({machine.running[tenant.job].job.user for tenant in snapshot.on(card)}),
-            processes=None if gpu.processes is None else [_process(machine, gpu, p) for p in gpu.processes],
+    def jobs(self, caller: Caller, found: Iterable[Job]) -> list[answers.Job]:
+        known = self.host.inventory.known
+        return [self._job(job.seen_by(caller), known) for job in found]
+
+    def _job(self, job: Job, known: Mapping[str, Gpu]) -> answers.Job:
+        attempt, fields = job.attempt, dict(vars(job.request))
+        fields["gpu_pool"] = job.request.gpu_pool and _indices(job.request.gpu_pool, known)
+        # A job that waits again, or was cancelled while it did, is not described by its last attempt.
+        if attempt and (attempt.outcome is None or attempt.outcome.at == job.finished_at):
+            fields |= _run(attempt, known)
+        if job.state is State.QUEUED:
+            obstacle = self.explainer.last_obstacle(job)
+            fields |= {"reason": obstacle and obstacle.reason, "detail": obstacle and obstacle.detail}
+        elif job.state is not State.RUNNING:
+            fields |= {"reason": job.reason, "detail": job.detail}
+        if job.task:
+            fields["slurm_id"] = job.task.slurm_id
+            if job.state is State.RUNNING and job.task.state != "RUNNING" and not fields.get("detail"):
+                fields["detail"] = f"Slurm says {job.task.state}"
+        fields["finished_at"] = job.finished_at and format_moment(job.finished_at)
+        return answers.Job(
+            id=job.id,
+            batch=job.batch,
+            name=job.name,
+            user=job.user,
+            command=job.command or None,
+            cwd=job.cwd or None,
+            state=job.state,
+            line=job.line,
+            attempts=attempt.number if attempt else 0,
+            oom_reruns=job.reruns,
+            priority=job.priority,
+            max_workers=job.max_workers,
+            begin=format_moment(job.not_before)
+            if job.not_before and job.reason is not Reason.BACKOFF
+            else None,
+            submitted_at=format_moment(job.submitted_at),
+            **fields,
         )
-        for card in snapshot.cards
-        for gpu in [card.gpu]
-    ]
-    return answers.Gpus(gpus=shown, paused=snapshot.paused, detail=machine.monitor.fault)
+
+    def _process(self, gpu: Gpu, process: GpuProcess) -> answers.Process:
+        mark = self.host.monitor.marks.get(process.pid)
+        return answers.Process(
+            pid=process.pid,
+            user=self.host.settings.people[mark.uid].name if mark else None,
+            memory=process.memory,
+            job=self.host.monitor.job_of(gpu.uuid, process.pid),
+        )
+
+    def gpus(self) -> answers.Gpus:
+        snapshot = self.host.snapshot()
+        shown = [
+            answers.Gpu(
+                index=gpu.index,
+                uuid=gpu.uuid,
+                name=gpu.name,
+                vendor=gpu.vendor,
+                simulated=gpu.vendor is Vendor.SIMULATED,
+                state="unavailable" if gpu.fault else "paused" if card.paused or snapshot.paused else "ok",
+                detail=gpu.fault,
+                memory_total=gpu.memory_total,
+                memory_used=gpu.memory_used,
+                used_ratio=gpu.memory_used / card.total
+                if gpu.memory_used is not None and card.total
+                else None,
+                memory_outsiders=None if gpu.fault else card.outsiders,
+                memory_available=None if gpu.fault else max(0, snapshot.available(card)),
+                utilization=gpu.utilization,
+                jobs=sorted(tenant.job for tenant in snapshot.on(card)),
+                users=sorted({self.host.running[tenant.job].job.user for tenant in snapshot.on(card)}),
+                processes=None if gpu.processes is None else [self._process(gpu, p) for p in gpu.processes],
+            )
+            for card in snapshot.cards
+            for gpu in [card.gpu]
+        ]
+        return answers.Gpus(gpus=shown, paused=snapshot.paused, detail=self.host.monitor.fault)

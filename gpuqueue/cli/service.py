@@ -23,7 +23,7 @@ def service_flags(parser: FlagParser) -> None:
 
 
 def service(args: Namespace) -> None:
-    from gpuqueue.daemon.service import units
+    from gpuqueue.daemon.service import unit_files
     from gpuqueue.daemon.service.installing import Service, lingers
 
     if args.system == args.user:
@@ -38,7 +38,7 @@ def service(args: Namespace) -> None:
         instance = Instance.own(os.environ)
     if args.print:
         print(
-            "\n".join(f"# {name}\n{text}" for name, text in units.render(instance, os.environ).items()),
+            "\n".join(f"# {name}\n{text}" for name, text in unit_files.render(instance, os.environ).items()),
             end="",
         )
         return

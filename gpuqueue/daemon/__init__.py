@@ -1,1 +1,1 @@
-"""The loop that joins scheduling, GPUs, store and runners."""
+"""The daemon's config, its state folder and its service, and putting its parts together."""

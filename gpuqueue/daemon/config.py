@@ -4,15 +4,15 @@ import difflib
 import re
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gpuqueue.daemon.quota_config import Quotas, parse_quotas
+from gpuqueue.daemon.quota_config import parse_quotas
 from gpuqueue.gpus.source import parse_source
 from gpuqueue.model import options
+from gpuqueue.model.config import Config, SlurmConfig
 from gpuqueue.model.errors import InputError
-from gpuqueue.model.units import MIB, parse_duration, parse_size
+from gpuqueue.model.units import parse_duration, parse_size
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -21,38 +21,6 @@ else:
 
 _DEFAULTS = ("gpu_mem", "max_used_ratio", "placement")
 _SLURM_DEFAULTS = ("partition", "account", "qos", "sbatch")
-
-
-@dataclass(frozen=True)
-class SlurmConfig:
-    poll: float = 30.0
-    max_submitted: int | None = None
-    defaults: options.Options = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Config:
-    gpus: str = "auto"
-    headroom: int = 512 * MIB
-    grace: float = 10.0
-    path: str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-    driver_timeout: float = 20.0
-    level_after: float = 30.0
-    max_auto_per_gpu: int = 8
-    stop_outgrown: bool = False
-    retention: float | None = None
-    log_cap: int | None = None
-    admin_group: str | None = None
-    half_life: float = 86400.0
-    preempt_grace: float = 60.0
-    idle: float = 3600.0
-    quota: Quotas = field(default_factory=Quotas)
-    slurm: SlurmConfig = field(default_factory=SlurmConfig)
-    listen: tuple[str, int] | None = None
-    hosts: tuple[str, ...] = ()
-    tls_cert: str | None = None
-    tls_key: str | None = None
-    defaults: options.Options = field(default_factory=dict)  # for options that a job does not give
 
 
 def _typed(parse: Callable[[object], object]) -> Callable[[object], object]:

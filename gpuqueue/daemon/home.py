@@ -43,14 +43,14 @@ def network_warning(home: Path) -> str | None:
 
 
 @contextmanager
-def claim(instance: Instance, *, activated: bool) -> Iterator[None]:
+def lock(instance: Instance, *, activated: bool) -> Iterator[None]:
     """While this is held, no other daemon can use the folder. `activated` if systemd holds the socket."""
     instance.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _claim_for_this_host(instance.home / "host")
-    with instance.lock.open("a") as lock:
+    _mark_for_this_host(instance.home / "host")
+    with instance.lock.open("a") as file:
         # A daemon that has just been stopped or killed closes its socket before it lets go of this.
         deadline = time.monotonic() + _HANDOVER_SECONDS
-        while not _try_lock(lock.fileno()):
+        while not _try_lock(file.fileno()):
             if (not activated and _listens(instance)) or time.monotonic() > deadline:
                 raise _taken(instance)
             time.sleep(0.02)
@@ -80,7 +80,7 @@ def listen(instance: Instance) -> Iterator[socket.socket]:
     instance.socket.unlink(missing_ok=True)  # which tells waiting clients that this was no crash
 
 
-def _claim_for_this_host(record: Path) -> None:
+def _mark_for_this_host(record: Path) -> None:
     """Locks and SQLite's shared memory do not reach across hosts, so the folder says whose it is."""
     host = os.uname().nodename
     try:

@@ -1,12 +1,12 @@
 """The config's `[quota.…]` tables."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from gpuqueue.model import options
 from gpuqueue.model.errors import InputError
-from gpuqueue.model.quota import Quota
+from gpuqueue.model.quota import Quota, Quotas
 from gpuqueue.model.units import parse_duration
 
 _COUNT = options.whole_number(0, 10**9)
@@ -21,13 +21,6 @@ QUOTA_KEYS: dict[str, Callable[[object], object]] = {
     "time": parse_duration,
 }
 _TABLES = "Write tables named [quota.default], [quota.user.NAME] or [quota.group.NAME]."
-
-
-@dataclass(frozen=True)
-class Quotas:
-    default: Quota = field(default_factory=Quota)
-    users: Mapping[str, Quota] = field(default_factory=dict)
-    groups: Mapping[str, Quota] = field(default_factory=dict)
 
 
 def parse_quotas(value: object) -> Quotas:

@@ -39,6 +39,10 @@ class Instance(NamedTuple):
     def jobs(self) -> Path:
         return self.home / "jobs"
 
+    def folder(self, job: int, name: int | str) -> Path:
+        """Of one of the job's attempts, or of one of its hooks."""
+        return self.jobs / str(job) / str(name)
+
     @property
     def log(self) -> Path:
         return self.home / "daemon.log"

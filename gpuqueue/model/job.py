@@ -46,8 +46,12 @@ class Outcome:
     exit_code: int | None = None
     detail: str | None = None
     last_line: str = ""
-    of_host: bool = False  # the memory that it ran out of was the host's; not stored
-    missed_a_file: bool = False  # it failed with a complaint about a missing file; not stored
+    # What the back end knows besides. These decide what follows, and are not stored.
+    of_host: bool = False  # the memory that it ran out of was the host's
+    missed_a_file: bool = False  # it failed with a complaint about a missing file
+    crowded: bool = False  # it had company on its GPUs, and the job may be given more room
+    requeued: bool = False  # the back end is going to run the job again by itself
+    unwatched: bool = False  # it ended while no daemon ran, so its last peak may have been missed
 
     @property
     def succeeded(self) -> bool:
@@ -73,7 +77,7 @@ class Attempt:
     number: int
     grant: Grant
     boot_id: str
-    tag: int  # marks every process of it; see runners/tree.py
+    tag: int  # marks every process of it; see backends/local/tree.py
     started_at: float
     usage: Usage = field(default_factory=Usage)
     stop: Reason | None = None  # it is to be ended, for this reason
@@ -145,6 +149,16 @@ class Job:
             return self
         attempt = self.attempt and self.attempt.public
         return replace(self, command="", expanded="", cwd="", extras=Extras(), detail=None, attempt=attempt)
+
+
+@dataclass
+class Active:
+    """An attempt that is under way, on any back end."""
+
+    job: Job
+    attempt: Attempt  # as it is stored
+    grant: Grant  # the attempt's own, until its back end lowers the share
+    seconds: float | None  # how long it is expected to take
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Limits on what a user, or a group all together, may have of the machine."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from gpuqueue.model.units import format_duration, format_size
 
@@ -27,3 +28,10 @@ def amount(key: str, value: float) -> str:
     if key in ("gpu_mem", "mem"):
         return format_size(int(value))
     return format_duration(value) if key == "time" else f"{value:,.0f}"
+
+
+@dataclass(frozen=True)
+class Quotas:
+    default: Quota = field(default_factory=Quota)
+    users: Mapping[str, Quota] = field(default_factory=dict)
+    groups: Mapping[str, Quota] = field(default_factory=dict)

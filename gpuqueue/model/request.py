@@ -6,6 +6,8 @@ from typing import Any
 from gpuqueue.model.options import AUTO, Options, Value
 from gpuqueue.model.resources import Resources
 
+LOCAL, SLURM = "local", "slurm"  # the back ends
+
 
 @dataclass(frozen=True)
 class Share:
@@ -65,6 +67,10 @@ class Request:
 
     def to_options(self) -> dict[str, Value]:
         return {k: list(v) if isinstance(v, tuple) else v for k, v in vars(self).items() if v is not None}
+
+    @property
+    def backend(self) -> str:
+        return SLURM if self.slurm else LOCAL
 
     @property
     def is_reservation(self) -> bool:

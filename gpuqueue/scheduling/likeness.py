@@ -2,9 +2,12 @@
 
 import hashlib
 import re
+from dataclasses import replace
 from functools import lru_cache
 
 from gpuqueue.model.footprint import Likeness
+from gpuqueue.model.job import Job
+from gpuqueue.model.request import LOCAL
 
 _LONGEST = 8192
 _WORD = re.compile(r"""(?:[^\s'";&|]|'[^']*'|"[^"]*")+""")
@@ -86,3 +89,11 @@ def likeness(command: str, cwd: str, gpus: int) -> Likeness:
             value = _EMBEDDED.sub(r"\1", value)
             arguments[name] = f"{arguments[name]} {value}" if name in arguments else value
     return Likeness(f"{gpus}:{cwd}:{_EMBEDDED.sub('', program)}", tuple(sorted(arguments.items())))
+
+
+def likeness_of(job: Job) -> Likeness:
+    """Another back end has other GPUs, so its runs are kept apart from this machine's."""
+    like = likeness(job.expanded, job.cwd, job.request.gpus)
+    if job.request.backend == LOCAL:
+        return like
+    return replace(like, program=f"{job.request.backend}:{like.program}")

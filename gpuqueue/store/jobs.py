@@ -4,13 +4,13 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 
-from gpuqueue.model.job import Fate, Job
+from gpuqueue.model.job import Job
 from gpuqueue.model.request import Request
 from gpuqueue.model.selection import Order, Selection
-from gpuqueue.model.states import FINISHED, NEXT_STATES, Reason, State
+from gpuqueue.model.states import FINISHED, State
 from gpuqueue.store import gates
 from gpuqueue.store.batches import lane_for
-from gpuqueue.store.database import Connection, change, column, rows, value
+from gpuqueue.store.database import Connection, column, rows, value
 from gpuqueue.store.rows import JOB_COLUMNS, JOB_JOINS, decode_request, to_job
 from gpuqueue.store.selections import IN_LIST, condition
 
@@ -78,43 +78,6 @@ async def owners(db: Connection, jobs: Sequence[int]) -> dict[int, int]:
 async def ids(db: Connection, selection: Selection) -> list[int]:
     where, parameters = condition(selection)
     return sorted(await column(db, f"SELECT j.id FROM jobs j WHERE {where}", parameters))
-
-
-async def move(
-    db: Connection,
-    jobs: Sequence[int],
-    state: State,
-    reason: Reason | None,
-    now: float,
-    detail: str | None = None,
-) -> None:
-    """Every change of state goes through here, so that none can be illegal."""
-    if not jobs:
-        return
-    sources = ", ".join(f"'{old.value}'" for old, legal in NEXT_STATES.items() if state in legal)
-    moved = await change(
-        db,
-        f"""UPDATE jobs SET state = ?, reason = ?, detail = ?, finished_at = ?, ready_at = coalesce(?, ready_at)
-            WHERE id {IN_LIST} AND +state IN ({sources})""",
-        [
-            state.value,
-            reason and reason.value,
-            detail,
-            now if state in FINISHED else None,
-            now if state is State.QUEUED else None,
-            json.dumps(jobs),
-        ],
-    )
-    if moved != len(jobs):
-        raise AssertionError(f"some of jobs {jobs[:10]} cannot become {state.value}")
-    await gates.touch(db, jobs, state)
-
-
-async def apply_fate(db: Connection, job: int, fate: Fate, now: float) -> None:
-    await move(db, [job], fate.state, fate.reason, now, fate.detail)
-    await update(
-        db, [job], failures=fate.failures, reruns=fate.reruns, room=fate.room, not_before=fate.not_before
-    )
 
 
 async def update(db: Connection, jobs: Sequence[int], **values: object) -> None:

@@ -8,6 +8,7 @@ from gpuqueue.model.accounts import Bill, Total
 from gpuqueue.store.database import Connection, rows
 
 _COLUMNS = [field.name for field in fields(Bill)]
+_JOB = _COLUMNS.index("job")
 _GIVEN = ", ".join(f"json_extract(value, '$[{place}]')" for place in range(len(_COLUMNS)))
 
 
@@ -32,7 +33,9 @@ async def totals(db: Connection, since: float, running: Sequence[Bill]) -> list[
     sql = f"""
         WITH bills AS (
             SELECT {", ".join(_COLUMNS)} FROM ledger WHERE finished_at > ?1
-            UNION ALL SELECT {_GIVEN} FROM json_each(?2)),
+            UNION ALL SELECT {_GIVEN} FROM json_each(?2)
+            -- One that has ended meanwhile is in the ledger already.
+            WHERE (SELECT state FROM jobs WHERE jobs.id = json_extract(value, '$[{_JOB}]')) = 'running'),
         spans AS (SELECT *, max(0, finished_at - max(started_at, ?1)) AS seconds FROM bills)
         SELECT user, batch, name, count(DISTINCT job), total(gpus * seconds), total(waited * (started_at >= ?1)),
                total(held * seconds * (used IS NOT NULL)), total(used * seconds)

@@ -1,7 +1,9 @@
 """The queue's order: which jobs could start next, and what stands before a given one."""
 
 import json
+from collections import Counter
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from gpuqueue.model.job import Job
 from gpuqueue.model.states import WAITING
@@ -10,34 +12,65 @@ from gpuqueue.store.rows import JOB_COLUMNS, JOB_JOINS, to_job
 from gpuqueue.store.selections import IN_LIST, state_in
 
 _READY = "jobs INDEXED BY jobs_ready WHERE state = 'queued' AND not_before IS NULL AND blocked = 0"
-_DELAYED = "INDEXED BY jobs_delayed {} WHERE state = 'queued' AND not_before IS NOT NULL"
+_DELAYED = "INDEXED BY jobs_delayed WHERE state = 'queued' AND not_before IS NOT NULL"
 
 
 _ACTIVE = f"""active(lane) AS (
     SELECT min(lane) FROM {_READY}
     UNION ALL
     SELECT (SELECT min(lane) FROM {_READY} AND lane > active.lane) FROM active WHERE lane IS NOT NULL)"""
-_FIRST = f"""SELECT id FROM {_READY} AND lane = head.id
-             ORDER BY priority DESC, batch, turn, id"""
-# So that one user's thousands of lanes do not slow everybody's jobs, a pass takes the first page of them,
-# and each of the other pages in turn.
-_DEEP_LANES, _PAGE = 16, 64
-_HEADS = f"""
-    WITH RECURSIVE {_ACTIVE},
-    ranked AS (
-        SELECT head.id, head.batch, j.id AS first, count(*) OVER (PARTITION BY head.uid) AS lanes,
-               row_number() OVER (PARTITION BY head.uid ORDER BY j.priority DESC, j.batch, j.turn, j.id) AS place
-        FROM active CROSS JOIN lanes head ON head.id = active.lane CROSS JOIN jobs j ON j.id = ({_FIRST} LIMIT 1)
-        WHERE json_extract(head.request, '$.slurm') IS NOT 1)
-    SELECT {JOB_COLUMNS} FROM ranked head
-    CROSS JOIN jobs j ON j.id IN (
-        SELECT head.first UNION SELECT id FROM ({_FIRST} LIMIT ?1) WHERE head.place <= {_DEEP_LANES})
-    {JOB_JOINS} WHERE (head.place - 1) / {_PAGE} IN (0, 1 + ?2 % max(1, (head.lanes - 1) / {_PAGE}))"""
+_IN_ORDER = "ORDER BY lane, priority DESC, batch, turn, id"
+_HEAD = """-j.priority, j.batch, j.turn, j.id, l.uid, j.lane, j.overrides, j.reruns, j.room, j.cwd, b.max_workers"""
+_HEAD_JOINS = "CROSS JOIN lanes l ON l.id = j.lane CROSS JOIN batches b ON b.id = j.batch"
+_FIRST_OF_EACH = f"""
+    WITH RECURSIVE first(id) AS (
+        SELECT (SELECT id FROM {_READY} {_IN_ORDER} LIMIT 1)
+        UNION ALL
+        SELECT (SELECT id FROM {_READY} AND lane > j.lane {_IN_ORDER} LIMIT 1) FROM first CROSS JOIN jobs j USING (id))
+    SELECT {_HEAD}, EXISTS (SELECT 1 FROM {_READY} AND lane = j.lane AND id != j.id)
+    FROM first CROSS JOIN jobs j USING (id) {_HEAD_JOINS} WHERE json_extract(l.request, '$.slurm') IS NOT 1"""
+_FIRST_FEW = f"""
+    SELECT {_HEAD} FROM json_each(?) deep
+    CROSS JOIN jobs j ON j.id IN (SELECT id FROM {_READY} AND lane = deep.value {_IN_ORDER} LIMIT ?) {_HEAD_JOINS}"""
+_DEEP_LANES = 16  # of each user
 
 
-async def heads(db: Connection, depth: int, turn: int = 0) -> list[Job]:
-    """The first jobs of each lane of this machine, in the order in which one user's go."""
-    return sorted(map(to_job, await rows(db, _HEADS, [depth, turn])), key=lambda job: job.order)
+class Head(NamedTuple):
+    """A job at the front of its lane. It sorts in the queue's order, and has all that an edit can change."""
+
+    negated_priority: int
+    batch: int
+    turn: int
+    id: int
+    uid: int
+    lane: int
+    overrides: bool
+    reruns: int
+    room: int | None
+    cwd: str | None
+    max_workers: int | None
+
+
+async def heads(db: Connection, depth: int) -> tuple[list[Head], set[int]]:
+    """The first job of every lane of this machine, and `depth` jobs of each user's foremost lanes.
+
+    Also returns the horizon: those of them behind which their lane may have more.
+    """
+    found = {Head._make(row[:-1]): row[-1] for row in await rows(db, _FIRST_OF_EACH)}
+    horizon, deep, of_user = set(), [], Counter[int]()
+    for head in sorted(head for head, has_more in found.items() if has_more):
+        of_user[head.uid] += 1
+        if of_user[head.uid] <= _DEEP_LANES:
+            deep.append(head.lane)
+        else:
+            horizon.add(head.id)
+    further = sorted(map(Head._make, await rows(db, _FIRST_FEW, [json.dumps(deep), depth]))) if deep else []
+    of_lane = Counter[int]()
+    for head in further:
+        of_lane[head.lane] += 1
+        if of_lane[head.lane] == depth:
+            horizon.add(head.id)
+    return sorted({*found, *further}), horizon
 
 
 async def crews(db: Connection, gangs: Collection[int]) -> list[Job]:
@@ -60,20 +93,21 @@ async def turned_away_after(db: Connection, jobs: Sequence[int]) -> list[int]:
 async def count_lanes(db: Connection, uid: int) -> int:
     """Those with a queued job, whether it is ready, delayed or blocked."""
     sql = f"""WITH RECURSIVE {_ACTIVE} SELECT count(*) FROM lanes WHERE +uid = ?
-              AND id IN (SELECT lane FROM active UNION SELECT lane FROM jobs {_DELAYED.format("")}
+              AND id IN (SELECT lane FROM active UNION SELECT lane FROM jobs {_DELAYED}
                          UNION SELECT lane FROM jobs INDEXED BY jobs_blocked WHERE state = 'queued' AND blocked = 1)"""
     return int(await value(db, sql, [uid]))
 
 
-async def end_delays(db: Connection, now: float) -> float | None:
-    """Lets in the jobs whose --begin or back-off has passed, and returns when the next one's will."""
-    earliest = f"SELECT min(not_before) FROM jobs {_DELAYED.format('')}"
-    due: float | None = await value(db, earliest)
-    if due is not None and due <= now:
-        change = "SET ready_at = not_before, not_before = NULL, reason = NULL"
-        await rows(db, f"UPDATE jobs {_DELAYED.format(change)} AND not_before <= ?", [now])
-        due = await value(db, earliest)
-    return due
+async def next_delay_end(db: Connection) -> float | None:
+    """When the first --begin or back-off of a queued job passes."""
+    moment: float | None = await value(db, f"SELECT min(not_before) FROM jobs {_DELAYED}")
+    return moment
+
+
+async def end_delays(db: Connection, now: float) -> None:
+    sql = f"""UPDATE jobs SET ready_at = not_before, not_before = NULL, reason = NULL
+              WHERE id IN (SELECT id FROM jobs {_DELAYED} AND not_before <= ?)"""
+    await rows(db, sql, [now])
 
 
 async def other_programs_above(db: Connection, job: Job, unfinished_at: float) -> list[int]:

@@ -1,6 +1,6 @@
 """History stays bounded, and thinning hides no peak."""
 
-from gpuqueue.daemon.watching.history import LONGEST, STEP, Curve, Sample, Trace
+from gpuqueue.backends.local.history import LONGEST, STEP, Curve, Sample, Trace
 
 
 def test_a_trace_keeps_two_days_in_few_samples_with_their_peak():

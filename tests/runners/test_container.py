@@ -13,11 +13,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gpuqueue.backends.local.container import contain
 from gpuqueue.gpus.cards import _SPAN
 from gpuqueue.model.gpu import Gpu, Vendor
 from gpuqueue.model.job import Launch
 from gpuqueue.model.units import GIB
-from gpuqueue.runners.container import contain
 from tests.harness import command_line, free_port, is_alive, require, until
 from tests.users.lab import Lab
 

@@ -2,11 +2,11 @@
 
 import pytest
 
+from gpuqueue.backends.slurm.commands import FullError, LaterError, RefusedError, SlurmError, failure
+from gpuqueue.backends.slurm.directives import gpu_type_among
+from gpuqueue.backends.slurm.states import Sighting, from_remarks, outcome_of, reason_for
 from gpuqueue.model.states import Reason
 from gpuqueue.runners.records import ExitRecord
-from gpuqueue.runners.slurm.commands import FullError, LaterError, RefusedError, SlurmError, failure
-from gpuqueue.runners.slurm.directives import gpu_type_among
-from gpuqueue.runners.slurm.states import Sighting, from_remarks, outcome_of, reason_for
 
 
 @pytest.mark.parametrize(

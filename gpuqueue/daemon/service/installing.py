@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuqueue.daemon.config import load_config
-from gpuqueue.daemon.service import units
+from gpuqueue.daemon.service import unit_files
 from gpuqueue.daemon.service.soundness import require_sound_installation
 from gpuqueue.model.errors import InputError, UnavailableError
 from gpuqueue.model.instance import ACCOUNT, Instance
@@ -44,7 +44,7 @@ class Service:
     def check(self) -> None:
         """Raises what would stop `install`, before anything has been changed."""
         instance = self._instance
-        units.require_version(self._require_systemd())
+        unit_files.require_version(self._require_systemd())
         if instance.shared:
             require_sound_installation()
             with suppress(KeyError, ValueError):
@@ -52,7 +52,7 @@ class Service:
                 raise InputError(
                     f"the service's account must be {ACCOUNT}, and a person has that name. Rename them."
                 )
-        units.render(instance, self._env)
+        unit_files.render(instance, self._env)
         load_config(instance.config if instance.config.exists() else self._shelved, {})
 
     def install(self) -> None:
@@ -66,13 +66,13 @@ class Service:
             elif not instance.config.exists():
                 instance.config.write_text(_FIRST_CONFIG)
         self._folder.mkdir(parents=True, exist_ok=True)
-        for name, text in units.render(instance, self._env).items():
+        for name, text in unit_files.render(instance, self._env).items():
             (draft := self._folder / f".{name}.new").write_text(text)
             draft.replace(self._folder / name)
         self._systemctl("daemon-reload")
-        self._systemctl("enable", units.SERVICE, *units.SOCKETS)
+        self._systemctl("enable", unit_files.SERVICE, *unit_files.SOCKETS)
         try:
-            self._systemctl("restart", units.SERVICE)
+            self._systemctl("restart", unit_files.SERVICE)
         except UnavailableError as error:
             raise UnavailableError(
                 f"the service is installed, but did not start: {error} `journalctl {self._scope} -u gpuqueue` says "
@@ -82,7 +82,7 @@ class Service:
     def uninstall(self) -> bool:
         """False if there was nothing to take out."""
         self._require_systemd()
-        present = [name for name in units.NAMES if (self._folder / name).exists()]
+        present = [name for name in unit_files.NAMES if (self._folder / name).exists()]
         if running := [name for name in present if "@" not in name]:
             self._systemctl("disable", "--now", *running)
         for name in present:

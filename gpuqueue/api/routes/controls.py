@@ -1,0 +1,79 @@
+"""The routes that change jobs: one by its id, or many by a selection."""
+
+import time
+
+from fastapi import APIRouter
+
+from gpuqueue.api import answers
+from gpuqueue.api.bodies import Edit, Pruning
+from gpuqueue.api.parameters import (
+    Changeable,
+    Named,
+    OwnJob,
+    TheCaller,
+    TheControls,
+    ThePruner,
+    TheReports,
+    TheViews,
+)
+from gpuqueue.api.views import Views
+from gpuqueue.engine.controls import Action
+from gpuqueue.engine.reports import Reports
+from gpuqueue.model.caller import Caller
+from gpuqueue.model.selection import Selection
+
+router = APIRouter(tags=["jobs"])
+
+_DOES = {
+    Action.CANCEL: "End unfinished jobs. A running one stays `running` until its processes are gone.",
+    Action.RETRY: "Queue failed and cancelled jobs again.",
+    Action.HOLD: "Keep queued jobs from starting.",
+    Action.RELEASE: "Let held jobs start.",
+}
+
+
+async def _afresh(reports: Reports, views: Views, caller: Caller, job: int) -> answers.Job:
+    return views.jobs(caller, await reports.find_jobs(Selection(ids=(job,))))[0]
+
+
+def _add_routes(action: Action) -> None:
+    @router.post(f"/v1/jobs/{{id}}/{action.value}", name=f"{action.value}_job", description=_DOES[action])
+    async def one(
+        controls: TheControls, reports: TheReports, views: TheViews, caller: TheCaller, job: OwnJob
+    ) -> answers.Job:
+        await controls.act(action, Selection(ids=(job.id,)))
+        return await _afresh(reports, views, caller, job.id)
+
+    @router.post(f"/v1/selection/{action.value}", name=f"{action.value}_jobs", description=_DOES[action])
+    async def many(controls: TheControls, selection: Named) -> answers.Changed:
+        changed = await controls.act(action, selection)
+        return answers.Changed(changed=changed, notes=await controls.cautions(action, changed))
+
+
+for _action in Action:
+    _add_routes(_action)
+
+
+@router.patch("/v1/jobs/{id}")
+async def edit_job(
+    body: Edit, controls: TheControls, reports: TheReports, views: TheViews, caller: TheCaller, job: OwnJob
+) -> answers.Job:
+    """Change the options of a job that is neither running nor succeeded."""
+    await controls.edit(caller, Selection(ids=(job.id,)), body.parsed_options(), body.unset)
+    return await _afresh(reports, views, caller, job.id)
+
+
+@router.patch("/v1/selection")
+async def edit_jobs(
+    body: Edit, controls: TheControls, caller: TheCaller, selection: Named
+) -> answers.Changed:
+    """Change the options of the jobs that are neither running nor succeeded."""
+    return answers.Changed(changed=await controls.edit(caller, selection, body.parsed_options(), body.unset))
+
+
+@router.post("/v1/selection/prune")
+async def prune_jobs(body: Pruning, pruner: ThePruner, selection: Changeable) -> answers.Changed:
+    """Remove finished jobs and their logs."""
+    return answers.Changed(
+        changed=await pruner.prune(selection, time.time() - body.older_than, dry_run=body.dry_run)
+    )

@@ -1,0 +1,99 @@
+"""The route that gives a job's output, byte for byte."""
+
+import asyncio
+import re
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, HTTPException, Query
+from fastapi.responses import StreamingResponse
+
+from gpuqueue.api.parameters import TheCaller, TheJob, TheTails
+from gpuqueue.engine.tails import has_ended, offset_at
+from gpuqueue.model.errors import NotFoundError
+from gpuqueue.model.limits import MAX_NUMBER
+from gpuqueue.model.states import FINISHED
+from gpuqueue.model.units import plural
+
+router = APIRouter(tags=["jobs"])
+
+_BYTES = "application/octet-stream"
+_ANSWER: dict[str, Any] = {
+    "content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}},
+    "headers": {
+        "Gpuqueue-Attempt": {
+            "schema": {"type": "integer"},
+            "description": "the attempt whose output this is",
+        },
+        "Gpuqueue-Offset": {
+            "schema": {"type": "integer"},
+            "description": "the `offset` of what follows, unless `follow`",
+        },
+        "Gpuqueue-Start": {
+            "schema": {"type": "integer"},
+            "description": "the `offset` of the first byte sent, under `resumable`",
+        },
+        "Gpuqueue-Ended": {"schema": {"type": "boolean"}, "description": "nothing will follow"},
+    },
+}
+
+
+@router.get("/v1/jobs/{id}/log", response_class=StreamingResponse, responses={200: _ANSWER, 206: _ANSWER})
+async def get_log(
+    tails: TheTails,
+    caller: TheCaller,
+    job: TheJob,
+    attempt: Annotated[
+        int | None,
+        Query(
+            ge=1, le=MAX_NUMBER, description="default: the newest, or when following a waiting job its next"
+        ),
+    ] = None,
+    follow: Annotated[bool, Query(description="keep sending until the attempt ends")] = False,
+    offset: Annotated[int, Query(ge=0, le=MAX_NUMBER, description="skip this many bytes of output")] = 0,
+    lines: Annotated[int | None, Query(ge=0, le=MAX_NUMBER, description="start at the last N lines")] = None,
+    resumable: Annotated[
+        bool,
+        Query(
+            description="with `follow`: stop at a cut instead of marking it, so that `Gpuqueue-Start` plus the "
+            "bytes received is always the `offset` to go on from"
+        ),
+    ] = False,
+    redirected: Annotated[
+        bool, Query(description="instead, the ends of the files to which a failed attempt wrote")
+    ] = False,
+    range: Annotated[str | None, Header()] = None,
+) -> StreamingResponse:
+    """Standard output and error, together."""
+    job.require_oversight(caller, "read its log")
+    made = job.attempt.number if job.attempt else 0
+    coming = made + 1 if job.state not in FINISHED and (not job.attempt or job.attempt.outcome) else made
+    if attempt and attempt > coming:
+        raise NotFoundError(
+            f"job {job.id} has had {plural(made, 'attempt')}, so there is no attempt {attempt}."
+        )
+    attempt = attempt or max(1, coming if follow else made)
+    log = tails.open(job.id, attempt, offset, redirected=redirected)
+    start, end = 0 if lines is None else await asyncio.to_thread(log.start_of_last, lines), log.size
+    headers = {
+        "Accept-Ranges": "bytes",
+        "Gpuqueue-Attempt": str(attempt),
+        "Gpuqueue-Offset": str(log.end),
+        "Gpuqueue-Ended": str(has_ended(job, attempt)).lower(),
+    }
+    span = re.fullmatch(r"bytes=(?:([0-9]{1,18})-([0-9]{0,18})|-([0-9]{1,18}))", range or "")
+    if span:
+        start = int(span[1]) if span[1] else max(0, end - int(span[3]))
+        end = min(end, int(span[2]) + 1) if span[2] else end
+    if follow and not redirected:
+        if resumable:
+            offset, start = offset_at(log, start), 0
+            headers["Gpuqueue-Start"] = str(offset)
+        chunks = tails.follow(job.id, attempt, offset, start, unbroken=resumable)
+        return StreamingResponse(chunks, 200, headers, _BYTES)
+    if span and start >= end:
+        raise HTTPException(
+            416, f"Range: the log has {log.size} bytes.", {"Content-Range": f"bytes */{log.size}"}
+        )
+    if span:
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{log.size}"
+    return StreamingResponse(log.read(start, end), 206 if span else 200, headers, _BYTES)

@@ -1,0 +1,88 @@
+"""The routes about the GPUs and the daemon itself."""
+
+import os
+import signal
+
+from fastapi import APIRouter, Request
+
+from gpuqueue import __version__
+from gpuqueue.api import answers
+from gpuqueue.api.bodies import GpuChoice
+from gpuqueue.api.parameters import (
+    TheCaller,
+    TheControls,
+    TheDoctor,
+    TheHost,
+    TheReloader,
+    TheSettings,
+    TheViews,
+)
+from gpuqueue.model.units import format_moment
+
+router = APIRouter(tags=["machine"])
+
+
+@router.get("/v1/gpus")
+async def list_gpus(host: TheHost, views: TheViews) -> answers.Gpus:
+    """The GPUs, and who is on them."""
+    await host.monitor.refresh(patience=1.0)
+    return views.gpus()
+
+
+@router.post("/v1/gpus/pause")
+async def pause(
+    controls: TheControls, views: TheViews, caller: TheCaller, body: GpuChoice | None = None
+) -> answers.Gpus:
+    """Start nothing new, on these GPUs or anywhere."""
+    caller.require_admin("pause GPUs")
+    await controls.set_paused([str(gpu) for gpu in body.gpus] if body else [], paused=True)
+    return views.gpus()
+
+
+@router.post("/v1/gpus/resume")
+async def resume(
+    controls: TheControls, views: TheViews, caller: TheCaller, body: GpuChoice | None = None
+) -> answers.Gpus:
+    """Lift the pause on these GPUs, or every pause."""
+    caller.require_admin("lift a pause")
+    await controls.set_paused([str(gpu) for gpu in body.gpus] if body else [], paused=False)
+    return views.gpus()
+
+
+@router.get("/healthz")
+async def get_health() -> answers.Health:
+    """The daemon answers."""
+    return answers.Health()
+
+
+@router.get("/v1/daemon")
+async def get_daemon(settings: TheSettings) -> answers.Daemon:
+    """Which daemon this is."""
+    return answers.Daemon(
+        pid=os.getpid(),
+        version=__version__,
+        home=str(settings.instance.home),
+        gpus=settings.config.gpus,
+        started_at=format_moment(settings.started_at),
+    )
+
+
+@router.get("/v1/daemon/checks")
+async def check_daemon(doctor: TheDoctor) -> answers.Checks:
+    """What `gpuqueue doctor` shows."""
+    return answers.Checks(checks=await doctor.checks())
+
+
+@router.post("/v1/daemon/reload")
+async def reload_config(reloader: TheReloader, caller: TheCaller, request: Request) -> answers.Reloaded:
+    """Read the config again. A bad one is refused, and the old one stays."""
+    caller.require_admin("reload the config")
+    return answers.Reloaded(notes=await reloader.reload(request.app.state.ports.apply))
+
+
+@router.post("/v1/daemon/stop", status_code=202)
+async def stop_daemon(settings: TheSettings, caller: TheCaller) -> answers.Daemon:
+    """Stop the daemon. Its jobs run on."""
+    caller.require_admin("stop the daemon")
+    signal.raise_signal(signal.SIGTERM)
+    return await get_daemon(settings)

@@ -1,0 +1,1 @@
+"""The places where jobs can run. Each folder implements `engine/backend.py`."""

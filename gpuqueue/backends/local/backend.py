@@ -1,0 +1,93 @@
+"""This machine as a back end: its parts, put together."""
+
+from collections.abc import Sequence
+
+from gpuqueue.backends.local.checks import local_checks
+from gpuqueue.backends.local.dispatch import Dispatcher
+from gpuqueue.backends.local.due import DueJobs
+from gpuqueue.backends.local.forecast import StartForecast
+from gpuqueue.backends.local.history import History
+from gpuqueue.backends.local.hooks import Errands
+from gpuqueue.backends.local.host import Host
+from gpuqueue.backends.local.loop import Loop
+from gpuqueue.backends.local.monitor import Monitor
+from gpuqueue.backends.local.notify import NotifyHooks
+from gpuqueue.backends.local.preflight import Preflight
+from gpuqueue.backends.local.progress import Progress
+from gpuqueue.backends.local.runner import LocalRunner
+from gpuqueue.backends.local.running import Running
+from gpuqueue.backends.local.start import Starter
+from gpuqueue.backends.local.validation import LocalValidator
+from gpuqueue.backends.local.watcher import Watcher
+from gpuqueue.engine.backend import Backend, Check, Explanation, Validator
+from gpuqueue.engine.disk import Disk
+from gpuqueue.engine.inventory import Inventory
+from gpuqueue.engine.lifecycle import Lifecycle
+from gpuqueue.engine.settings import Settings
+from gpuqueue.engine.signals import Signals
+from gpuqueue.gpus.probe import Probe
+from gpuqueue.model.gpu import Gpu
+from gpuqueue.model.job import Job
+from gpuqueue.model.request import LOCAL, Estimate
+from gpuqueue.scheduling.filters import Obstacle
+from gpuqueue.store.database import Database
+from gpuqueue.waiting import together
+
+
+class LocalBackend(Backend):
+    def __init__(
+        self,
+        db: Database,
+        settings: Settings,
+        signals: Signals,
+        disk: Disk,
+        inventory: Inventory,
+        lifecycle: Lifecycle,
+        *,
+        runner: LocalRunner,
+        probe: Probe,
+        last_seen: Sequence[Gpu],
+    ) -> None:
+        running: dict[int, Running] = {}
+        accounting, learning, hooks = lifecycle.accounting, lifecycle.learning, Errands(runner)
+        self._db, self._runner, self._active = db, runner, lifecycle.active
+        monitor = Monitor(probe, settings, signals, inventory, running, last_seen)
+        self.host = host = Host(settings, inventory, monitor, running)
+        self._watcher = watcher = Watcher(settings, signals, runner, monitor, running)
+        self._due = due = DueJobs(host, learning)
+        preflight, starter = (
+            Preflight(db, signals, lifecycle, hooks),
+            Starter(settings, lifecycle, watcher, due),
+        )
+        self._dispatcher = Dispatcher(host, signals, lifecycle, accounting, due, preflight, starter)
+        progress = Progress(host, watcher, lifecycle, learning, due)
+        self.loop = Loop(db, signals, disk, inventory, lifecycle, watcher, progress, self._dispatcher)
+        self._notify = NotifyHooks(db, signals, hooks)
+        self.history = History(host)
+        self.forecast = StartForecast(db, signals, host, accounting, due)
+
+    async def validator(self, *, wants_gpus: bool) -> Validator:
+        if wants_gpus and not self.host.monitor.cards:
+            await self.host.monitor.refresh(patience=self.host.settings.config.driver_timeout + 1)
+        return LocalValidator(self.host, self._runner)
+
+    async def run(self) -> None:
+        for active in self._active.values():
+            if active.job.request.backend == LOCAL:
+                self._watcher.watch(Running(active, adopted=True))
+        try:
+            await together(self.host.monitor.run(), self.loop.run(), self._notify.run(), self.history.run())
+        finally:
+            self._watcher.close()
+
+    def obstacle(self, job: Job) -> Obstacle | None:
+        return self._dispatcher.obstacle(job)
+
+    async def explain(self, job: Job) -> Explanation:
+        return await self._dispatcher.explain(self._db.reader, job)
+
+    async def estimate(self, job: Job) -> Estimate | None:
+        return await self._due.estimate(self._db.reader, job)
+
+    async def checks(self, *, alone: bool) -> list[Check]:
+        return await local_checks(self.host, self._runner, alone=alone)

@@ -1,0 +1,105 @@
+"""What `doctor` reports: whether this machine lets the daemon keep its promises."""
+
+import os
+from collections.abc import Iterator
+
+from gpuqueue.backends.local.host import Host
+from gpuqueue.backends.local.runner import LocalRunner, find_bash
+from gpuqueue.backends.local.tree import can_tag, mark_of
+from gpuqueue.engine.backend import Check
+from gpuqueue.model.instance import Instance
+from gpuqueue.model.units import plural
+
+
+async def local_checks(host: Host, runner: LocalRunner, *, alone: bool) -> list[Check]:
+    await host.monitor.refresh(patience=3.0)
+    return [
+        *_host(host, runner),
+        await _containment(runner, host.settings.instance),
+        *_gpus(host, alone=alone),
+    ]
+
+
+async def _containment(runner: LocalRunner, instance: Instance) -> Check:
+    try:
+        controllers = await runner.controllers()
+    except OSError as error:
+        detail = f"the launcher at {runner.launcher} does not work ({error}), so no job can start."
+        return Check("limits", "problem", f"{detail} Run `gpuqueue service install` again.")
+    if not controllers:
+        cause = "cgroup v2 is not delegated here" if runner.launcher else "the service would add cgroups"
+        detail = (
+            f"a subreaper ends each job's processes; --cpus only pins, and --mem is not enforced ({cause})"
+        )
+        return Check("limits", "warning" if instance.shared else "ok", detail)
+    missing = [flag for flag, name in (("--mem", "memory"), ("--cpus", "cpu")) if name not in controllers]
+    if missing:
+        detail = f"each job has a cgroup, but only with {', '.join(controllers)}: {' and '.join(missing)} not enforced"
+        return Check("limits", "warning", detail)
+    return Check(
+        "limits", "ok", "each job has a cgroup: --mem and --cpus are enforced, and nothing escapes a cancel"
+    )
+
+
+def _host(host: Host, runner: LocalRunner) -> Iterator[Check]:
+    instance = host.settings.instance
+    bash = find_bash()
+    yield Check("bash", "ok" if bash else "problem", bash or "not found, and jobs run under it. Install it.")
+    cores, nice = len(host.snapshot().cores), os.nice(0)
+    usable = f"jobs may use {plural(cores, 'core')} of {os.cpu_count()}, at nice {nice}"
+    if not runner.launcher and (nice > 0 or cores != os.cpu_count()):
+        yield Check(
+            "host", "warning", f"{usable}, like the command that started the daemon. A restart changes that."
+        )
+    else:
+        yield Check("host", "ok", usable)
+    if not can_tag():
+        yield Check(
+            "processes",
+            "problem",
+            "the hard limit on file locks (ulimit -Hx) is not unlimited, so a job's processes cannot be marked: "
+            "they are not measured, and outlive a killed supervisor. Lift the limit and restart the daemon.",
+        )
+    if instance.shared and mark_of(1) is None:
+        yield Check(
+            "processes",
+            "problem",
+            "/proc hides other users' processes (hidepid), so none can be measured or hold a reservation. "
+            "Add the gpuqueue account to the group that /proc's gid= option names, and restart the service.",
+        )
+
+
+def _gpus(host: Host, *, alone: bool) -> Iterator[Check]:
+    reading, cards = host.monitor.reading, host.monitor.cards
+    if host.settings.config.gpus == "none":
+        yield Check("GPUs", "ok", "none, as configured; only jobs with --gpus 0 can run")
+        return
+    if reading is None or reading.fault:
+        fault = reading.fault if reading else "the driver has not answered yet."
+        yield Check(
+            "GPUs",
+            "problem" if alone else "warning",
+            f"{fault} Jobs with --gpus 0 or --slurm can run, and GPUQUEUE_GPUS=sim:4x24G simulates GPUs.",
+        )
+        return
+    yield Check("GPUs", "ok", f"{plural(len(cards), 'GPU')}, read through {reading.source}")
+    yield from (Check(f"GPU {card.gpu.index}", "problem", card.gpu.fault) for card in cards if card.gpu.fault)
+    if host.monitor.pids_hidden or any(gpu.processes is None and not gpu.fault for gpu in reading.gpus):
+        yield Check(
+            "memory",
+            "warning",
+            "the driver cannot attribute memory to processes here, as in a container without the host's pids. "
+            "Jobs are charged what they declare, and measured only while alone on a GPU.",
+        )
+    elif host.monitor.pids_hidden is None:
+        yield Check(
+            "memory", "ok", "no process has been on a GPU yet; whether it can be measured shows once one is"
+        )
+    else:
+        yield Check("memory", "ok", "the driver attributes GPU memory to processes")
+    enforced = "MPS runs, and is given each job's --gpu-mem and --gpu-cores"
+    yield Check(
+        "sharing",
+        "ok",
+        enforced if reading.mps else "shares are accounted, not enforced (MPS is not running)",
+    )

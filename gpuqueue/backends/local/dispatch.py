@@ -1,0 +1,111 @@
+"""One scheduling pass: it asks the scheduler for a plan, and carries that out. `why` asks in the same way."""
+
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from gpuqueue.backends.local.due import Due, DueJobs
+from gpuqueue.backends.local.host import Host
+from gpuqueue.backends.local.preflight import Preflight
+from gpuqueue.backends.local.reservations import drop_abandoned
+from gpuqueue.backends.local.start import Starter
+from gpuqueue.engine.accounting import Accounting
+from gpuqueue.engine.backend import Explanation
+from gpuqueue.engine.lifecycle import Lifecycle
+from gpuqueue.engine.signals import Signals
+from gpuqueue.model.job import Job
+from gpuqueue.model.states import Reason
+from gpuqueue.scheduling.filters import Obstacle
+from gpuqueue.scheduling.fitting import Wait
+from gpuqueue.scheduling.plan import Plan, plan
+from gpuqueue.scheduling.snapshot import Candidate, Snapshot, Tenant
+from gpuqueue.store import queue
+from gpuqueue.store.database import Connection, Transaction
+
+
+@dataclass
+class Dispatcher:
+    host: Host
+    signals: Signals
+    lifecycle: Lifecycle
+    accounting: Accounting
+    due: DueJobs
+    preflight: Preflight
+    starter: Starter
+    # What held up each job in the last pass, and the last job of each lane.
+    _of_job: dict[int, Wait] = field(default_factory=dict)
+    _of_lane: dict[int, Wait | None] = field(default_factory=dict)
+
+    def obstacle(self, job: Job) -> Obstacle | None:
+        wait = self._of_job.get(job.id) or self._of_lane.get(job.lane)
+        return wait.obstacle if wait else None
+
+    async def dispatch(self, tx: Transaction) -> None:
+        due = await self.due.find(tx)
+        abandoned = await drop_abandoned(tx, self.lifecycle, due.jobs.values())
+        candidates = [each for each in due.candidates if each.job not in abandoned]
+        snapshot = self.host.snapshot(await self.accounting.standings(tx, {each.uid for each in candidates}))
+        vouched = self.host.monitor.vouched  # now, or a slow pass would never find a reading fresh
+        decided = plan(snapshot, candidates, due.crews)
+        for job in decided.preempts:
+            await self.lifecycle.stop(tx, job, Reason.PREEMPTED)
+        started = await self._start(tx, due, snapshot, self._vouched_for(decided.starts, vouched))
+        if abandoned or due.horizon.intersection(started):  # which brings other jobs into view
+            tx.after_commit(self.signals.wake.set)
+        tx.after_commit(lambda: self._remember(due, decided, len(started)))
+
+    async def explain(self, db: Connection, job: Job) -> Explanation:
+        await self.host.monitor.refresh(patience=1.0)
+        due = await self.due.find(db)
+        own, ahead = await self.due.candidate(db, job), await queue.count_ahead(db, job)
+        queued = due.jobs | {job.id: job}
+        candidates = [own, *(each for each in due.candidates if each.job != job.id)]
+        candidates.sort(key=lambda each: queued[each.job].order)
+        snapshot = self.host.snapshot(await self.accounting.standings(db, {each.uid for each in candidates}))
+        candidates = [each for each in candidates if each.job not in self.host.running]
+        waits = plan(snapshot, candidates, due.crews, explain=job.id).waits
+        if (wait := waits.get(job.id)) is None:
+            return Explanation(None, "there is room for it, and it is about to start", ahead)
+        cards = [(card, wait.cards[card.gpu.uuid]) for card in snapshot.cards if wait.cards]
+        rivals = [
+            queued[n] for n in takewhile(job.id.__ne__, waits) if waits[n].obstacle.reason is not Reason.QUOTA
+        ]
+        users = list(dict.fromkeys(rival.user for rival in rivals if rival.uid != job.uid))
+        reason = wait.obstacle.reason
+        return Explanation(
+            reason, wait.obstacle.detail, ahead, cards, users_ahead=users, advice=_advice(own, reason)
+        )
+
+    def _vouched_for(self, starts: list[Tenant], vouched: set[str]) -> list[Tenant]:
+        """From the first job whose GPUs need a new reading, all GPU jobs wait for it, so that none jumps the queue."""
+        for place, tenant in enumerate(starts):
+            if not vouched.issuperset(tenant.gpus):
+                self.host.monitor.ask_unless_pending()
+                return starts[:place] + [later for later in starts[place:] if not later.gpus]
+        return starts
+
+    async def _start(self, tx: Transaction, due: Due, snapshot: Snapshot, chosen: list[Tenant]) -> list[int]:
+        ports, started = self.starter.ports_in_use(), []
+        for tenant in chosen:
+            if self.preflight.clears(tx, due.jobs[tenant.job]):
+                await self.starter.start(tx, tenant, snapshot, ports)
+                started.append(tenant.job)
+                if tenant.job in due.horizon and tenant.gang is None:
+                    break  # the next job of its lane may be ahead of the rest, so the next pass decides
+        return started
+
+    def _remember(self, due: Due, decided: Plan, started: int) -> None:
+        self.signals.jobs_wait = len(due.jobs) > started
+        if self.host.monitor.reading and started == len(decided.starts):
+            self._of_job = decided.waits
+            self._of_lane = {job.lane: decided.waits.get(job.id) for job in due.jobs.values()}
+
+
+def _advice(job: Candidate, reason: Reason) -> str | None:
+    if reason is Reason.QUOTA:
+        return f"`gpuqueue edit {job.job} --preemptible` lets it use idle GPUs beyond the quota."
+    # One that ran out of memory beside outsiders waits for a GPU without any, whatever its ratio.
+    if reason is Reason.OUTSIDER and not job.share.vacant:
+        return (
+            f"It starts when they leave; `gpuqueue edit {job.job}` can change --max-used-ratio or --gpu-mem."
+        )
+    return None

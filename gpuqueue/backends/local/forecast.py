@@ -1,0 +1,77 @@
+"""When the next queued jobs should start, going by how long similar jobs have taken."""
+
+import asyncio
+import time
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from gpuqueue.backends.local.due import Due, DueJobs
+from gpuqueue.backends.local.host import Host
+from gpuqueue.engine.accounting import Accounting
+from gpuqueue.engine.signals import Signals
+from gpuqueue.scheduling.forecast import start_times
+from gpuqueue.scheduling.snapshot import Candidate
+from gpuqueue.store import spans
+from gpuqueue.store.database import Database
+
+_DEPTH = 50  # of each lane
+_MOST_JOBS = 200  # of each user
+_KEPT_SECONDS = 5.0
+
+
+@dataclass
+class StartForecast:
+    db: Database
+    signals: Signals
+    host: Host
+    accounting: Accounting
+    due: DueJobs
+    _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _starts: dict[int, float] = field(default_factory=dict)
+    _change: asyncio.Event = field(default_factory=asyncio.Event)
+    _expires: float = 0.0
+
+    async def starts(self) -> dict[int, float]:
+        """By job, where it can be told. It is worked out once for all who ask after the same change."""
+        async with self._lock:
+            if self._change.is_set() or time.monotonic() >= self._expires:
+                change = self.signals.changed.next
+                self._starts = {} if self.signals.stall else await self._work_out()
+                self._change, self._expires = change, time.monotonic() + _KEPT_SECONDS
+            return self._starts
+
+    async def _work_out(self) -> dict[int, float]:
+        db, running = self.db.reader, self.host.running
+        waiting, horizon = _within_sight(await self.due.find(db, _DEPTH))
+        if not waiting:
+            return {}
+        batches = {job.batch for job in waiting} | {run.job.batch for run in running.values()}
+        usual = {batch: await spans.usual_seconds(db, batch) for batch in batches}
+        snapshot = self.host.snapshot(await self.accounting.standings(db, (job.uid for job in waiting)))
+        tenants = []
+        for run in running.values():
+            seconds, began = _likely(run.active.seconds, usual.get(run.job.batch)), run.attempt.started_at
+            # A job that has taken twice as long as similar ones is evidently not like them.
+            ends_at = began + seconds if seconds and snapshot.now < began + 2 * seconds else None
+            tenants.append(replace(run.tenant, ends_at=ends_at))
+        waiting = [each for each in waiting if each.job not in running]
+        lasts = {each.job: _likely(each.seconds, usual[each.batch]) for each in waiting}
+        return await asyncio.to_thread(
+            start_times, replace(snapshot, tenants=tuple(tenants)), waiting, lasts, horizon
+        )
+
+
+def _within_sight(due: Due) -> tuple[list[Candidate], set[int]]:
+    """The jobs to play through, and those of them behind which others may stand unseen."""
+    seen, horizon, of_user = [], set(due.horizon), Counter[int]()
+    for job in due.candidates:
+        of_user[job.uid] += 1
+        if of_user[job.uid] <= _MOST_JOBS and job.gang is None:  # when a gang starts cannot be told
+            seen.append(job)
+        if of_user[job.uid] == _MOST_JOBS:
+            horizon.add(job.job)
+    return seen, horizon
+
+
+def _likely(bound: float | None, usual: float | None) -> float | None:
+    return min(filter(None, [bound, usual]), default=None)

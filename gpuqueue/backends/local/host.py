@@ -1,0 +1,43 @@
+"""This machine as the scheduler sees it."""
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import psutil
+
+from gpuqueue.backends.local.monitor import Monitor
+from gpuqueue.backends.local.running import Running
+from gpuqueue.engine.inventory import Inventory
+from gpuqueue.engine.settings import Settings
+from gpuqueue.scheduling.snapshot import Snapshot, Standing
+
+_CORES = tuple(sorted(os.sched_getaffinity(0)))
+_MEMORY = psutil.virtual_memory().total
+
+
+@dataclass(frozen=True)
+class Host:
+    settings: Settings
+    inventory: Inventory
+    monitor: Monitor
+    running: Mapping[int, Running]
+
+    def snapshot(self, users: Mapping[int, Standing] | None = None) -> Snapshot:
+        return Snapshot(
+            cards=tuple(
+                replace(card, paused=card.gpu.uuid in self.inventory.pauses) for card in self.monitor.cards
+            ),
+            cores=_CORES,
+            memory=_MEMORY,
+            tenants=tuple(run.tenant for run in self.running.values()),
+            now=time.time(),
+            paused=self.inventory.paused,
+            max_learned_per_gpu=self.settings.config.max_auto_per_gpu,
+            users=users or {},
+        )
+
+    def quotas_of(self, uid: int) -> dict[int, Standing]:
+        """The `users` of a snapshot in which only that user's quotas matter."""
+        return {uid: Standing(self.settings.people[uid].quotas)}

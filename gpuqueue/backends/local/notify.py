@@ -1,0 +1,117 @@
+"""Running a batch's --notify, as its owner, when jobs have failed or the batch is over.
+
+A run is committed first and then started like an attempt, so a crash neither loses it nor repeats it.
+"""
+
+import asyncio
+import json
+import logging
+import os
+import time
+from dataclasses import dataclass, field, replace
+
+from gpuqueue.backends.local.hooks import Errands
+from gpuqueue.engine.signals import Signals
+from gpuqueue.model.errors import StorageError
+from gpuqueue.model.selection import Order, Selection, name_jobs
+from gpuqueue.model.states import Reason, State
+from gpuqueue.store import batches, jobs, notifiers, tallies
+from gpuqueue.store.database import Connection, Database
+from gpuqueue.store.notifiers import Notifier
+from gpuqueue.waiting import wait_for
+
+log = logging.getLogger(__name__)
+
+_QUIET_SECONDS = 60.0  # failures that come sooner after a notification are gathered into the next
+_PACE_SECONDS = 0.25
+
+
+@dataclass
+class NotifyHooks:
+    db: Database
+    signals: Signals
+    hooks: Errands
+    _runs: dict[int, "asyncio.Task[None]"] = field(default_factory=dict)  # by batch
+
+    async def run(self) -> None:
+        try:
+            while True:
+                change, busy = (
+                    self.signals.changed.next,
+                    {batch for batch, run in self._runs.items() if not run.done()},
+                )
+                self._runs = {batch: self._runs[batch] for batch in busy}
+                found = await notifiers.with_news(self.db.reader)
+                for notifier in found:
+                    if notifier.batch not in busy:
+                        self._runs[notifier.batch] = asyncio.create_task(self._attend(notifier))
+                await wait_for(change, 2.0 if found or busy else None)
+                await asyncio.sleep(_PACE_SECONDS)
+        finally:
+            for run in self._runs.values():
+                run.cancel()
+
+    async def _attend(self, notifier: Notifier) -> None:
+        try:
+            if notifier.pending is None:
+                if not await _news(self.db.reader, notifier):
+                    return
+                async with self.db.transaction() as db:  # again, so that a retry cannot slip in between
+                    if not (news := await _news(db, notifier)):
+                        return
+                    notifier, over = news
+                    await notifiers.begin(db, notifier, over=over)
+            trouble = await self._deliver(notifier)
+            async with self.db.transaction() as db:
+                await notifiers.finish(db, notifier.batch, trouble)
+        except (OSError, StorageError) as error:
+            log.error("batch %d: --notify cannot run yet: %s", notifier.batch, error)
+
+    async def _deliver(self, notifier: Notifier) -> str | None:
+        """Returns how it failed."""
+        db = self.db.reader
+        for job in await jobs.find(db, Selection(batch=notifier.batch), limit=1):
+            folder = self.hooks.folder(job.id, f"notify-{notifier.sent}")
+            launch = replace(await batches.launch_of(db, job), setup="")
+            outcome = await self.hooks.run(folder, launch, notifier.command, notifier.pending or {})
+            if not outcome.succeeded:
+                log.warning("batch %d: --notify failed", notifier.batch)
+                return f"The --notify command of batch {notifier.batch} failed: {outcome.summary}"
+        return None
+
+
+async def _news(db: Connection, notifier: Notifier) -> tuple[Notifier, bool] | None:
+    """The notifier with its next run pending, and whether the batch is over. None if it is not time for one."""
+    batch, now = Selection(batch=notifier.batch), time.time()
+    held = await jobs.find(db, batch._replace(states=(State.HELD,)), limit=1)
+    over = await tallies.is_settled(db, batch) and all(job.reason is Reason.FAILING for job in held)
+    if not over and 0 <= now - notifier.told_at < _QUIET_SECONDS:
+        return None
+    for tally in await tallies.by_batch(db, batch):
+        failures = tally.counts[State.FAILED]
+        if not over and failures <= notifier.failures:
+            break
+        if not over:
+            event, what = "failed", "goes on"
+        elif held:
+            event, what = "held", "is held, since its first jobs all failed"
+        else:
+            event, what = "ended", "has ended"
+        counts = ", ".join(f"{count:,} {state.value}" for state, count in tally.counts.items() if count)
+        text = f"Batch @{tally.batch} ({tally.name}) on {os.uname().nodename} {what}: {counts}."
+        if (new := min(failures - notifier.failures, 1000)) > 0:
+            failed = await jobs.find(
+                db, batch._replace(states=(State.FAILED,)), limit=new, order=Order.LATEST
+            )
+            text += f" Failed: {name_jobs(job.id for job in failed)}."
+        pending = {
+            "GPUQUEUE_EVENT": event,
+            "GPUQUEUE_BATCH": str(tally.batch),
+            "GPUQUEUE_FAILED": str(failures),
+            "GPUQUEUE_MESSAGE": " ".join(text.split()),  # one line, as a mail's subject must be
+            "GPUQUEUE_JSON": json.dumps({"text": text}),
+        }
+        return replace(
+            notifier, failures=failures, told_at=now, sent=notifier.sent + 1, pending=pending
+        ), over
+    return None

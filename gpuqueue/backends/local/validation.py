@@ -1,0 +1,94 @@
+"""Whether this machine, and a user's quotas, can ever meet a request."""
+
+import asyncio
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gpuqueue.backends.local.host import Host
+from gpuqueue.backends.local.runner import LocalRunner
+from gpuqueue.engine.backend import Validator
+from gpuqueue.model.batch import NewBatch, NewJob
+from gpuqueue.model.errors import ForbiddenError, InputError, TooLargeError
+from gpuqueue.model.extras import Extras
+from gpuqueue.model.options import OPTIONS, Options
+from gpuqueue.model.request import Request
+from gpuqueue.scheduling.filters import impossible
+from gpuqueue.scheduling.quotas import never_within
+from gpuqueue.scheduling.seating import fits_an_empty_machine
+from gpuqueue.scheduling.snapshot import Candidate, Crew, Snapshot
+
+_OF_SLURM: dict[str, Any] = dict.fromkeys(("partition", "account", "qos", "sbatch"))
+_LARGEST_CREW = 256  # services, and kinds of client
+
+
+class LocalValidator(Validator):
+    def __init__(self, host: Host, runner: LocalRunner) -> None:
+        super().__init__(host.settings)
+        self._host, self._runner = host, runner
+        self._snapshot = host.snapshot()  # taken now, since the checks run in a thread
+
+    def check_caller(self, uid: int) -> None:
+        if refusal := self._runner.refusal(uid):
+            raise ForbiddenError(f"{refusal}. Add jobs as an ordinary user, without sudo.")
+
+    def check_extras(self, extras: Extras) -> None:
+        if extras.script:
+            raise InputError("script: only Slurm takes one as it is. Give `slurm`, or leave it out.")
+
+    def accept(self, request: Request, uid: int) -> Request:
+        if (request.nodes or 1) > 1:
+            raise InputError(f"it asks for {request.nodes} nodes, and this machine is one. Use --slurm.")
+        request = replace(request, nodes=None, **_OF_SLURM)
+        if request.gpus and not self._snapshot.cards:
+            cause = (self._host.monitor.fault or "none is configured").rstrip(".")
+            ways_out = "Use --gpus 0 for CPU jobs"
+            if not self.settings.instance.shared:
+                ways_out += ", --slurm on a cluster, "
+                ways_out += "or after `gpuqueue daemon stop` GPUQUEUE_GPUS=sim:4x24G to simulate some"
+            raise InputError(f"no GPU was found: {cause}. {ways_out}.")
+        if request.gpu_pool:
+            request = replace(request, gpu_pool=tuple(self._host.inventory.find(request.gpu_pool)))
+        job = Candidate(0, 0, request, request.declared_share, uid=uid)
+        if problem := impossible(request, self._snapshot) or never_within(job, self._as_seen_by(uid)):
+            raise InputError(problem)
+        return request
+
+    def shortfalls(self, given: Options) -> Iterator[str]:
+        if unused := [OPTIONS[name].flag for name in _OF_SLURM if name in given]:
+            yield f"the jobs run on this machine, without --slurm, so this has no effect: {', '.join(unused)}."
+
+    async def check_batch(self, batch: NewBatch, *, dry_run: bool) -> list[str]:
+        gangs: dict[int, list[NewJob]] = {}
+        for job in batch.jobs:
+            if job.gang is not None:
+                gangs.setdefault(job.gang, []).append(job)
+        for members in gangs.values():
+            await asyncio.to_thread(
+                _check_gang, members, self._as_seen_by(batch.caller.uid), batch.caller.uid
+            )
+        return []
+
+    def _as_seen_by(self, uid: int) -> Snapshot:
+        return replace(self._snapshot, users=self._host.quotas_of(uid))
+
+
+def _check_gang(members: Sequence[NewJob], machine: Snapshot, uid: int) -> None:
+    where = f"the services from line {members[0].entry.line}" if members[0].entry.line else "the services"
+    if any(job.terms.request.preemptible or job.entry.stage for job in members):
+        raise InputError(f"{where} and their clients cannot be preemptible, or have stages. Leave that out.")
+    services = [job.terms.request for job in members if job.terms.request.service]
+    clients = {job.terms.request for job in members if not job.terms.request.service}
+    if len(services) + len(clients) > _LARGEST_CREW:
+        raise TooLargeError(
+            f"{where} and their different kinds of client number over {_LARGEST_CREW}. Use fewer."
+        )
+
+    def candidates(requests: Collection[Request]) -> tuple[Candidate, ...]:
+        return tuple(Candidate(0, 0, request, request.declared_share, uid=uid) for request in requests)
+
+    if not fits_an_empty_machine(Crew(0, candidates(services), candidates(clients)), machine):
+        raise InputError(
+            f"{where} and one of their clients must run together, and this machine or your quota has no room for "
+            "that. Let them share GPUs with gpu_mem, give those that need none `gpus: 0`, or use fewer replicas."
+        )

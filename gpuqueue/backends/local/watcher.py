@@ -1,0 +1,83 @@
+"""Starting attempts or adopting them, and watching each until it has ended."""
+
+import asyncio
+import logging
+from dataclasses import dataclass, field
+
+from gpuqueue.backends.local.monitor import Monitor
+from gpuqueue.backends.local.runner import LocalRunner
+from gpuqueue.backends.local.running import Running
+from gpuqueue.engine.settings import Settings
+from gpuqueue.engine.signals import Signals
+from gpuqueue.model.job import Active, Launch
+from gpuqueue.model.states import Reason
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Watcher:
+    settings: Settings
+    signals: Signals
+    runner: LocalRunner
+    monitor: Monitor
+    running: dict[int, Running]  # by job; others only read it
+    over: list[Running] = field(default_factory=list)  # they have ended, which the loop has yet to record
+    _tasks: set["asyncio.Task[None]"] = field(default_factory=set)
+
+    def start(self, active: Active, launch: Launch) -> None:
+        run = Running(active)
+        try:
+            self.runner.start(self.runner.folder(run.job.id, run.attempt.number), launch)
+            run.handed_over = True
+        except OSError as error:  # watching it will show that it never ran
+            log.error("job %d cannot be started: %s", run.job.id, error)
+        self.watch(run)
+        if run.gpus:
+            self.monitor.ask_soon()
+
+    def watch(self, run: Running) -> None:
+        for other in self.running.values():
+            if set(other.gpus) & set(run.gpus) and not other.ended:
+                for each in (run, other):
+                    each.had_neighbour = True
+                    each.note_company()
+        self.running[run.job.id] = run
+        task = asyncio.create_task(self._await_end(run))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def signal_stops(self) -> None:
+        for run in self.running.values():
+            if run.attempt.stop:
+                self.runner.stop(self.runner.folder(run.job.id, run.attempt.number), run.attempt.stop)
+
+    def forget(self, run: Running) -> None:
+        self.over.remove(run)
+        del self.running[run.job.id]
+
+    def close(self) -> None:
+        """The jobs run on."""
+        for task in self._tasks:
+            task.cancel()
+        self.runner.keep_spare(False)
+
+    async def _await_end(self, run: Running) -> None:
+        while not run.ended:
+            try:
+                was_alive = await self.runner.ended(run.attempt, run.job.uid, self.settings.config.grace)
+                run.watched = was_alive or not run.adopted
+                run.outcome, run.ended = self.runner.outcome(run.attempt), True
+            except OSError as error:  # such as too many open files, which is no reason to give the job up
+                log.error("job %d cannot be watched: %s", run.job.id, error)
+                await asyncio.sleep(_RETRY_SECONDS)
+        if run.outcome is None and run.handed_over:
+            run.outcome = await self.runner.own_fault()
+        self.monitor.vacate([*run.gpus, *run.measured])
+        if run.outcome and run.outcome.reason is Reason.OOM:
+            # Whoever crowded it out may have come since the last reading.
+            await self.monitor.refresh(patience=2.0)
+        self.over.append(run)
+        self.signals.wake.set()

@@ -1,0 +1,223 @@
+"""Sending queued jobs to Slurm: like ones as one array, and as many as it has room for."""
+
+import asyncio
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from gpuqueue.backends.slurm.cluster import SOON, Cluster, Facts, Outlet, outlet_of
+from gpuqueue.backends.slurm.commands import FullError, LaterError, RefusedError, Slurm, SlurmError
+from gpuqueue.backends.slurm.dependencies import dependency
+from gpuqueue.backends.slurm.directives import options_for
+from gpuqueue.backends.slurm.script import fit, render
+from gpuqueue.backends.slurm.tasks import Tasks
+from gpuqueue.engine.disk import Disk
+from gpuqueue.engine.inventory import Inventory
+from gpuqueue.engine.lifecycle import Lifecycle
+from gpuqueue.engine.settings import Settings
+from gpuqueue.engine.signals import Signals
+from gpuqueue.gpus.environment import job_environment
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.gpu import VISIBLE_DEVICES
+from gpuqueue.model.job import Job
+from gpuqueue.model.limits import MAX_BATCH_JOBS
+from gpuqueue.model.selection import Selection
+from gpuqueue.model.slurm import Array, Consignment, Kind, Site
+from gpuqueue.model.states import Reason, State
+from gpuqueue.runners.environment import with_defaults
+from gpuqueue.store import gates, jobs, slurm
+from gpuqueue.store.database import Connection, Database, Transaction
+from gpuqueue.store.slurm import Inheritance
+
+log = logging.getLogger(__name__)
+
+_KEPT_IN_A_JOB = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_HINT")
+_OVERRIDING = ("SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_CLUSTERS", "SLURM_CLUSTERS")
+
+
+def environment_for(env: Mapping[str, str], array: Array) -> dict[str, str]:
+    """Of `sbatch`, and so of the job. Whoever added it from inside a job does not pass that one's on."""
+    request, inside = array.request, "SLURM_JOB_ID" in env
+    may_get_gpus = request.gpus or request.sbatch or array.directives is not None
+    return {
+        name: value
+        for name, value in job_environment(with_defaults(env, request.cpus), []).items()
+        if name not in (*_OVERRIDING, *(VISIBLE_DEVICES if may_get_gpus else ()))
+        and not (inside and name.startswith(("SLURM_", "SRUN_", "PET_")) and name not in _KEPT_IN_A_JOB)
+    }
+
+
+async def gather(db: Connection, kind: Kind, given: Inheritance, size: int) -> tuple[Job, Array] | None:
+    """The first of the kind's jobs that have not gone, and an array of as many as fit."""
+    if not (members := await slurm.unsent(db, kind, size)):
+        return None
+    job = await jobs.get(db, members[0].job)
+    name = job.name if all(member.name == job.name for member in members) else job.batch_name
+    array = Array(
+        members,
+        name,
+        job.first_of_batch,
+        job.request,
+        job.priority,
+        job.max_workers,
+        given.umask,
+        given.setups,
+        delay=job.not_before and job.not_before - time.time(),
+    )
+    return job, await asyncio.to_thread(fit, array)
+
+
+def _spare_workers(limit: int, batch: int, sent: Mapping[str, Consignment]) -> int:
+    """A throttle binds one array, so a batch's arrays divide its --max-workers among them."""
+    return limit - sum(min(c.live, c.at_once or c.live) for c in sent.values() if c.batch == batch)
+
+
+@dataclass
+class Submitter:
+    site: Site
+    db: Database
+    settings: Settings
+    signals: Signals
+    disk: Disk
+    inventory: Inventory
+    lifecycle: Lifecycle
+    cluster: Cluster
+    tasks: Tasks
+    _sizes: dict[Outlet, int] = field(default_factory=dict)  # of an array that Slurm may have room for
+
+    def try_more(self) -> None:
+        """Slurm says that it is full and not how full, so the size is halved on a refusal and doubled later."""
+        self._sizes = {outlet: 2 * size for outlet, size in self._sizes.items() if size < MAX_BATCH_JOBS}
+        self.cluster.full = {key: limit for key, limit in self.cluster.full.items() if key[0] != self.site}
+
+    async def submit(self, kinds: list[Kind]) -> None:
+        """Raises SlurmError if Slurm did not answer."""
+        await self._widen()
+        of_batch = Counter(kind.batch for kind in kinds)
+        left_behind: dict[
+            int, int
+        ] = {}  # by batch, a job that has not gone; those that need it cannot go either
+        for kind in kinds:
+            needs = await gates.needs(self.db.reader, kind.gate) if kind.gate else []
+            if self.inventory.paused or any(left_behind.get(kind.batch, 0) in need.span for need in needs):
+                continue
+            facts = await self.cluster.facts(self.site, Slurm(self.site))
+            while not self.inventory.paused and await self._send(
+                kind, facts, is_last=of_batch[kind.batch] == 1
+            ):
+                pass
+            for member in await slurm.unsent(self.db.reader, kind, 1):
+                left_behind[kind.batch] = member.job
+
+    async def _sent(self, db: Connection) -> dict[str, Consignment]:
+        return {each.token: each for each in await slurm.consignments(db) if each.site == self.site}
+
+    async def _widen(self) -> None:
+        sent = await self._sent(self.db.reader)
+        for each in sent.values():
+            if not (each.slurm_id and each.at_once and each.live > each.at_once):
+                continue
+            for job in await jobs.find(self.db.reader, Selection(batch=each.batch), limit=1):
+                if (spare := _spare_workers(job.max_workers or 0, each.batch, sent)) > 0:
+                    # An error does not mean that it was not done, and a limit errs on the safe side.
+                    async with self.db.transaction() as tx:
+                        await slurm.amend(tx, each.token, at_once=each.at_once + spare)
+                    sent[each.token] = replace(each, at_once=each.at_once + spare)
+                    with suppress(SlurmError):
+                        await Slurm(self.site).throttle(each.slurm_id, each.at_once + spare)
+
+    async def _send(self, kind: Kind, facts: Facts, *, is_last: bool) -> bool:
+        """True if there may be more of that kind to send."""
+        token = os.urandom(8).hex()
+        claims = self.tasks.claims_of(token)
+        self.disk.require_room()
+        try:
+            async with self.db.transaction() as tx:
+                if not (chosen := await self._choose(tx, kind, facts, is_last=is_last)):
+                    return False
+                given, array = chosen
+                await slurm.consign(tx, token, kind.batch, array)
+                # Before the commit, or a job could be cancelled where there is nowhere to say so.
+                await asyncio.to_thread(lambda: claims.create(render(array)))
+        except Exception:
+            claims.remove()
+            raise
+        words = options_for(array)  # on the command line too, where no SBATCH_ variable overrides them
+        if array.directives is None:
+            words += [f"--output={claims.output_pattern()}", f"--error={claims.output_pattern()}"]
+        arguments = (
+            claims.folder.parents[1],
+            claims.folder,
+            array.first_of_batch,
+            kind.attempts + 1,
+            kind.batch,
+            " ".join(map(str, array.dependency.successes)),
+        )
+        words += map(str, (claims.script, *arguments))
+        env = environment_for(given.env, array)
+        try:
+            number = await Slurm(self.site).submit(claims, words, env, array.members[0].cwd, given.ulimits)
+        except (LaterError, RefusedError) as error:
+            await self._take_back(token, array, error)
+            return True
+        async with self.db.transaction() as tx:
+            await slurm.amend(tx, token, slurm_id=number)
+        log.info("batch %d: %d more are with Slurm, as job %d", kind.batch, len(array.members), number)
+        self.cluster.ask(SOON)
+        self.signals.changed.send()
+        return True
+
+    async def _choose(
+        self, tx: Transaction, kind: Kind, facts: Facts, *, is_last: bool
+    ) -> tuple[Inheritance, Array] | None:
+        """`is_last` if its batch has no other kind left to send."""
+        if not (first := await slurm.unsent(tx, kind, 1)):
+            return None
+        job = await jobs.get(tx, first[0].job)
+        if (self.site, outlet := outlet_of(job.request)) in self.cluster.full:
+            return None
+        size, sent = min(self._sizes.get(outlet, MAX_BATCH_JOBS), facts.largest_array), await self._sent(tx)
+        most = self.settings.config.slurm.max_submitted
+        if most and (size := min(size, most - sum(each.live for each in sent.values()))) <= 0:
+            self.cluster.full[self.site, outlet] = f"the config's max_submitted is {most}"
+            return None
+        if (after := await dependency(tx, job, sent)) is None:
+            return None
+        at_once = job.max_workers and _spare_workers(job.max_workers, job.batch, sent)
+        # One that cannot start yet would keep its workers from the others.
+        if at_once is not None and (at_once <= 0 or (not is_last and (after.terms or job.not_before))):
+            return None
+        if at_once and any(c.batch == job.batch and c.live > (c.at_once or c.live) for c in sent.values()):
+            return None  # the next pass gives those workers to the earlier array
+        given = await slurm.inheritance(tx, kind.batch)
+        found = await gather(tx, kind, given, size)
+        assert found
+        try:
+            return given, facts.fitted(replace(found[1], at_once=at_once, dependency=after))
+        except InputError as error:
+            await self._fail(tx, found[1], str(error))
+            return None
+
+    async def _take_back(self, token: str, array: Array, error: SlurmError) -> None:
+        outlet = outlet_of(array.request)
+        # A dependency of the queue's may name a job that has just left Slurm's memory. The user's own never will do.
+        hopeless = isinstance(error, RefusedError) or (
+            "dependency" in str(error) and not array.dependency.terms
+        )
+        async with self.db.transaction() as tx:
+            await slurm.close(tx, token)
+            if hopeless:
+                await self._fail(tx, array, f"Slurm refused it: {error}")
+        self.tasks.claims_of(token).remove()
+        if isinstance(error, FullError):
+            self._sizes[outlet] = max(1, len(array.members) // 2)
+        if not hopeless and (len(array.members) == 1 or not isinstance(error, FullError)):
+            self.cluster.full[self.site, outlet] = str(error)
+
+    async def _fail(self, tx: Transaction, array: Array, detail: str) -> None:
+        queued = Selection(ids=tuple(member.job for member in array.members), states=(State.QUEUED,))
+        await self.lifecycle.fail(tx, await jobs.ids(tx, queued), Reason.LAUNCH, detail)

@@ -1,1 +1,0 @@
-"""Starting jobs on this machine, and recording their ends."""

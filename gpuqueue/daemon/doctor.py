@@ -1,0 +1,61 @@
+"""What `doctor` reports: the daemon's own checks, and those of each back end."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpuqueue import __version__
+from gpuqueue.daemon.config import load_config
+from gpuqueue.daemon.home import network_warning
+from gpuqueue.engine.backend import Backends, Check
+from gpuqueue.engine.settings import Settings
+from gpuqueue.engine.signals import Signals
+from gpuqueue.model.errors import InputError
+
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+
+
+@dataclass(frozen=True)
+class Doctor:
+    settings: Settings
+    signals: Signals
+    backends: Backends
+
+    async def checks(self) -> list[Check]:
+        found = list(self._daemon())
+        alone = sum(backend.in_use for backend in self.backends.values()) == 1
+        for backend in self.backends.values():
+            found += await backend.checks(alone=alone)
+        return found
+
+    def _daemon(self) -> Iterator[Check]:
+        instance = self.settings.instance
+        if self.signals.stall:
+            yield Check("daemon", "problem", f"nothing can start: {self.signals.stall}")
+        else:
+            yield Check("daemon", "ok", f"version {__version__}, pid {os.getpid()}, log in {instance.log}")
+        yield self._config()
+        warning = network_warning(instance.home)
+        yield Check("state", "warning" if warning else "ok", warning or str(instance.home))
+
+    def _config(self) -> Check:
+        path = self.settings.instance.config
+        try:
+            changed = load_config(path, os.environ) != self.settings.config
+        except InputError as error:
+            return Check("config", "problem", str(error))
+        if changed:
+            return Check("config", "warning", f"{path} has changed. `gpuqueue daemon reload` applies it.")
+        if strangers := self.settings.people.strangers():
+            return Check(
+                "config", "warning", f"{path} names {', '.join(strangers)}, which this machine does not know"
+            )
+        if (
+            (listen := self.settings.config.listen)
+            and not self.settings.config.tls_cert
+            and listen[0] not in _LOOPBACK
+        ):
+            return Check(
+                "config", "warning", "`listen` reaches the network without TLS, so tokens cross it in clear"
+            )
+        return Check("config", "ok", str(path) if path.exists() else f"defaults ({path} does not exist)")

@@ -1,1 +1,0 @@
-"""What serves those who watch: events, logs as they grow, history and forecasts."""

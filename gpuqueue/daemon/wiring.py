@@ -1,0 +1,105 @@
+"""Putting the daemon's parts together, and taking them apart without touching the jobs."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from gpuqueue.backends.local.backend import LocalBackend
+from gpuqueue.backends.local.reservations import Reservations
+from gpuqueue.backends.local.runner import LocalRunner
+from gpuqueue.backends.slurm.backend import SlurmBackend
+from gpuqueue.daemon.doctor import Doctor
+from gpuqueue.daemon.reload import Reloader
+from gpuqueue.engine.accounting import Accounting
+from gpuqueue.engine.admission.admit import Admission
+from gpuqueue.engine.controls import Controls
+from gpuqueue.engine.disk import Disk
+from gpuqueue.engine.events import Feed
+from gpuqueue.engine.explain import Explainer
+from gpuqueue.engine.inventory import Inventory
+from gpuqueue.engine.learning import Learning
+from gpuqueue.engine.lifecycle import Lifecycle
+from gpuqueue.engine.prune import Pruner
+from gpuqueue.engine.reports import Reports
+from gpuqueue.engine.settings import Settings
+from gpuqueue.engine.signals import Signals
+from gpuqueue.engine.tails import Tails
+from gpuqueue.engine.tokens import TokenRegistry
+from gpuqueue.gpus.probe import Probe
+from gpuqueue.model.config import Config
+from gpuqueue.model.instance import Instance
+from gpuqueue.model.job import Active
+from gpuqueue.model.request import LOCAL, SLURM
+from gpuqueue.store import gpus
+from gpuqueue.store.database import Database
+from gpuqueue.waiting import together
+
+T = TypeVar("T")
+
+_FIRST_READING_PATIENCE = 3.0
+
+
+class Parts:
+    """The parts that the API serves, by their class. A route is handed only those that it names."""
+
+    def __init__(self, *parts: object) -> None:
+        self._by_class: dict[type, Any] = {type(part): part for part in parts}
+
+    def add(self, part: object) -> None:
+        self._by_class[type(part)] = part
+
+    def __getitem__(self, kind: type[T]) -> T:
+        part: T = self._by_class[kind]
+        return part
+
+
+@asynccontextmanager
+async def open_daemon(
+    instance: Instance, config: Config, runner: LocalRunner, probe: Probe | None = None
+) -> AsyncIterator[tuple[Parts, "asyncio.Task[None]"]]:
+    """The running daemon's parts, and the task that does their work. It ends only if something is badly wrong."""
+    probe = probe or Probe(config.gpus, instance.home / "sim", config.driver_timeout)
+    async with Database.open(instance.database) as db:
+        settings, signals, disk = Settings(instance, config), Signals(), Disk(instance.home)
+        known = {gpu.uuid: gpu for gpu in await gpus.seen(db.reader, ever=True)}
+        inventory = Inventory(known, await gpus.pauses(db.reader))
+        active: dict[int, Active] = {}
+        accounting = Accounting(db, settings, inventory, active)
+        lifecycle = Lifecycle(signals, accounting, Learning(), active)
+        await lifecycle.load(db.reader)
+
+        last_seen = await gpus.seen(db.reader, ever=False)
+        local = LocalBackend(
+            db, settings, signals, disk, inventory, lifecycle, runner=runner, probe=probe, last_seen=last_seen
+        )
+        backends = {LOCAL: local, SLURM: SlurmBackend(db, settings, signals, disk, inventory, lifecycle)}
+
+        admission, explainer = (
+            Admission(db, settings, signals, disk, backends),
+            Explainer(db, signals, backends),
+        )
+        pruner, feed, tails = (
+            Pruner(db, settings, disk),
+            Feed(db, signals),
+            Tails(db, instance, signals, active),
+        )
+        parts = Parts(
+            *(settings, signals, accounting, lifecycle, admission, explainer, pruner, feed, tails),
+            *(local.host, local.loop, local.history, local.forecast),
+            Controls(db, settings, signals, disk, inventory, lifecycle, backends),
+            Reports(db, signals, inventory, explainer, active),
+            Reservations(db, settings, signals, inventory, admission),
+            TokenRegistry(db, settings, disk),
+            Doctor(settings, signals, backends),
+            Reloader(settings, signals, local.host.monitor),
+        )
+        work = [backend.run() for backend in backends.values()]
+        task = asyncio.create_task(together(*work, pruner.retain(), feed.run(), tails.run()))
+        try:
+            await local.host.monitor.refresh(_FIRST_READING_PATIENCE)
+            yield parts, task
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+            await probe.close()

@@ -1,0 +1,1 @@
+"""What holds wherever a job runs. It knows the back ends only through `backend.py`."""

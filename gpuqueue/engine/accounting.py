@@ -1,0 +1,75 @@
+"""What attempts cost their owners: for `usage`, and for fair share."""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from gpuqueue.engine.inventory import Inventory
+from gpuqueue.engine.settings import Settings
+from gpuqueue.model.accounts import Bill, Total
+from gpuqueue.model.job import Active, Attempt, Job
+from gpuqueue.scheduling.fairness import SERVED_SECONDS, accrued, decayed
+from gpuqueue.scheduling.snapshot import Standing
+from gpuqueue.store import ledger
+from gpuqueue.store.database import Connection, Database, Transaction
+
+
+def _decayed(stored: tuple[float, float] | None, now: float, half_life: float) -> float:
+    return decayed(stored[0], now - stored[1], half_life) if stored else 0.0
+
+
+@dataclass(frozen=True)
+class Accounting:
+    db: Database
+    settings: Settings
+    inventory: Inventory
+    active: Mapping[int, Active]
+
+    async def consume(self, tx: Transaction, uid: int, *, gpus: float, since: float, until: float) -> None:
+        half_life = self.settings.config.half_life
+        past = _decayed((await ledger.consumption(tx)).get(uid), until, half_life)
+        await ledger.set_consumption(tx, uid, past + accrued(gpus, until - since, half_life), until)
+
+    async def charge(self, tx: Transaction, job: Job, attempt: Attempt, until: float) -> None:
+        bill = self._bill(job, attempt, until)
+        await ledger.add(tx, bill)
+        await self.consume(tx, job.uid, gpus=bill.gpus, since=attempt.started_at, until=until)
+
+    async def standings(self, db: Connection, waiting: Iterable[int]) -> dict[int, Standing]:
+        """Of those users, and of everybody who has a job running."""
+        now, half_life = time.time(), self.settings.config.half_life
+        users = {*waiting, *(each.job.uid for each in self.active.values())}
+        stored = await ledger.consumption(db) if len(users) > 1 else {}
+        bills = self._running_bills(now) if len(users) > 1 else []
+        return {
+            uid: Standing(
+                self.settings.people[uid].quotas,
+                _decayed(stored.get(uid), now, half_life)
+                + sum(
+                    accrued(bill.gpus, now - bill.started_at, half_life) for bill in bills if bill.uid == uid
+                ),
+                served=uid in stored and now - stored[uid][1] < SERVED_SECONDS,
+            )
+            for uid in users
+        }
+
+    async def totals(self, since: float) -> list[Total]:
+        return await ledger.totals(self.db.reader, since, self._running_bills(time.time()))
+
+    def _running_bills(self, now: float) -> list[Bill]:
+        return [
+            self._bill(each.job, replace(each.attempt, grant=each.grant), now)
+            for each in self.active.values()
+        ]
+
+    def _bill(self, job: Job, attempt: Attempt, until: float) -> Bill:
+        grant, peak, known = attempt.grant, attempt.usage.peak.gpu_mem, self.inventory.known
+        totals = [known[uuid].memory_total if uuid in known else None for uuid in grant.gpus]
+        # Declaring little and taking much saves nothing.
+        gpus = sum(max(grant.share.part_of(total), peak / total if total else 0) for total in totals)
+        if not grant.gpus:  # a cluster hands out whole GPUs
+            gpus = job.request.gpus * (job.request.nodes or 1)
+        held, used = (size * len(totals) or None for size in (grant.charge.gpu_mem, peak))
+        waited = max(0.0, attempt.started_at - job.ready_at)
+        whose = (job.uid, job.user, job.batch, job.batch_name, job.id)
+        return Bill(*whose, gpus, held, used, waited, attempt.started_at, until)

@@ -1,0 +1,114 @@
+"""Checking a submission with its back end, and storing it: all of it, or none."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from gpuqueue.engine.admission import needs
+from gpuqueue.engine.admission.limits import check_backlog
+from gpuqueue.engine.admission.prepare import prepare
+from gpuqueue.engine.admission.skip_done import skip_done
+from gpuqueue.engine.backend import Backends, Validator
+from gpuqueue.engine.disk import Disk
+from gpuqueue.engine.settings import Settings
+from gpuqueue.engine.signals import Signals
+from gpuqueue.model.batch import NewBatch, NewJob, Receipt
+from gpuqueue.model.caller import Caller
+from gpuqueue.model.errors import ConflictError, QueueError
+from gpuqueue.model.request import Request
+from gpuqueue.model.submission import Submission
+from gpuqueue.store import batches
+from gpuqueue.store.database import Connection, Database
+
+
+@dataclass(frozen=True)
+class Admitted:
+    batch: int | None  # None if nothing was stored
+    ids: range
+    jobs: Sequence[NewJob] = ()  # those that a dry run would have stored
+    notes: Sequence[str] = ()
+    earlier_logs: Mapping[int, str] = field(default_factory=dict)  # after a dry run
+    scripts: Sequence[str] = ()  # after a dry run: what the back end would submit
+
+
+@dataclass(frozen=True)
+class Admission:
+    db: Database
+    settings: Settings
+    signals: Signals
+    disk: Disk
+    backends: Backends
+
+    async def admit(
+        self, caller: Caller, submission: Submission, receipt: Receipt | None, *, dry_run: bool
+    ) -> Admitted:
+        try:
+            admitted = await self._admit(caller, submission, receipt, dry_run=dry_run)
+        except QueueError:
+            # A repeat gets the first answer, even where the first has since used up a quota or the disk.
+            if earlier := await _earlier(self.db.reader, caller, receipt):
+                return earlier
+            raise
+        if admitted.batch:
+            return admitted
+        return await _earlier(self.db.reader, caller, receipt) or admitted
+
+    async def _admit(
+        self, caller: Caller, submission: Submission, receipt: Receipt | None, *, dry_run: bool
+    ) -> Admitted:
+        request = Request.from_options(submission.options)
+        wants_gpus = any(entry.options.get("gpus", request.gpus) for entry in submission.entries)
+        validator = await self.backends[request.backend].validator(wants_gpus=wants_gpus)
+        validator.check_caller(caller.uid)
+        batch, checked = await self._check(caller, submission, validator, dry_run=dry_run)
+        if not batch.jobs:
+            return checked
+        if dry_run:
+            return replace(checked, scripts=await validator.preview(batch))
+        self.disk.require_room()
+        async with self.db.transaction() as tx:
+            if earlier := await _earlier(tx, caller, receipt):
+                return earlier
+            number, ids = await batches.add(tx, batch, receipt, time.time())
+            await check_backlog(tx, self.settings, caller.uid)
+            await validator.stored(tx, number)
+            tx.after_commit(self.signals.announce_arrival)
+        return Admitted(number, ids, notes=checked.notes)
+
+    async def _check(
+        self, caller: Caller, submission: Submission, validator: Validator, *, dry_run: bool
+    ) -> tuple[NewBatch, Admitted]:
+        """The batch to store, and the answer to give if it is not stored."""
+        after = await needs.look_up(self.db.reader, submission, caller.uid)
+        # In a thread: the batch may be huge, and its folder may be on a mount that hangs.
+        batch = await asyncio.to_thread(prepare, submission, caller, validator, after, self.settings.config)
+        notes: list[str] = []
+        earlier_logs: dict[int, str] = {}
+        if submission.options.get("skip_done"):
+            batch, notes, earlier_logs = await skip_done(self.db.reader, batch)
+        given = [submission.options, *(entry.options for entry in submission.entries if entry.options)]
+        notes += dict.fromkeys(note for options in given for note in validator.shortfalls(options))
+        if any(job.needs or job.after for job in batch.jobs):
+            await asyncio.to_thread(needs.form_gangs, batch.jobs)
+        if batch.jobs:
+            notes += await validator.check_batch(batch, dry_run=dry_run)
+        # First without the lock, so that a flood is refused before any of it is written.
+        await check_backlog(
+            self.db.reader, self.settings, caller.uid, [job.terms.request for job in batch.jobs]
+        )
+        checked = Admitted(None, range(0), batch.jobs, notes, earlier_logs)
+        if any(job.entry.stage for job in batch.jobs):
+            batch = replace(batch, jobs=await asyncio.to_thread(needs.with_stage_needs, batch.jobs))
+        return batch, checked
+
+
+async def _earlier(db: Connection, caller: Caller, receipt: Receipt | None) -> Admitted | None:
+    found = await batches.find_receipt(db, caller.uid, receipt.key) if receipt else None
+    if found is None:
+        return None
+    if found[1] != receipt:
+        raise ConflictError(
+            f"Idempotency-Key: it was used for batch {found[0]}, which differs. Use a new key."
+        )
+    return Admitted(found[0], await batches.ids_of(db, found[0]))

@@ -1,0 +1,33 @@
+"""How much one user may have waiting."""
+
+from collections.abc import Sequence
+
+from gpuqueue.engine.settings import Settings
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.request import Request
+from gpuqueue.store import census, queue
+from gpuqueue.store.database import Connection
+
+MOST_LANES = 2000  # of one user of the machine's queue: every pass of the loop costs a little for each
+
+
+async def check_backlog(db: Connection, settings: Settings, uid: int, more: Sequence[Request] = ()) -> None:
+    """Call it in the transaction that made the user's queue longer, or say what would be added to it."""
+    limited = [quota for quota in settings.people[uid].quotas if quota.queued is not None]
+    waiting = await census.waiting_by_user(db) if limited else {}
+    for quota in limited:
+        count = len(more) + sum(n for other, n in waiting.items() if quota in settings.people[other].quotas)
+        if count > (quota.queued or 0):
+            raise InputError(
+                f"{quota.quote('queued')}, and this would make {count:,} waiting jobs. "
+                "Add fewer, or wait until some have started."
+            )
+    await check_lanes(db, settings, uid, more)
+
+
+async def check_lanes(db: Connection, settings: Settings, uid: int, more: Sequence[Request] = ()) -> None:
+    if settings.instance.shared and max(len(set(more)), await queue.count_lanes(db, uid)) > MOST_LANES:
+        raise InputError(
+            f"one user's waiting jobs may have {MOST_LANES:,} different sets of options, where each batch with "
+            "services or --max-workers counts too. Give more of them the same, or wait until some have started."
+        )

@@ -1,0 +1,132 @@
+"""What a back end does for the engine. In the other direction, it reports to `lifecycle.py`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpuqueue.engine.settings import Settings
+from gpuqueue.model.batch import NewBatch
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.extras import Extras
+from gpuqueue.model.job import Job
+from gpuqueue.model.options import Options
+from gpuqueue.model.request import Estimate, Request
+from gpuqueue.model.selection import Selection
+from gpuqueue.model.states import Reason
+from gpuqueue.model.submission import Entry
+from gpuqueue.scheduling.filters import Obstacle
+from gpuqueue.scheduling.snapshot import Card
+from gpuqueue.store.database import Transaction
+
+_OF_GPU_JOBS = ("gpu_mem", "per_gpu", "gpu_cores", "max_used_ratio", "gpu_pool", "gpu_type", "placement")
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "warning", "problem"]
+    detail: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    reason: Reason | None
+    detail: str
+    ahead: int | None = None
+    cards: list[tuple[Card, Obstacle | None]] = field(default_factory=list)
+    estimate: Estimate | None = None
+    users_ahead: list[str] = field(default_factory=list)
+    advice: str | None = None
+
+
+class Validator(ABC):
+    """Checks one submission, or one edit. Each method raises InputError for what the back end cannot run."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._accepted: dict[tuple[Request, int], Request] = {}
+
+    def request(self, options: Options, uid: int) -> Request:
+        if options.get("gpus") == 0:
+            if "idle" in options:
+                raise InputError("gpus: a reservation holds at least one GPU. Leave it out, or ask for more.")
+            options = {name: value for name, value in options.items() if name not in _OF_GPU_JOBS}
+        key = (Request.from_options(options), uid)
+        # A matrix may have 100,000 sets of options that differ only in their names.
+        if key not in self._accepted:
+            self._accepted[key] = self.accept(*key)
+        return self._accepted[key]
+
+    def defaults(self, batch: Options, entry: Entry) -> Options:
+        """The options that the back end's own config adds to a job."""
+        return {}
+
+    @abstractmethod
+    def check_caller(self, uid: int) -> None: ...
+
+    @abstractmethod
+    def check_extras(self, extras: Extras) -> None: ...
+
+    @abstractmethod
+    def accept(self, request: Request, uid: int) -> Request:
+        """The request as it is stored, without the options that mean nothing here."""
+
+    @abstractmethod
+    def shortfalls(self, given: Options) -> Iterator[str]:
+        """Sentences on the options that do less than they say."""
+
+    @abstractmethod
+    async def check_batch(self, batch: NewBatch, *, dry_run: bool) -> list[str]:
+        """Returns notes for the user."""
+
+    async def preview(self, batch: NewBatch) -> list[str]:
+        """For a dry run: the scripts that the back end would submit."""
+        return []
+
+    async def stored(self, tx: Transaction, batch: int) -> None:
+        """The batch is being stored in this transaction."""
+
+
+class Backend(ABC):
+    @property
+    def in_use(self) -> bool:
+        return True
+
+    @abstractmethod
+    async def validator(self, *, wants_gpus: bool) -> Validator: ...
+
+    @abstractmethod
+    async def run(self) -> None:
+        """Adopts the attempts that it finds, and then keeps its jobs in step with the database, until cancelled."""
+
+    async def withdraw(self, tx: Transaction, selection: Selection) -> None:
+        """Takes back the jobs that it has passed on and that have not started, since they are about to change."""
+
+    async def requeued(self, tx: Transaction, queued: list[int]) -> None:
+        """These jobs have been queued again, so later ones may have to wait for them once more."""
+
+    async def notes_on_cancel(self, cancelled: Sequence[int]) -> list[str]:
+        return []
+
+    @abstractmethod
+    def obstacle(self, job: Job) -> Obstacle | None:
+        """What held up this queued job when the back end last looked. It must be quick, since `ls` asks."""
+
+    @abstractmethod
+    async def explain(self, job: Job) -> Explanation:
+        """Why a job waits although it needs no other job."""
+
+    def status(self, job: Job) -> str | None:
+        """What a cluster says about a job that has been passed on to it."""
+        return None
+
+    async def estimate(self, job: Job) -> Estimate | None:
+        return None
+
+    @abstractmethod
+    async def checks(self, *, alone: bool) -> list[Check]:
+        """For `doctor`. It is `alone` if no other back end is in use."""
+
+
+Backends = Mapping[str, Backend]  # by `Request.backend`

@@ -1,0 +1,216 @@
+"""What users do to jobs and GPUs. Each change is committed first, and the back ends then act on it."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from gpuqueue.engine.admission.limits import check_backlog, check_lanes
+from gpuqueue.engine.admission.prepare import check_folder
+from gpuqueue.engine.admission.skip_done import out_of_turn
+from gpuqueue.engine.backend import Backends
+from gpuqueue.engine.dependencies import settle_gates
+from gpuqueue.engine.disk import Disk
+from gpuqueue.engine.inventory import Inventory
+from gpuqueue.engine.lifecycle import Lifecycle
+from gpuqueue.engine.settings import Settings
+from gpuqueue.engine.signals import Signals
+from gpuqueue.model.caller import Caller
+from gpuqueue.model.errors import ConflictError, ForbiddenError, InputError
+from gpuqueue.model.options import OPTIONS, Scope, overlay
+from gpuqueue.model.request import Request
+from gpuqueue.model.selection import Selection
+from gpuqueue.model.states import FINISHED, UNFINISHED, Reason, State
+from gpuqueue.store import batches, gpus, jobs, queue, tallies
+from gpuqueue.store.database import Connection, Database, Transaction
+from gpuqueue.waiting import wait_for
+
+_CANCEL_PATIENCE = 2.0
+
+
+class Action(str, Enum):
+    CANCEL = "cancel"
+    RETRY = "retry"
+    HOLD = "hold"
+    RELEASE = "release"
+
+
+# The states that an action changes, and those in which there is nothing left for it to do.
+_APPLIES = {
+    Action.CANCEL: (UNFINISHED, FINISHED),
+    Action.RETRY: ((State.FAILED, State.CANCELLED), ()),
+    Action.HOLD: ((State.QUEUED,), (State.HELD,)),
+    Action.RELEASE: ((State.HELD,), (State.QUEUED, State.RUNNING)),
+}
+_EDITABLE = (State.QUEUED, State.HELD, State.FAILED, State.CANCELLED)
+_EDITABLE_REQUEST = vars(Request()).keys() & {name for name, option in OPTIONS.items() if option.editable}
+
+
+@dataclass(frozen=True)
+class Controls:
+    db: Database
+    settings: Settings
+    signals: Signals
+    disk: Disk
+    inventory: Inventory
+    lifecycle: Lifecycle
+    backends: Backends
+
+    async def act(self, action: Action, selection: Selection) -> list[int]:
+        """Returns the jobs that it changed."""
+        running: list[int] = []
+        if action is Action.CANCEL:
+            self.disk.spend_reserve_if_full()
+        async with self.db.transaction() as tx:
+            if action in (Action.CANCEL, Action.HOLD):
+                await self._withdraw(tx, selection._replace(states=_APPLIES[action][0]))
+            chosen = await _eligible(tx, selection, action.value, *_APPLIES[action])
+            if action is Action.CANCEL:
+                running = await jobs.ids(tx, selection._replace(states=(State.RUNNING,)))
+                await self.lifecycle.cancel(tx, sorted({*chosen} - {*running}), Reason.CANCELLED)
+                for job in running:
+                    await self.lifecycle.stop(tx, job, Reason.CANCELLED)
+            elif action is Action.HOLD:
+                await self.lifecycle.hold(tx, chosen)
+            elif action is Action.RETRY:
+                chosen = sorted({*chosen, *await queue.turned_away_after(tx, chosen)})
+                await self.lifecycle.retry(tx, chosen)
+            else:
+                await self.lifecycle.queue(tx, chosen)
+            await settle_gates(
+                tx, self.lifecycle
+            )  # so that the next command finds their dependants changed too
+            if action in (Action.RETRY, Action.RELEASE):
+                await self._after_requeue(tx, action, chosen)
+            tx.after_commit(self.signals.announce)
+        await self._await_ends(running)
+        return chosen
+
+    async def cautions(self, action: Action, changed: Sequence[int]) -> list[str]:
+        if action is Action.CANCEL and changed:
+            return [
+                note for backend in self.backends.values() for note in await backend.notes_on_cancel(changed)
+            ]
+        steps = await queue.steps_done_after(self.db.reader, changed) if action is Action.RETRY else []
+        return [out_of_turn(steps)] if steps else []
+
+    async def edit(
+        self, caller: Caller, selection: Selection, options: Mapping[str, Any], unset: Sequence[str]
+    ) -> list[int]:
+        if wrong := {*unset} - _EDITABLE_REQUEST:
+            choices = ", ".join(sorted(_EDITABLE_REQUEST))
+            raise InputError(f"unset: {min(wrong)!r} cannot be unset. Choose from {choices}.")
+        changed = options.keys() | unset
+        if not changed:
+            raise InputError("nothing to change. Give an option of `add`, such as --priority 5.")
+        wants_gpus = bool(options.get("gpus"))
+        validators = {
+            name: await each.validator(wants_gpus=wants_gpus) for name, each in self.backends.items()
+        }
+        if "cwd" in options:
+            check_folder(options["cwd"], self.settings.instance)
+        of_batch = {name for name in changed if OPTIONS[name].scope is Scope.BATCH}
+
+        def revised(old: Request, uid: int) -> Request:
+            kept = {name: value for name, value in old.to_options().items() if name not in unset}
+            return validators[old.backend].request(overlay(kept, options), uid)
+
+        async with self.db.transaction() as tx:
+            await self._withdraw(tx, selection)
+            chosen = await _eligible(tx, selection, "edit", list(State) if of_batch == changed else _EDITABLE)
+            owners = set((await jobs.owners(tx, chosen)).values())
+            if options.keys() & {"cwd", "env"} and owners - {caller.uid}:
+                raise ForbiddenError(
+                    "--cwd and --env decide what runs as a job's owner, so only they can change them."
+                )
+            of_request = changed & _EDITABLE_REQUEST
+            if of_request - {"time", "retries"} and (member := await jobs.first_in_a_gang(tx, chosen)):
+                raise ConflictError(
+                    f"job {member} gets its room together with services, so what it asks of the machine cannot "
+                    "change. Cancel the batch, and add the file again."
+                )
+            if of_request:
+                await jobs.change_requests(tx, chosen, revised)
+            if columns := _columns(caller, options, changed):
+                await jobs.update(tx, chosen, **columns)
+            if "env" in options:
+                await jobs.add_environment(tx, chosen, options["env"])
+            if of_batch:
+                await self._edit_batches(tx, selection, options)
+            for uid in owners:
+                await check_lanes(tx, self.settings, uid)
+            tx.after_commit(self.signals.announce)
+        return chosen
+
+    async def set_paused(self, names: Sequence[str], *, paused: bool) -> None:
+        """With no names: pauses the whole queue, or lifts every pause."""
+        targets = set(self.inventory.find(names)) or {gpus.EVERYTHING}
+        async with self.db.transaction() as tx:
+            pauses = await gpus.pauses(tx)
+            if paused:
+                pauses |= targets
+            elif not names:
+                pauses = frozenset()
+            else:
+                if gpus.EVERYTHING in pauses:
+                    pauses = frozenset(gpu.uuid for gpu in self.inventory.present)
+                pauses -= targets
+            await gpus.set_pauses(tx, pauses)
+            tx.after_commit(lambda: setattr(self.inventory, "pauses", pauses))
+            tx.after_commit(self.signals.announce)
+
+    async def _withdraw(self, tx: Transaction, selection: Selection) -> None:
+        for backend in self.backends.values():
+            await backend.withdraw(tx, selection)
+
+    async def _after_requeue(self, tx: Transaction, action: Action, queued: list[int]) -> None:
+        check = check_backlog if action is Action.RETRY else check_lanes
+        for uid in set((await jobs.owners(tx, queued)).values()):
+            await check(tx, self.settings, uid)
+        for backend in self.backends.values():
+            await backend.requeued(tx, queued)
+
+    async def _edit_batches(self, tx: Transaction, selection: Selection, options: Mapping[str, Any]) -> None:
+        for tally in await tallies.by_batch(tx, selection):
+            if "max_workers" in options:
+                await self._withdraw(tx, Selection(batch=tally.batch))
+                await batches.set_max_workers(tx, tally.batch, options["max_workers"])
+            if options.get("keep_going"):
+                await batches.keep_going(tx, tally.batch)
+
+    async def _await_ends(self, running: list[int]) -> None:
+        """Most cancelled jobs end at once, and then the answer can say so."""
+        deadline = time.monotonic() + _CANCEL_PATIENCE
+        while running:
+            change = self.signals.changed.next
+            running = await jobs.ids(self.db.reader, Selection(ids=tuple(running), states=(State.RUNNING,)))
+            if running and not await wait_for(change, deadline - time.monotonic()):
+                break
+
+
+async def _eligible(
+    db: Connection, selection: Selection, verb: str, states: Sequence[State], done: Sequence[State] = ()
+) -> list[int]:
+    chosen = await jobs.ids(db, selection._replace(states=tuple(states)))
+    if not chosen and not (done and await jobs.find(db, selection._replace(states=tuple(done)), limit=1)):
+        found = "".join(
+            f"job {job.id} is {job.state.value}, and " for job in await jobs.find(db, selection, limit=1)
+        )
+        allowed = " or ".join(state.value for state in states)
+        raise ConflictError(f"nothing to {verb}: {found}`{verb}` takes only jobs that are {allowed}.")
+    return chosen
+
+
+def _columns(caller: Caller, options: Mapping[str, Any], changed: set[str]) -> dict[str, object]:
+    """What an edit changes in a job's own row."""
+    columns = {name: options[name] for name in ("name", "priority", "cwd") if name in options}
+    if "priority" in options:
+        columns["overrides"] = caller.admin
+    if "begin" in options:
+        columns["not_before"] = options["begin"] or None
+    if options.keys() & {"cwd", "env"}:
+        columns["identity"] = None  # it is no longer the job that --skip-done would match
+    if changed & {"gpu_mem", "per_gpu"}:
+        columns |= {"reruns": 0, "room": None}
+    return columns

@@ -1,0 +1,80 @@
+"""Why a job is not running. The reasons that hold everywhere come first, and then its back end's."""
+
+import time
+from dataclasses import dataclass, replace
+
+from gpuqueue.engine.backend import Backends, Explanation
+from gpuqueue.engine.signals import Signals
+from gpuqueue.model.caller import Caller
+from gpuqueue.model.job import Job
+from gpuqueue.model.selection import name_jobs
+from gpuqueue.model.states import Reason, State
+from gpuqueue.model.units import format_duration
+from gpuqueue.scheduling.dependencies import rule
+from gpuqueue.scheduling.filters import Obstacle
+from gpuqueue.store import gates
+from gpuqueue.store.database import Database
+
+_BETWEEN_STAGES = "a `wait`, or a step that changes files, separates them"
+
+
+@dataclass(frozen=True)
+class Explainer:
+    db: Database
+    signals: Signals
+    backends: Backends
+
+    def last_obstacle(self, job: Job) -> Obstacle | None:
+        """What holds up this queued job, as far as that is known without looking anything up."""
+        if job.not_before:
+            wait = format_duration(job.not_before - time.time())
+            if job.reason is Reason.BACKOFF:
+                return Obstacle(Reason.BACKOFF, f"its last attempt failed, and it runs again in {wait}")
+            return Obstacle(Reason.BEGIN, f"its --begin is in {wait}")
+        if self.signals.stall:
+            return Obstacle(Reason.STALLED, self.signals.stall)
+        if job.blocked:
+            return Obstacle(Reason.DEPENDENCY, "it waits for other jobs")
+        return self.backends[job.request.backend].obstacle(job)
+
+    async def explain(self, caller: Caller, job: Job) -> Explanation:
+        if job.state is not State.QUEUED:
+            return self._explain_state(job.seen_by(caller))
+        backend = self.backends[job.request.backend]
+        if (job.not_before or self.signals.stall) and (obstacle := self.last_obstacle(job)):
+            explanation = Explanation(obstacle.reason, obstacle.detail)
+        elif awaited := await self._awaited(caller, job):
+            explanation = Explanation(
+                Reason.DEPENDENCY, "; ".join(filter(None, [awaited, backend.status(job)]))
+            )
+        else:
+            explanation = await backend.explain(job)
+        return replace(
+            explanation, estimate=await backend.estimate(job) if caller.oversees(job.uid) else None
+        )
+
+    def _explain_state(self, job: Job) -> Explanation:
+        if job.state is State.HELD:
+            cause = f"{job.detail}; " if job.detail else ""
+            return Explanation(job.reason, f"{cause}`gpuqueue release {job.id}` lets it run")
+        estimate = job.attempt.grant.estimate if job.attempt else None
+        if job.state is State.RUNNING:
+            status = self.backends[job.request.backend].status(job)
+            return Explanation(None, status or "nothing holds it up", estimate=estimate)
+        again = "" if job.state is State.SUCCEEDED else f"; `gpuqueue retry {job.id}` runs it again"
+        return Explanation(job.reason, (job.detail or "it has ended") + again, estimate=estimate)
+
+    async def _awaited(self, caller: Caller, job: Job) -> str:
+        """A sentence on the jobs that it waits for. Empty if there are none."""
+        if not job.gate:
+            return ""
+        db = self.db.reader
+        ruling = rule(await gates.prospects(db, job.gate))
+        if ruling.staged:
+            earlier = name_jobs(await gates.unfinished_stages(db, job.gate) or [ruling.awaited or 0])
+            return f"it comes after {earlier} in its list, which must end first: {_BETWEEN_STAGES}"
+        if ruling.awaited and caller.oversees(job.uid):  # the evidence quotes from commands
+            for need in await gates.needs(db, job.gate):
+                if need.evidence and ruling.awaited in need.span:
+                    return f"{ruling.detail}: {need.evidence}"
+        return ruling.detail

@@ -1,0 +1,189 @@
+"""The only code that changes a job's state. What it keeps in memory changes only after the commit."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpuqueue.engine.accounting import Accounting
+from gpuqueue.engine.early_start import wait_if_early
+from gpuqueue.engine.learning import Learning
+from gpuqueue.engine.signals import Signals
+from gpuqueue.model.job import Active, Attempt, Grant, Job, Outcome, Usage
+from gpuqueue.model.resources import Resources
+from gpuqueue.model.selection import Selection
+from gpuqueue.model.states import Reason, State
+from gpuqueue.scheduling.fate import FAILING_JOBS, FAILING_SECONDS, fate_of, quick_failure
+from gpuqueue.scheduling.likeness import likeness_of
+from gpuqueue.store import batches, jobs, notifiers, transitions
+from gpuqueue.store.database import Connection, Transaction
+
+log = logging.getLogger(__name__)
+
+_STOPS = {
+    Reason.OUTGROWN: "it used more GPU memory than its share",
+    Reason.PREEMPTED: "it gave way to a job that is not borrowing",
+    Reason.FINISHED: "no job is left that needs it",
+    Reason.IDLE: "its GPUs were not being used",
+}
+_NOT_ITS_FAULT = (Reason.CANCELLED, Reason.INTERRUPTED, Reason.PREEMPTED)
+
+
+@dataclass(frozen=True)
+class Lifecycle:
+    signals: Signals
+    accounting: Accounting
+    learning: Learning
+    active: dict[int, Active]  # by job; others only read it
+
+    async def load(self, db: Connection) -> None:
+        """Finds the attempts that an earlier daemon left."""
+        for job in await jobs.find(db, Selection(states=(State.RUNNING,))):
+            assert job.attempt
+            self.active[job.id] = await self._activate(db, job, job.attempt)
+
+    async def queue(self, tx: Transaction, ids: Sequence[int]) -> None:
+        """For jobs that are held, or have ended."""
+        if ids:
+            await self._move(tx, ids, State.QUEUED, None)
+            await notifiers.rearm(tx, ids)
+
+    async def retry(self, tx: Transaction, ids: Sequence[int]) -> None:
+        await self.queue(tx, ids)
+        await jobs.update(tx, ids, failures=0, reruns=0, room=None, not_before=None)
+
+    async def hold(self, tx: Transaction, ids: Sequence[int], detail: str | None = None) -> None:
+        await self._move(tx, ids, State.HELD, Reason.HOLD, detail)
+
+    async def cancel(
+        self, tx: Transaction, ids: Sequence[int], reason: Reason, detail: str | None = None
+    ) -> None:
+        """For jobs that are not running. `stop` is for the others."""
+        await self._move(tx, ids, State.CANCELLED, reason, detail)
+
+    async def fail(self, tx: Transaction, ids: Sequence[int], reason: Reason, detail: str) -> None:
+        """For queued jobs that cannot run."""
+        await self._move(tx, ids, State.FAILED, reason, detail)
+
+    async def failed_preflight(self, tx: Transaction, job: Job, outcome: Outcome, began: float) -> None:
+        waiting = await jobs.ids(tx, Selection(ids=(job.id,), states=(State.QUEUED,)))
+        reason = Reason.LAUNCH if outcome.reason is Reason.LAUNCH else Reason.MISSING
+        detail = outcome.last_line if outcome.reason is Reason.EXIT else outcome.detail
+        await self.fail(tx, waiting, reason, detail or outcome.summary)
+        # Its GPUs stood idle meanwhile, which costs its owner their turn as a job would.
+        await self.accounting.consume(tx, job.uid, gpus=job.request.gpus, since=began, until=time.time())
+        await self._hold_batch_if_broken(tx, job, quick_failure(began, outcome))
+
+    async def started(
+        self, tx: Transaction, job: Job, grant: Grant, *, at: float, boot_id: str = "", tag: int = 0
+    ) -> Active:
+        await self._move(tx, [job.id], State.RUNNING, None)
+        attempt = await transitions.begin(tx, job, grant, at=at, boot_id=boot_id, tag=tag)
+        active = await self._activate(tx, job, attempt)
+        tx.after_commit(lambda: self.active.update({job.id: active}))
+        where = grant.hosts or ", ".join(grant.gpus) or "no GPU"
+        tx.after_commit(lambda: log.info("job %d: attempt %d starts on %s", job.id, attempt.number, where))
+        return active
+
+    async def observed(self, tx: Transaction, attempt: Attempt, usage: Usage, *, ready: bool) -> None:
+        if (usage, ready) != (attempt.usage, attempt.ready):
+            await transitions.observe(tx, attempt, usage, ready=ready)
+            tx.after_commit(lambda: self._amend(attempt.job, usage=usage, ready=ready))
+
+    async def stop(self, tx: Transaction, job: int, reason: Reason) -> None:
+        """Orders the job's back end to end its attempt. The job is running until that has happened."""
+        if await transitions.order_stop(tx, job, reason):
+            tx.after_commit(lambda: self._amend(job, stop=reason))
+            tx.after_commit(self.signals.announce)
+
+    async def never_ran(self, tx: Transaction, number: int) -> None:
+        """The job is as if it had not been chosen, unless it was cancelled meanwhile."""
+        attempt = (await jobs.get(tx, number)).attempt
+        assert attempt
+        await transitions.undo(tx, attempt)
+        if attempt.stop is Reason.CANCELLED:
+            await self.cancel(tx, [number], Reason.CANCELLED)
+        else:
+            await self._move(tx, [number], State.QUEUED, None)
+        tx.after_commit(lambda: self.active.pop(number))
+        tx.after_commit(lambda: log.warning("job %d: attempt %d never ran", number, attempt.number))
+
+    async def ended(self, tx: Transaction, attempt: Attempt, outcome: Outcome) -> None:
+        """Stores the outcome, bills it, and decides whether the job runs again. `attempt` has its final usage."""
+        job = await jobs.get(tx, attempt.job)
+        assert job.attempt
+        attempt, outcome = replace(attempt, stop=job.attempt.stop), outcome.of(job)
+        # A supervisor knows that it was told to stop, but not why.
+        if outcome.reason is Reason.CANCELLED and attempt.stop in _STOPS:
+            outcome = replace(outcome, reason=attempt.stop, detail=_STOPS[attempt.stop])
+        if await wait_if_early(tx, job, attempt, outcome):
+            outcome = replace(outcome, requeued=True)
+        fate = fate_of(job, attempt, outcome, time.time())
+        await transitions.finish(tx, attempt, outcome)
+        await self.accounting.charge(tx, job, attempt, outcome.at)
+        await self._move(tx, [job.id], fate.state, fate.reason, fate.detail, at=outcome.at)
+        await jobs.update(
+            tx,
+            [job.id],
+            failures=fate.failures,
+            reruns=fate.reruns,
+            room=fate.room,
+            not_before=fate.not_before,
+        )
+        how = (job.id, attempt.number, outcome.reason.value, fate.state.value)
+        tx.after_commit(lambda: self.active.pop(job.id))
+        tx.after_commit(lambda: log.info("job %d: attempt %d ended (%s); now %s", *how))
+        if outcome.requeued or job.request.is_reservation or outcome.reason is Reason.FINISHED:
+            return
+        await self._learn(tx, job, attempt, outcome)
+        # Each job counts once, and not for a failure that sharing or the machine brought on it.
+        is_first = attempt.number == job.reruns + job.ran_early + 1
+        if (
+            outcome.reason not in _NOT_ITS_FAULT
+            and fate.reruns == job.reruns
+            and (is_first or outcome.succeeded)
+        ):
+            await self._hold_batch_if_broken(tx, job, quick_failure(attempt.started_at, outcome))
+
+    async def _move(
+        self,
+        tx: Transaction,
+        ids: Sequence[int],
+        state: State,
+        reason: Reason | None,
+        detail: str | None = None,
+        *,
+        at: float | None = None,
+    ) -> None:
+        if not ids:
+            return
+        has_dependants = await transitions.move(tx, ids, state, reason, at or time.time(), detail)
+        tx.after_commit(self.signals.changed.send)
+        if has_dependants or state is State.QUEUED:
+            tx.after_commit(self.signals.wake.set)
+
+    async def _activate(self, db: Connection, job: Job, attempt: Attempt) -> Active:
+        return Active(job, attempt, attempt.grant, await self.learning.seconds(db, job, likeness_of(job)))
+
+    def _amend(self, job: int, **changes: Any) -> None:
+        self.active[job].attempt = replace(self.active[job].attempt, **changes)
+
+    async def _learn(self, tx: Transaction, job: Job, attempt: Attempt, outcome: Outcome) -> None:
+        peak = attempt.usage.peak
+        if outcome.succeeded:
+            seconds = max(0.0, outcome.at - attempt.started_at)
+            await self.learning.record(tx, job, Resources() if outcome.unwatched else peak, seconds)
+        elif peak.gpu_mem and outcome.reason in (Reason.OOM, Reason.OUTGROWN) and not outcome.of_host:
+            await self.learning.record(tx, job, peak, None)
+
+    async def _hold_batch_if_broken(self, tx: Transaction, job: Job, failure: str | None) -> None:
+        if await batches.extend_streak(tx, job.batch, failure) < FAILING_JOBS:
+            return
+        detail = (
+            f"the first {FAILING_JOBS} jobs of batch {job.batch} all failed "
+            f"within {FAILING_SECONDS:g} s, with {failure}"
+        )
+        rest = await jobs.ids(tx, Selection(batch=job.batch, states=(State.QUEUED,)))
+        await self._move(tx, rest, State.HELD, Reason.FAILING, detail)
+        await batches.keep_going(tx, job.batch)

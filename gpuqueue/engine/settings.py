@@ -1,0 +1,16 @@
+"""The config in force. A reload replaces it, so read it from here each time."""
+
+import time
+
+from gpuqueue.engine.users import People
+from gpuqueue.model.config import Config
+from gpuqueue.model.instance import Instance
+
+
+class Settings:
+    def __init__(self, instance: Instance, config: Config) -> None:
+        self.instance, self.started_at = instance, time.time()
+        self.apply(config)
+
+    def apply(self, config: Config) -> None:
+        self.config, self.people = config, People(config)

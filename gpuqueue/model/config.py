@@ -1,0 +1,39 @@
+"""What the config file sets, with the defaults."""
+
+from dataclasses import dataclass, field
+
+from gpuqueue.model.options import Options
+from gpuqueue.model.quota import Quotas
+from gpuqueue.model.units import MIB
+
+
+@dataclass(frozen=True)
+class SlurmConfig:
+    poll: float = 30.0
+    max_submitted: int | None = None
+    defaults: Options = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Config:
+    gpus: str = "auto"
+    headroom: int = 512 * MIB
+    grace: float = 10.0
+    path: str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    driver_timeout: float = 20.0
+    level_after: float = 30.0
+    max_auto_per_gpu: int = 8
+    stop_outgrown: bool = False
+    retention: float | None = None
+    log_cap: int | None = None
+    admin_group: str | None = None
+    half_life: float = 86400.0
+    preempt_grace: float = 60.0
+    idle: float = 3600.0
+    quota: Quotas = field(default_factory=Quotas)
+    slurm: SlurmConfig = field(default_factory=SlurmConfig)
+    listen: tuple[str, int] | None = None
+    hosts: tuple[str, ...] = ()
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    defaults: Options = field(default_factory=dict)  # for options that a job does not give

@@ -1,1 +1,0 @@
-"""Attempts on a Slurm cluster."""
