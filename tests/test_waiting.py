@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from gpuqueue.waiting import wait_for, within
+from gpuqueue.waiting import together, wait_for, within
 
 
 @pytest.mark.parametrize("seconds", [None, 60])
@@ -39,3 +39,24 @@ def test_late_work_has_ended_when_the_timeout_is_raised():
         return work.cancelled(), await within(60, asyncio.sleep(0, "in time"))
 
     assert asyncio.run(run()) == (True, "in time")
+
+
+def test_when_one_task_fails_the_others_have_ended_before_its_error_is_raised():
+    ended = []
+
+    async def endless():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0)
+            ended.append(True)
+
+    async def broken():
+        raise KeyError
+
+    async def run():
+        with pytest.raises(KeyError):
+            await together(endless(), broken(), endless())
+        assert ended == [True, True]
+
+    asyncio.run(run())

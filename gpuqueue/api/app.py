@@ -7,9 +7,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gpuqueue import __version__
 from gpuqueue.api import problems
-from gpuqueue.api.answers import Problem
 from gpuqueue.api.guard import Guard
 from gpuqueue.api.ports import Ports
+from gpuqueue.api.responses import Problem
 from gpuqueue.api.routes import (
     access,
     controls,

@@ -74,9 +74,9 @@ class Guard:
         if visitor.local:
             assert visitor.uid is not None
             if self._settings.instance.shared:
-                return self._settings.people.caller(visitor.uid, visitor.limits)
+                return self._settings.users.caller(visitor.uid, visitor.limits)
             if visitor.uid in (0, os.getuid()):
-                return self._settings.people.caller(os.getuid(), visitor.limits)
+                return self._settings.users.caller(os.getuid(), visitor.limits)
             raise ForbiddenError("this queue is another user's. Set GPUQUEUE_HOME to a folder of your own.")
         scheme, _, secret = headers.get("authorization", "").partition(" ")
         caller, token = await self._tokens.redeem(secret.strip() if scheme.lower() == "bearer" else "")

@@ -11,8 +11,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gpuqueue.api.answers import Problem
-from gpuqueue.api.bodies import NewJobs
+from gpuqueue.api.requests import NewJobs
+from gpuqueue.api.responses import Problem
 from gpuqueue.engine.settings import Settings
 from gpuqueue.model.errors import QueueError
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_REQUEST_BYTES

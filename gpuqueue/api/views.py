@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gpuqueue.api import answers
+from gpuqueue.api import responses
 from gpuqueue.backends.local.host import Host
 from gpuqueue.engine.backend import Explanation
 from gpuqueue.engine.explain import Explainer
@@ -20,31 +20,33 @@ def _indices(uuids: Iterable[str], known: Mapping[str, Gpu]) -> list[int]:
 
 
 def _run(attempt: Attempt, known: Mapping[str, Gpu]) -> dict[str, Any]:
-    grant, outcome = attempt.grant, attempt.outcome
+    allocation, outcome = attempt.allocation, attempt.outcome
     return {
         "reason": outcome.reason if outcome else attempt.stop,
         "detail": outcome.detail if outcome else attempt.stop and "it is being stopped",
         "exit_code": outcome and outcome.exit_code,
-        "assigned": _indices(grant.gpus, known),
-        "assigned_uuids": grant.gpus,
-        "simulated": any(uuid in known and known[uuid].vendor is Vendor.SIMULATED for uuid in grant.gpus),
-        "charged_gpu_mem": grant.charge.gpu_mem if grant.gpus else None,
+        "assigned": _indices(allocation.gpus, known),
+        "assigned_uuids": allocation.gpus,
+        "simulated": any(
+            uuid in known and known[uuid].vendor is Vendor.SIMULATED for uuid in allocation.gpus
+        ),
+        "charged_gpu_mem": allocation.charge.gpu_mem if allocation.gpus else None,
         "peak_gpu_mem": attempt.usage.peak.gpu_mem or None,
-        "estimate": grant.estimate,
+        "estimate": allocation.estimate,
         "outgrew": attempt.usage.outgrew,
         "strayed": _indices(attempt.usage.strayed, known),
-        "port": grant.port,
-        "slurm_id": grant.slurm_id,
-        "hosts": grant.hosts,
+        "port": allocation.port,
+        "slurm_id": allocation.slurm_id,
+        "hosts": allocation.hosts,
         "ready": attempt.ready and not outcome,
         "started_at": format_moment(attempt.started_at),
         "finished_at": outcome and format_moment(outcome.at),
     }
 
 
-def why(job: Job, explanation: Explanation) -> answers.Why:
+def why(job: Job, explanation: Explanation) -> responses.Why:
     verdicts = [
-        answers.GpuVerdict(
+        responses.GpuVerdict(
             index=card.gpu.index,
             name=card.gpu.name,
             reason=obstacle.reason if obstacle else None,
@@ -52,7 +54,7 @@ def why(job: Job, explanation: Explanation) -> answers.Why:
         )
         for card, obstacle in explanation.cards
     ]
-    return answers.Why(
+    return responses.Why(
         id=job.id,
         state=job.state,
         reason=explanation.reason,
@@ -73,18 +75,18 @@ class Views:
     explainer: Explainer
     host: Host
 
-    def attempts(self, found: Iterable[Attempt]) -> list[answers.Attempt]:
+    def attempts(self, found: Iterable[Attempt]) -> list[responses.Attempt]:
         known = self.host.inventory.known
         return [
-            answers.Attempt(id=each.id, job=each.job, number=each.number, **_run(each, known))
+            responses.Attempt(id=each.id, job=each.job, number=each.number, **_run(each, known))
             for each in found
         ]
 
-    def jobs(self, caller: Caller, found: Iterable[Job]) -> list[answers.Job]:
+    def jobs(self, caller: Caller, found: Iterable[Job]) -> list[responses.Job]:
         known = self.host.inventory.known
         return [self._job(job.seen_by(caller), known) for job in found]
 
-    def _job(self, job: Job, known: Mapping[str, Gpu]) -> answers.Job:
+    def _job(self, job: Job, known: Mapping[str, Gpu]) -> responses.Job:
         attempt, fields = job.attempt, dict(vars(job.request))
         fields["gpu_pool"] = job.request.gpu_pool and _indices(job.request.gpu_pool, known)
         # A job that waits again, or was cancelled while it did, is not described by its last attempt.
@@ -100,7 +102,7 @@ class Views:
             if job.state is State.RUNNING and job.task.state != "RUNNING" and not fields.get("detail"):
                 fields["detail"] = f"Slurm says {job.task.state}"
         fields["finished_at"] = job.finished_at and format_moment(job.finished_at)
-        return answers.Job(
+        return responses.Job(
             id=job.id,
             batch=job.batch,
             name=job.name,
@@ -120,19 +122,19 @@ class Views:
             **fields,
         )
 
-    def _process(self, gpu: Gpu, process: GpuProcess) -> answers.Process:
+    def _process(self, gpu: Gpu, process: GpuProcess) -> responses.Process:
         mark = self.host.monitor.marks.get(process.pid)
-        return answers.Process(
+        return responses.Process(
             pid=process.pid,
-            user=self.host.settings.people[mark.uid].name if mark else None,
+            user=self.host.settings.users[mark.uid].name if mark else None,
             memory=process.memory,
             job=self.host.monitor.job_of(gpu.uuid, process.pid),
         )
 
-    def gpus(self) -> answers.Gpus:
+    def gpus(self) -> responses.Gpus:
         snapshot = self.host.snapshot()
         shown = [
-            answers.Gpu(
+            responses.Gpu(
                 index=gpu.index,
                 uuid=gpu.uuid,
                 name=gpu.name,
@@ -148,11 +150,11 @@ class Views:
                 memory_outsiders=None if gpu.fault else card.outsiders,
                 memory_available=None if gpu.fault else max(0, snapshot.available(card)),
                 utilization=gpu.utilization,
-                jobs=sorted(tenant.job for tenant in snapshot.on(card)),
-                users=sorted({self.host.running[tenant.job].job.user for tenant in snapshot.on(card)}),
+                jobs=sorted(placement.job for placement in snapshot.on(card)),
+                users=sorted({self.host.running[placement.job].job.user for placement in snapshot.on(card)}),
                 processes=None if gpu.processes is None else [self._process(gpu, p) for p in gpu.processes],
             )
             for card in snapshot.cards
             for gpu in [card.gpu]
         ]
-        return answers.Gpus(gpus=shown, paused=snapshot.paused, detail=self.host.monitor.fault)
+        return responses.Gpus(gpus=shown, paused=snapshot.paused, detail=self.host.monitor.fault)

@@ -46,7 +46,7 @@ class Doctor:
             return Check("config", "problem", str(error))
         if changed:
             return Check("config", "warning", f"{path} has changed. `gpuqueue daemon reload` applies it.")
-        if strangers := self.settings.people.strangers():
+        if strangers := self.settings.users.strangers():
             return Check(
                 "config", "warning", f"{path} names {', '.join(strangers)}, which this machine does not know"
             )

@@ -39,5 +39,5 @@ class Reloader:
         notes = [f"`{key}` changes only when the daemon restarts; jobs run on through that." for key in kept]
         return notes + [
             f"the config names {who}, which this machine does not know."
-            for who in self.settings.people.strangers()
+            for who in self.settings.users.strangers()
         ]

@@ -26,7 +26,7 @@ from gpuqueue.engine.settings import Settings
 from gpuqueue.engine.signals import Signals
 from gpuqueue.engine.tails import Tails
 from gpuqueue.engine.tokens import TokenRegistry
-from gpuqueue.gpus.probe import Probe
+from gpuqueue.gpus.reader import DriverReader
 from gpuqueue.model.config import Config
 from gpuqueue.model.instance import Instance
 from gpuqueue.model.job import Active
@@ -56,10 +56,10 @@ class Parts:
 
 @asynccontextmanager
 async def open_daemon(
-    instance: Instance, config: Config, runner: LocalRunner, probe: Probe | None = None
+    instance: Instance, config: Config, runner: LocalRunner, driver: DriverReader | None = None
 ) -> AsyncIterator[tuple[Parts, "asyncio.Task[None]"]]:
     """The running daemon's parts, and the task that does their work. It ends only if something is badly wrong."""
-    probe = probe or Probe(config.gpus, instance.home / "sim", config.driver_timeout)
+    driver = driver or DriverReader(config.gpus, instance.home / "sim", config.driver_timeout)
     async with Database.open(instance.database) as db:
         settings, signals, disk = Settings(instance, config), Signals(), Disk(instance.home)
         known = {gpu.uuid: gpu for gpu in await gpus.seen(db.reader, ever=True)}
@@ -71,7 +71,15 @@ async def open_daemon(
 
         last_seen = await gpus.seen(db.reader, ever=False)
         local = LocalBackend(
-            db, settings, signals, disk, inventory, lifecycle, runner=runner, probe=probe, last_seen=last_seen
+            db,
+            settings,
+            signals,
+            disk,
+            inventory,
+            lifecycle,
+            runner=runner,
+            driver=driver,
+            last_seen=last_seen,
         )
         backends = {LOCAL: local, SLURM: SlurmBackend(db, settings, signals, disk, inventory, lifecycle)}
 
@@ -102,4 +110,4 @@ async def open_daemon(
         finally:
             task.cancel()
             await asyncio.wait([task])
-            await probe.close()
+            await driver.close()

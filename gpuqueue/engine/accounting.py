@@ -8,8 +8,8 @@ from gpuqueue.engine.inventory import Inventory
 from gpuqueue.engine.settings import Settings
 from gpuqueue.model.accounts import Bill, Total
 from gpuqueue.model.job import Active, Attempt, Job
-from gpuqueue.scheduling.fairness import SERVED_SECONDS, accrued, decayed
-from gpuqueue.scheduling.snapshot import Standing
+from gpuqueue.scheduling.fair_share import SERVED_SECONDS, accrued, decayed
+from gpuqueue.scheduling.snapshot import FairShare
 from gpuqueue.store import ledger
 from gpuqueue.store.database import Connection, Database, Transaction
 
@@ -35,15 +35,15 @@ class Accounting:
         await ledger.add(tx, bill)
         await self.consume(tx, job.uid, gpus=bill.gpus, since=attempt.started_at, until=until)
 
-    async def standings(self, db: Connection, waiting: Iterable[int]) -> dict[int, Standing]:
+    async def fair_shares(self, db: Connection, waiting: Iterable[int]) -> dict[int, FairShare]:
         """Of those users, and of everybody who has a job running."""
         now, half_life = time.time(), self.settings.config.half_life
         users = {*waiting, *(each.job.uid for each in self.active.values())}
         stored = await ledger.consumption(db) if len(users) > 1 else {}
         bills = self._running_bills(now) if len(users) > 1 else []
         return {
-            uid: Standing(
-                self.settings.people[uid].quotas,
+            uid: FairShare(
+                self.settings.users[uid].quotas,
                 _decayed(stored.get(uid), now, half_life)
                 + sum(
                     accrued(bill.gpus, now - bill.started_at, half_life) for bill in bills if bill.uid == uid
@@ -58,18 +58,18 @@ class Accounting:
 
     def _running_bills(self, now: float) -> list[Bill]:
         return [
-            self._bill(each.job, replace(each.attempt, grant=each.grant), now)
+            self._bill(each.job, replace(each.attempt, allocation=each.allocation), now)
             for each in self.active.values()
         ]
 
     def _bill(self, job: Job, attempt: Attempt, until: float) -> Bill:
-        grant, peak, known = attempt.grant, attempt.usage.peak.gpu_mem, self.inventory.known
-        totals = [known[uuid].memory_total if uuid in known else None for uuid in grant.gpus]
+        allocation, peak, known = attempt.allocation, attempt.usage.peak.gpu_mem, self.inventory.known
+        totals = [known[uuid].memory_total if uuid in known else None for uuid in allocation.gpus]
         # Declaring little and taking much saves nothing.
-        gpus = sum(max(grant.share.part_of(total), peak / total if total else 0) for total in totals)
-        if not grant.gpus:  # a cluster hands out whole GPUs
+        gpus = sum(max(allocation.share.part_of(total), peak / total if total else 0) for total in totals)
+        if not allocation.gpus:  # a cluster hands out whole GPUs
             gpus = job.request.gpus * (job.request.nodes or 1)
-        held, used = (size * len(totals) or None for size in (grant.charge.gpu_mem, peak))
+        held, used = (size * len(totals) or None for size in (allocation.charge.gpu_mem, peak))
         waited = max(0.0, attempt.started_at - job.ready_at)
         whose = (job.uid, job.user, job.batch, job.batch_name, job.id)
         return Bill(*whose, gpus, held, used, waited, attempt.started_at, until)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from gpuqueue.engine.admission.limits import check_backlog, check_lanes
+from gpuqueue.engine.admission.limits import check_backlog, check_request_classes
 from gpuqueue.engine.admission.prepare import check_folder
 from gpuqueue.engine.admission.skip_done import out_of_turn
 from gpuqueue.engine.backend import Backends
-from gpuqueue.engine.dependencies import settle_gates
+from gpuqueue.engine.dependencies import settle_dependencies
 from gpuqueue.engine.disk import Disk
 from gpuqueue.engine.inventory import Inventory
 from gpuqueue.engine.lifecycle import Lifecycle
@@ -22,7 +22,7 @@ from gpuqueue.model.options import OPTIONS, Scope, overlay
 from gpuqueue.model.request import Request
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import FINISHED, UNFINISHED, Reason, State
-from gpuqueue.store import batches, gpus, jobs, queue, tallies
+from gpuqueue.store import batch_counts, batches, gpus, jobs, queue
 from gpuqueue.store.database import Connection, Database, Transaction
 from gpuqueue.waiting import wait_for
 
@@ -78,7 +78,7 @@ class Controls:
                 await self.lifecycle.retry(tx, chosen)
             else:
                 await self.lifecycle.queue(tx, chosen)
-            await settle_gates(
+            await settle_dependencies(
                 tx, self.lifecycle
             )  # so that the next command finds their dependants changed too
             if action in (Action.RETRY, Action.RELEASE):
@@ -139,7 +139,7 @@ class Controls:
             if of_batch:
                 await self._edit_batches(tx, selection, options)
             for uid in owners:
-                await check_lanes(tx, self.settings, uid)
+                await check_request_classes(tx, self.settings, uid)
             tx.after_commit(self.signals.announce)
         return chosen
 
@@ -165,19 +165,19 @@ class Controls:
             await backend.withdraw(tx, selection)
 
     async def _after_requeue(self, tx: Transaction, action: Action, queued: list[int]) -> None:
-        check = check_backlog if action is Action.RETRY else check_lanes
+        check = check_backlog if action is Action.RETRY else check_request_classes
         for uid in set((await jobs.owners(tx, queued)).values()):
             await check(tx, self.settings, uid)
         for backend in self.backends.values():
             await backend.requeued(tx, queued)
 
     async def _edit_batches(self, tx: Transaction, selection: Selection, options: Mapping[str, Any]) -> None:
-        for tally in await tallies.by_batch(tx, selection):
+        for counted in await batch_counts.by_batch(tx, selection):
             if "max_workers" in options:
-                await self._withdraw(tx, Selection(batch=tally.batch))
-                await batches.set_max_workers(tx, tally.batch, options["max_workers"])
+                await self._withdraw(tx, Selection(batch=counted.batch))
+                await batches.set_max_workers(tx, counted.batch, options["max_workers"])
             if options.get("keep_going"):
-                await batches.keep_going(tx, tally.batch)
+                await batches.keep_going(tx, counted.batch)
 
     async def _await_ends(self, running: list[int]) -> None:
         """Most cancelled jobs end at once, and then the answer can say so."""

@@ -7,31 +7,35 @@ from gpuqueue.engine.signals import Signals
 from gpuqueue.model.needs import Verdict, Wanted
 from gpuqueue.model.states import Reason
 from gpuqueue.scheduling.dependencies import rule
-from gpuqueue.store import gates, queue
+from gpuqueue.store import dependency_sets, queue
 from gpuqueue.store.database import Transaction
 
 _AT_A_TIME = 100  # so that a long chain's failure does not hold up other jobs
 
 
-async def settle_gates(tx: Transaction, lifecycle: Lifecycle) -> None:
+async def settle_dependencies(tx: Transaction, lifecycle: Lifecycle) -> None:
     """If it settles any, it wakes the dispatch loop, which goes on with the rest."""
     for _ in range(_AT_A_TIME):
-        if (found := await gates.stale(tx)) is None:
+        if (found := await dependency_sets.stale(tx)) is None:
             return
         await _settle(tx, lifecycle, *found)
         tx.after_commit(lifecycle.signals.announce)
 
 
-async def _settle(tx: Transaction, lifecycle: Lifecycle, gate: int, before: Verdict) -> None:
-    ruling = rule(await gates.prospects(tx, gate))
-    await gates.settle(tx, gate, before, ruling.verdict, time.time())
+async def _settle(tx: Transaction, lifecycle: Lifecycle, dependency_set: int, before: Verdict) -> None:
+    ruling = rule(await dependency_sets.prospects(tx, dependency_set))
+    await dependency_sets.settle(tx, dependency_set, before, ruling.verdict, time.time())
     if before in (Verdict.BROKEN, Verdict.UNNEEDED) and ruling.verdict is not before:
-        await lifecycle.queue(tx, await gates.turned_away(tx, gate))
+        await lifecycle.queue(tx, await dependency_sets.turned_away(tx, dependency_set))
     if ruling.verdict is Verdict.BROKEN:
-        await lifecycle.fail(tx, await gates.queued(tx, gate), Reason.DEPENDENCY, ruling.detail)
+        await lifecycle.fail(
+            tx, await dependency_sets.queued(tx, dependency_set), Reason.DEPENDENCY, ruling.detail
+        )
     elif ruling.verdict is Verdict.UNNEEDED:
-        await lifecycle.cancel(tx, await gates.queued(tx, gate), Reason.DEPENDENCY, ruling.detail)
-    running, waiting, dismissed = await gates.services_to_change(tx, gate)
+        await lifecycle.cancel(
+            tx, await dependency_sets.queued(tx, dependency_set), Reason.DEPENDENCY, ruling.detail
+        )
+    running, waiting, dismissed = await dependency_sets.services_to_change(tx, dependency_set)
     for job in running:
         await lifecycle.stop(tx, job, Reason.FINISHED)
     await lifecycle.cancel(tx, waiting, Reason.FINISHED, "no job is left that needs it")
@@ -56,7 +60,7 @@ async def dismiss_stranded(tx: Transaction, lifecycle: Lifecycle) -> None:
     members = [each for each in lifecycle.active.values() if each.job.gang]
     busy = {each.job.gang for each in members if not each.job.request.service}
     for each in members:
-        if each.job.gate and each.job.gang not in busy and not each.attempt.stop:
-            prospects = await gates.prospects(tx, each.job.gate)
+        if each.job.dependency_set and each.job.gang not in busy and not each.attempt.stop:
+            prospects = await dependency_sets.prospects(tx, each.job.dependency_set)
             if any(prospect.pending and prospect.on is not Wanted.READY for prospect in prospects):
                 await lifecycle.stop(tx, each.job.id, Reason.FINISHED)

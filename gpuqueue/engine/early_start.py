@@ -3,7 +3,7 @@
 from gpuqueue.model.job import Attempt, Job, Outcome
 from gpuqueue.model.needs import Need, Wanted
 from gpuqueue.model.selection import ranges_of
-from gpuqueue.store import gates, jobs, queue
+from gpuqueue.store import dependency_sets, jobs, queue
 from gpuqueue.store.database import Connection
 
 _QUICK_SECONDS = 60.0
@@ -19,8 +19,8 @@ async def wait_if_early(db: Connection, job: Job, attempt: Attempt, outcome: Out
     above = await queue.other_programs_above(db, job, unfinished_at=attempt.started_at)
     if not above:
         return False
-    needs = await gates.needs(db, job.gate) if job.gate else []
+    needs = await dependency_sets.needs(db, job.dependency_set) if job.dependency_set else []
     needs += [Need(first, last, Wanted.ANY, evidence=_EVIDENCE) for first, last in ranges_of(above)]
-    [gate] = await gates.add(db, job.batch, [needs], job.first_of_batch)
-    await jobs.update(db, [job.id], gate=gate, blocked=True, ran_early=True)
+    [dependency_set] = await dependency_sets.add(db, job.batch, [needs], job.first_of_batch)
+    await jobs.update(db, [job.id], gate=dependency_set, blocked=True, ran_early=True)
     return True

@@ -12,7 +12,7 @@ from gpuqueue.model.states import Reason, State
 from gpuqueue.model.units import format_duration
 from gpuqueue.scheduling.dependencies import rule
 from gpuqueue.scheduling.filters import Obstacle
-from gpuqueue.store import gates
+from gpuqueue.store import dependency_sets
 from gpuqueue.store.database import Database
 
 _BETWEEN_STAGES = "a `wait`, or a step that changes files, separates them"
@@ -57,7 +57,7 @@ class Explainer:
         if job.state is State.HELD:
             cause = f"{job.detail}; " if job.detail else ""
             return Explanation(job.reason, f"{cause}`gpuqueue release {job.id}` lets it run")
-        estimate = job.attempt.grant.estimate if job.attempt else None
+        estimate = job.attempt.allocation.estimate if job.attempt else None
         if job.state is State.RUNNING:
             status = self.backends[job.request.backend].status(job)
             return Explanation(None, status or "nothing holds it up", estimate=estimate)
@@ -66,15 +66,17 @@ class Explainer:
 
     async def _awaited(self, caller: Caller, job: Job) -> str:
         """A sentence on the jobs that it waits for. Empty if there are none."""
-        if not job.gate:
+        if not job.dependency_set:
             return ""
         db = self.db.reader
-        ruling = rule(await gates.prospects(db, job.gate))
+        ruling = rule(await dependency_sets.prospects(db, job.dependency_set))
         if ruling.staged:
-            earlier = name_jobs(await gates.unfinished_stages(db, job.gate) or [ruling.awaited or 0])
+            earlier = name_jobs(
+                await dependency_sets.unfinished_stages(db, job.dependency_set) or [ruling.awaited or 0]
+            )
             return f"it comes after {earlier} in its list, which must end first: {_BETWEEN_STAGES}"
         if ruling.awaited and caller.oversees(job.uid):  # the evidence quotes from commands
-            for need in await gates.needs(db, job.gate):
+            for need in await dependency_sets.needs(db, job.dependency_set):
                 if need.evidence and ruling.awaited in need.span:
                     return f"{ruling.detail}: {need.evidence}"
         return ruling.detail

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from itertools import count
 
-from gpuqueue.model.footprint import Arguments, Footprint, Likeness
 from gpuqueue.model.job import Job
 from gpuqueue.model.request import Estimate
 from gpuqueue.model.resources import Resources
+from gpuqueue.model.usage_record import Arguments, Signature, UsageRecord
 from gpuqueue.scheduling.estimates import RUNS_KEPT, Evidence
-from gpuqueue.scheduling.likeness import likeness_of
-from gpuqueue.store import footprints
+from gpuqueue.scheduling.signatures import signature_of
+from gpuqueue.store import usage_records
 from gpuqueue.store.database import Connection, Transaction
 
 _RUNS_PER_PROGRAM = 300
@@ -20,7 +20,7 @@ _REVISIONS_KEPT = 10_000
 
 @dataclass
 class _Program:
-    stored: dict[int, Footprint]
+    stored: dict[int, UsageRecord]
     evidence: Evidence | None = None
     estimates: dict[Arguments, Estimate | None] = field(default_factory=dict)
 
@@ -28,49 +28,49 @@ class _Program:
 class Learning:
     def __init__(self) -> None:
         self._programs: dict[tuple[int, str], _Program] = {}  # by uid and program
-        self._level: dict[tuple[int, str], list[Footprint]] = {}
+        self._level: dict[tuple[int, str], list[UsageRecord]] = {}
         self._counter = count(1)
         self._revisions: dict[tuple[int, str], int] = {}
         self._base_revision = 0  # of all other programs
 
-    def revision(self, uid: int, like: Likeness) -> int:
+    def revision(self, uid: int, signature: Signature) -> int:
         """It changes whenever the answers for that program may have."""
-        return self._revisions.get((uid, like.program), self._base_revision)
+        return self._revisions.get((uid, signature.program), self._base_revision)
 
-    async def estimate(self, db: Connection, uid: int, like: Likeness) -> Estimate | None:
-        program, evidence = await self._evidence(db, (uid, like.program))
-        if like.arguments not in program.estimates:
-            program.estimates[like.arguments] = evidence.memory(like.arguments)
-        return program.estimates[like.arguments]
+    async def estimate(self, db: Connection, uid: int, signature: Signature) -> Estimate | None:
+        program, evidence = await self._evidence(db, (uid, signature.program))
+        if signature.arguments not in program.estimates:
+            program.estimates[signature.arguments] = evidence.memory(signature.arguments)
+        return program.estimates[signature.arguments]
 
-    async def seconds(self, db: Connection, job: Job, like: Likeness) -> float | None:
+    async def seconds(self, db: Connection, job: Job, signature: Signature) -> float | None:
         """The time within which the job is known to end: its limit, or what similar commands took."""
-        _, evidence = await self._evidence(db, (job.uid, like.program))
-        return min(filter(None, [job.request.time, evidence.seconds(like.arguments)]), default=None)
+        _, evidence = await self._evidence(db, (job.uid, signature.program))
+        return min(filter(None, [job.request.time, evidence.seconds(signature.arguments)]), default=None)
 
     def count_level_runs(self, runs: list[tuple[Job, Resources]]) -> None:
         """These jobs are still running, and have been level at these peaks for a while."""
-        level: dict[tuple[int, str], list[Footprint]] = {}
+        level: dict[tuple[int, str], list[UsageRecord]] = {}
         for job, peak in runs:
-            like = likeness_of(job)
-            run = Footprint(like.arguments, job.id, peak.gpu_mem, running=True)
-            level.setdefault((job.uid, like.program), []).append(run)
+            signature = signature_of(job)
+            run = UsageRecord(signature.arguments, job.id, peak.gpu_mem, running=True)
+            level.setdefault((job.uid, signature.program), []).append(run)
         for key in level.keys() | self._level.keys():
             if level.get(key) != self._level.get(key):
                 self._revise(key)
         self._level = level
 
     async def record(self, tx: Transaction, job: Job, peak: Resources, seconds: float | None) -> None:
-        like = likeness_of(job)
-        run = Footprint(like.arguments, job.id, peak.gpu_mem or None, seconds)
-        number = await footprints.add(tx, job.uid, like.program, run)
-        runs = await footprints.of_program(tx, job.uid, like.program)
-        alike = [key for key, other in runs.items() if other.arguments == like.arguments]
+        signature = signature_of(job)
+        run = UsageRecord(signature.arguments, job.id, peak.gpu_mem or None, seconds)
+        number = await usage_records.add(tx, job.uid, signature.program, run)
+        runs = await usage_records.of_program(tx, job.uid, signature.program)
+        alike = [key for key, other in runs.items() if other.arguments == signature.arguments]
         stale = {*alike[:-RUNS_KEPT], *list(runs)[:-_RUNS_PER_PROGRAM]}
-        await footprints.remove(tx, stale, and_below=number - _RUNS_IN_ALL)
+        await usage_records.remove(tx, stale, and_below=number - _RUNS_IN_ALL)
         kept = _Program({key: runs[key] for key in runs if key not in stale})
-        tx.after_commit(lambda: self._remember((job.uid, like.program), kept))
-        tx.after_commit(lambda: self._revise((job.uid, like.program)))
+        tx.after_commit(lambda: self._remember((job.uid, signature.program), kept))
+        tx.after_commit(lambda: self._revise((job.uid, signature.program)))
 
     def _revise(self, key: tuple[int, str]) -> None:
         if key in self._programs:
@@ -86,7 +86,7 @@ class Learning:
             del self._programs[next(iter(self._programs))]
 
     async def _evidence(self, db: Connection, key: tuple[int, str]) -> tuple[_Program, Evidence]:
-        program = self._programs.get(key) or _Program(await footprints.of_program(db, *key))
+        program = self._programs.get(key) or _Program(await usage_records.of_program(db, *key))
         program = self._programs.get(key, program)  # a commit may have brought a newer one meanwhile
         self._remember(key, program)
         if program.evidence is None:

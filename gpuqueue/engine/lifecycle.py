@@ -10,12 +10,12 @@ from gpuqueue.engine.accounting import Accounting
 from gpuqueue.engine.early_start import wait_if_early
 from gpuqueue.engine.learning import Learning
 from gpuqueue.engine.signals import Signals
-from gpuqueue.model.job import Active, Attempt, Grant, Job, Outcome, Usage
+from gpuqueue.model.job import Active, Allocation, Attempt, Job, Outcome, Usage
 from gpuqueue.model.resources import Resources
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import Reason, State
-from gpuqueue.scheduling.fate import FAILING_JOBS, FAILING_SECONDS, fate_of, quick_failure
-from gpuqueue.scheduling.likeness import likeness_of
+from gpuqueue.scheduling.retry import FAILING_JOBS, FAILING_SECONDS, decide_retry, quick_failure
+from gpuqueue.scheduling.signatures import signature_of
 from gpuqueue.store import batches, jobs, notifiers, transitions
 from gpuqueue.store.database import Connection, Transaction
 
@@ -76,13 +76,13 @@ class Lifecycle:
         await self._hold_batch_if_broken(tx, job, quick_failure(began, outcome))
 
     async def started(
-        self, tx: Transaction, job: Job, grant: Grant, *, at: float, boot_id: str = "", tag: int = 0
+        self, tx: Transaction, job: Job, allocation: Allocation, *, at: float, boot_id: str = "", tag: int = 0
     ) -> Active:
         await self._move(tx, [job.id], State.RUNNING, None)
-        attempt = await transitions.begin(tx, job, grant, at=at, boot_id=boot_id, tag=tag)
+        attempt = await transitions.begin(tx, job, allocation, at=at, boot_id=boot_id, tag=tag)
         active = await self._activate(tx, job, attempt)
         tx.after_commit(lambda: self.active.update({job.id: active}))
-        where = grant.hosts or ", ".join(grant.gpus) or "no GPU"
+        where = allocation.hosts or ", ".join(allocation.gpus) or "no GPU"
         tx.after_commit(lambda: log.info("job %d: attempt %d starts on %s", job.id, attempt.number, where))
         return active
 
@@ -119,19 +119,19 @@ class Lifecycle:
             outcome = replace(outcome, reason=attempt.stop, detail=_STOPS[attempt.stop])
         if await wait_if_early(tx, job, attempt, outcome):
             outcome = replace(outcome, requeued=True)
-        fate = fate_of(job, attempt, outcome, time.time())
+        decision = decide_retry(job, attempt, outcome, time.time())
         await transitions.finish(tx, attempt, outcome)
         await self.accounting.charge(tx, job, attempt, outcome.at)
-        await self._move(tx, [job.id], fate.state, fate.reason, fate.detail, at=outcome.at)
+        await self._move(tx, [job.id], decision.state, decision.reason, decision.detail, at=outcome.at)
         await jobs.update(
             tx,
             [job.id],
-            failures=fate.failures,
-            reruns=fate.reruns,
-            room=fate.room,
-            not_before=fate.not_before,
+            failures=decision.failures,
+            reruns=decision.reruns,
+            room=decision.room,
+            not_before=decision.not_before,
         )
-        how = (job.id, attempt.number, outcome.reason.value, fate.state.value)
+        how = (job.id, attempt.number, outcome.reason.value, decision.state.value)
         tx.after_commit(lambda: self.active.pop(job.id))
         tx.after_commit(lambda: log.info("job %d: attempt %d ended (%s); now %s", *how))
         if outcome.requeued or job.request.is_reservation or outcome.reason is Reason.FINISHED:
@@ -141,7 +141,7 @@ class Lifecycle:
         is_first = attempt.number == job.reruns + job.ran_early + 1
         if (
             outcome.reason not in _NOT_ITS_FAULT
-            and fate.reruns == job.reruns
+            and decision.reruns == job.reruns
             and (is_first or outcome.succeeded)
         ):
             await self._hold_batch_if_broken(tx, job, quick_failure(attempt.started_at, outcome))
@@ -164,7 +164,9 @@ class Lifecycle:
             tx.after_commit(self.signals.wake.set)
 
     async def _activate(self, db: Connection, job: Job, attempt: Attempt) -> Active:
-        return Active(job, attempt, attempt.grant, await self.learning.seconds(db, job, likeness_of(job)))
+        return Active(
+            job, attempt, attempt.allocation, await self.learning.seconds(db, job, signature_of(job))
+        )
 
     def _amend(self, job: int, **changes: Any) -> None:
         self.active[job].attempt = replace(self.active[job].attempt, **changes)

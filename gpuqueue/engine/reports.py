@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from gpuqueue.engine.explain import Explainer
 from gpuqueue.engine.inventory import Inventory
 from gpuqueue.engine.signals import Signals
-from gpuqueue.model.batch import Tallies, Tally
+from gpuqueue.model.batch import BatchCounts, SelectionCounts
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.job import Active, Attempt, Job
 from gpuqueue.model.selection import Order, Selection, name_jobs
 from gpuqueue.model.states import UNFINISHED, Reason, State
 from gpuqueue.scheduling.forecast import finish_time, sharing_advice
-from gpuqueue.store import attempts, census, jobs, notifiers, selections, spans, tallies
+from gpuqueue.store import attempts, batch_counts, jobs, notifiers, selections, spans, user_counts
 from gpuqueue.store.database import Database
 from gpuqueue.waiting import wait_for
 
@@ -26,7 +26,7 @@ _ADVISED_BATCHES = 5
 @dataclass(frozen=True)
 class Summary:
     settled: bool
-    tallies: Tallies
+    batch_counts: SelectionCounts
     finishes: dict[int, float]  # by batch, where it can be told
     notes: list[str]
     unneeded: int
@@ -54,7 +54,7 @@ class Reports:
         return own
 
     async def current(self, caller: Caller) -> Selection:
-        batches = await tallies.current_batches(self.db.reader, caller.uid)
+        batches = await batch_counts.current_batches(self.db.reader, caller.uid)
         return Selection(batches=tuple(batches)) if batches else Selection(user=caller.name)
 
     async def find_jobs(
@@ -70,7 +70,7 @@ class Reports:
         return [each if caller.oversees(owners.get(each.job, -1)) else each.public for each in found]
 
     async def counts(self) -> dict[str, dict[State, int]]:
-        return await census.by_user(self.db.reader)
+        return await user_counts.by_user(self.db.reader)
 
     async def timeline(self, since: float, limit: int) -> list[spans.Span]:
         return await spans.since(self.db.reader, since, limit)
@@ -82,71 +82,71 @@ class Reports:
         db, deadline = self.db.reader, time.monotonic() + patience
         while True:
             change = self.signals.changed.next
-            settled = await tallies.is_settled(db, selection)
+            settled = await batch_counts.is_settled(db, selection)
             left = deadline - time.monotonic()
             if settled or self.signals.closing or left <= 0 or not await wait_for(change, left):
                 break
-        found = await tallies.of(db, selection, batches)
+        found = await batch_counts.of(db, selection, batches)
         finishes = {
-            tally.batch: at
-            for tally in found.listed
-            if tally.counts[State.RUNNING] and (at := await self._finish(tally))
+            counted.batch: at
+            for counted in found.listed
+            if counted.counts[State.RUNNING] and (at := await self._finish(counted))
         }
         settled = settled and not found.counts[State.RUNNING]
-        unneeded = await tallies.unneeded(db, selection) if found.counts[State.CANCELLED] else 0
+        unneeded = await batch_counts.unneeded(db, selection) if found.counts[State.CANCELLED] else 0
         own = (
             selection if caller.admin else selection._replace(uid=caller.uid)
         )  # notes can quote a job's output
         return Summary(settled, found, finishes, await self._notes(own, found, settled=settled), unneeded)
 
-    async def _finish(self, tally: Tally) -> float | None:
-        running = [run for run in self.active.values() if run.job.batch == tally.batch]
-        usual = await spans.usual_seconds(self.db.reader, tally.batch)
+    async def _finish(self, counted: BatchCounts) -> float | None:
+        running = [run for run in self.active.values() if run.job.batch == counted.batch]
+        usual = await spans.usual_seconds(self.db.reader, counted.batch)
         times = [usual] if usual is not None else [run.seconds for run in running if run.seconds]
         if not running or not times:
             return None
         started = [run.attempt.started_at for run in running]
-        return finish_time(time.time(), started, tally.counts[State.QUEUED], statistics.fmean(times))
+        return finish_time(time.time(), started, counted.counts[State.QUEUED], statistics.fmean(times))
 
     async def _successes(self, batch: int, uid: int | None) -> list[Job]:
         return await self.find_jobs(
             Selection(batch=batch, uid=uid, states=(State.SUCCEEDED,)), limit=_SAMPLE, order=Order.LATEST
         )
 
-    async def _notes(self, selection: Selection, found: Tallies, *, settled: bool) -> list[str]:
+    async def _notes(self, selection: Selection, found: SelectionCounts, *, settled: bool) -> list[str]:
         db = self.db.reader
-        notes = [f"Held, because {reason}" for reason in await tallies.hold_reasons(db, selection)]
+        notes = [f"Held, because {reason}" for reason in await batch_counts.hold_reasons(db, selection)]
         notes += await notifiers.troubles(db, selection)
         if self.signals.stall:
             notes.append(f"Nothing can start: {self.signals.stall}")
         if not settled:
             return notes + await self._standstill(selection, found)
-        if rerun := await tallies.rerun_for_memory(db, selection):
+        if rerun := await batch_counts.rerun_for_memory(db, selection):
             notes.append(
                 f"Ran out of memory on a shared GPU and ran again with more room: {name_jobs(rerun)}."
             )
-        if early := await tallies.ran_early(db, selection):
+        if early := await batch_counts.ran_early(db, selection):
             notes.append(
                 f"Failed on a missing file while commands above were unfinished, and ran again after them: "
                 f"{name_jobs(early)}. With `--order file`, every command waits as it does in bash."
             )
         if found.counts[State.CANCELLED]:
-            for job, detail in (await tallies.ended_scripts(db, selection)).items():
+            for job, detail in (await batch_counts.ended_scripts(db, selection)).items():
                 notes.append(f"The jobs below job {job} were not needed, because {detail}")
-        if left := await tallies.left_processes(db, selection):
+        if left := await batch_counts.left_processes(db, selection):
             notes.append(
                 f"Exited with processes still in the background, which were ended: {name_jobs(left)}. "
                 "If that was the work itself, end the script with `wait`."
             )
-        if outgrown := await tallies.outgrown(db, selection):
+        if outgrown := await batch_counts.outgrown(db, selection):
             notes.append(f"Used more GPU memory than the share given: {name_jobs(outgrown)}.")
-        for tally in found.listed[-_ADVISED_BATCHES:]:
-            ended = not any(tally.counts[state] for state in UNFINISHED)
-            if ended and (advice := sharing_advice(await self._successes(tally.batch, selection.uid))):
-                notes.append(f"Batch {tally.batch} {advice}")
+        for counted in found.listed[-_ADVISED_BATCHES:]:
+            ended = not any(counted.counts[state] for state in UNFINISHED)
+            if ended and (advice := sharing_advice(await self._successes(counted.batch, selection.uid))):
+                notes.append(f"Batch {counted.batch} {advice}")
         return notes
 
-    async def _standstill(self, selection: Selection, found: Tallies) -> list[str]:
+    async def _standstill(self, selection: Selection, found: SelectionCounts) -> list[str]:
         """A word on why nothing runs, where the cause is not the queue's other jobs."""
         if self.inventory.paused:
             return ["The queue is paused; `gpuqueue resume` goes on."]

@@ -2,7 +2,7 @@
 
 import time
 
-from gpuqueue.engine.users import People
+from gpuqueue.engine.users import Users
 from gpuqueue.model.config import Config
 from gpuqueue.model.instance import Instance
 
@@ -13,4 +13,4 @@ class Settings:
         self.apply(config)
 
     def apply(self, config: Config) -> None:
-        self.config, self.people = config, People(config)
+        self.config, self.users = config, Users(config)

@@ -64,7 +64,7 @@ class TokenRegistry:
 
     async def redeem(self, secret: str) -> tuple[Caller, Token]:
         if token := await tokens.with_digest(self.db.reader, _digest(secret), time.time()):
-            caller = self.settings.people.caller(token.uid, token.limits)
+            caller = self.settings.users.caller(token.uid, token.limits)
             if caller.name == token.user:  # a deleted account's uid may have gone to somebody else
                 return replace(caller, token=token.id, read_only=token.read_only), token
         raise UnauthorizedError(

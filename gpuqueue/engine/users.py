@@ -16,26 +16,26 @@ _KEPT_SECONDS = 30  # a lookup may go to a directory server
 
 
 @dataclass(frozen=True)
-class Person:
+class User:
     name: str
     home: str
     admin: bool
     quotas: tuple[Quota, ...]
 
 
-class People:
+class Users:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._known: dict[int, tuple[Person, float]] = {}
+        self._known: dict[int, tuple[User, float]] = {}
 
-    def __getitem__(self, uid: int) -> Person:
+    def __getitem__(self, uid: int) -> User:
         if uid not in self._known or time.monotonic() > self._known[uid][1]:
             self._known[uid] = (self._look_up(uid), time.monotonic() + _KEPT_SECONDS)
         return self._known[uid][0]
 
     def caller(self, uid: int, limits: Mapping[str, int]) -> Caller:
-        person = self[uid]
-        return Caller(uid, person.name, person.home, person.admin, limits=limits)
+        user = self[uid]
+        return Caller(uid, user.name, user.home, user.admin, limits=limits)
 
     def strangers(self) -> list[str]:
         """Those in the config whom the machine does not know. No error: a directory server may just be down."""
@@ -49,7 +49,7 @@ class People:
                     found.append(f"{kind} {name}")
         return found
 
-    def _look_up(self, uid: int) -> Person:
+    def _look_up(self, uid: int) -> User:
         name, home, gids = str(uid), "/", []
         with suppress(KeyError):  # as under `docker run --user`
             entry = pwd.getpwuid(uid)
@@ -63,4 +63,4 @@ class People:
         quotas = self._config.quota
         own = replace(quotas.users.get(name, quotas.default), holder=f"user {name}")
         shared = [quota for group, quota in quotas.groups.items() if is_in(group)]
-        return Person(name, home, uid in (0, os.getuid()) or is_in(self._config.admin_group), (own, *shared))
+        return User(name, home, uid in (0, os.getuid()) or is_in(self._config.admin_group), (own, *shared))

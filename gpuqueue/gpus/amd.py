@@ -111,7 +111,7 @@ class AmdSmi:
         return tuple(GpuProcess(pid, size) for pid, size in sorted(sizes.items()) if size)
 
 
-@cache  # a failed import is too slow to repeat at every reading; the probe's next process tries again
+@cache  # a failed import is too slow to repeat at every reading; the driver reader's next process tries again
 def _import_binding() -> ModuleType | str:
     """The binding, or why there is none. Only ROCm's own copy is sure to match the library's structures."""
     rocm = os.environ.get("ROCM_HOME") or os.environ.get("ROCM_PATH") or "/opt/rocm"

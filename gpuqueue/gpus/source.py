@@ -9,7 +9,7 @@ _MOST_SIMULATED = 64
 
 
 def parse_source(value: object) -> str:
-    """The source in the spelling that `Probe` takes."""
+    """The source in the spelling that `DriverReader` takes."""
     text = value.strip().lower() if isinstance(value, str) else ""
     if text in ("auto", "nvidia", "amd", "none"):
         return text

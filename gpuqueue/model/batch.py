@@ -61,13 +61,13 @@ class Receipt:
 
 
 @dataclass(frozen=True)
-class Tally:
+class BatchCounts:
     batch: int
     name: str
     counts: Mapping[State, int]
 
 
 @dataclass(frozen=True)
-class Tallies:
+class SelectionCounts:
     counts: Mapping[State, int]  # in all of its batches
-    listed: list[Tally]  # by rising id; perhaps not all
+    listed: list[BatchCounts]  # by rising id; perhaps not all

@@ -14,7 +14,7 @@ from gpuqueue.model.states import Reason, State
 
 
 @dataclass(frozen=True)
-class Grant:
+class Allocation:
     """What one attempt was given."""
 
     gpus: tuple[str, ...] = ()  # UUIDs; none where a cluster picks the GPUs
@@ -75,7 +75,7 @@ class Attempt:
     id: int
     job: int
     number: int
-    grant: Grant
+    allocation: Allocation
     boot_id: str
     tag: int  # marks every process of it; see backends/local/tree.py
     started_at: float
@@ -88,21 +88,21 @@ class Attempt:
     def public(self) -> "Attempt":
         """Without what can quote its output, its folder or its arguments."""
         outcome = self.outcome and replace(self.outcome, detail=None, last_line="")
-        return replace(self, outcome=outcome, grant=replace(self.grant, estimate=None))
+        return replace(self, outcome=outcome, allocation=replace(self.allocation, estimate=None))
 
 
 @dataclass(frozen=True)
 class Job:
     id: int
     batch: int
-    lane: int  # jobs of one lane ask for the same, so a few of them stand for all
+    request_class: int  # jobs of one request class ask for the same, so a few of them stand for all
     name: str
     batch_name: str
     first_of_batch: int
     uid: int
     user: str
     command: str
-    expanded: str  # what likeness is judged by; may hold secrets, so never shown
+    expanded: str  # what the signature is made from; may hold secrets, so never shown
     line: int | None
     cwd: str
     request: Request
@@ -110,8 +110,8 @@ class Job:
     priority: int
     overrides: bool  # an administrator gave the priority, so it counts between users too
     turn: int  # how many like commands come before it in an `auto` batch
-    gate: int | None  # what it waits for
-    blocked: bool  # that gate is not open
+    dependency_set: int | None  # what it waits for
+    blocked: bool  # that dependency set is not open
     gang: int | None  # the first of the services that it gets room with
     extras: Extras
     state: State
@@ -157,12 +157,12 @@ class Active:
 
     job: Job
     attempt: Attempt  # as it is stored
-    grant: Grant  # the attempt's own, until its back end lowers the share
+    allocation: Allocation  # the attempt's own, until its back end lowers the share
     seconds: float | None  # how long it is expected to take
 
 
 @dataclass(frozen=True)
-class Fate:
+class RetryDecision:
     """Where a job goes when an attempt has ended."""
 
     state: State

@@ -56,7 +56,7 @@ class Verdict(str, Enum):
 
 @dataclass(frozen=True)
 class Prospect:
-    """How all that a gate needs in one way stands. Each field is one such job, if there is any."""
+    """How all that a dependency set needs in one way stands. Each field is one such job, if there is any."""
 
     on: Wanted
     staged: bool = False

@@ -35,8 +35,8 @@ class Kind:
 
     first: int
     batch: int
-    lane: int
-    gate: int | None
+    request_class: int
+    dependency_set: int | None
     priority: int
     attempts: int
     not_before: float | None
@@ -78,7 +78,7 @@ class Array:
 
 
 @dataclass(frozen=True)
-class Consignment:
+class ArraySubmission:
     """One call of `sbatch`. It is stored before the call, so that a crash cannot lose track of it."""
 
     token: str  # names its folder, and so shows in Slurm as part of the script's path

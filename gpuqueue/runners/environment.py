@@ -5,7 +5,7 @@ import socket
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from gpuqueue.model.job import Attempt, Grant, Job
+from gpuqueue.model.job import Allocation, Attempt, Job
 from gpuqueue.model.needs import port_variable
 
 # Below the kernel's ephemeral ports, which outgoing connections take, and below PyTorch's 29500.
@@ -17,10 +17,10 @@ def take_port(taken: set[int], earlier: int | None = None) -> int:
     """`earlier` is the one to have again if it is free."""
     for attempt in range(1000):
         if (port := earlier if earlier and not attempt else random.choice(_PORTS)) not in taken:
-            with socket.socket() as probe, suppress(OSError):
+            with socket.socket() as trial, suppress(OSError):
                 # Its own last connections may linger on that one.
-                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, port == earlier)
-                probe.bind(("", port))
+                trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, port == earlier)
+                trial.bind(("", port))
                 taken.add(port)
                 return port
     raise OSError(f"no TCP port from {_PORTS.start} to {_PORTS.stop} is free")
@@ -31,11 +31,11 @@ def identity_of(job: Job) -> dict[str, str]:
     return {f"GPUQUEUE_{name}": str(value) for name, value in facts.items()}
 
 
-def port_variables(service: str | None, grants: Sequence[Grant]) -> dict[str, str]:
+def port_variables(service: str | None, allocations: Sequence[Allocation]) -> dict[str, str]:
     """For a job's own ports, or for those of a service's replicas."""
     found: dict[str, list[str]] = {}
-    for grant in grants:
-        for name, port in {"": grant.port, **grant.ports}.items():
+    for allocation in allocations:
+        for name, port in {"": allocation.port, **allocation.ports}.items():
             found.setdefault(port_variable(service, name), []).append(str(port))
     return {name: " ".join(ports) for name, ports in found.items()}
 
@@ -49,6 +49,10 @@ def with_defaults(env: Mapping[str, str], cores: int | None) -> dict[str, str]:
 
 
 def attempt_environment(env: Mapping[str, str], job: Job, attempt: Attempt) -> dict[str, str]:
-    given = {"MASTER_PORT": str(attempt.grant.port)} | with_defaults(env, len(attempt.grant.cores))
-    own = identity_of(job) | port_variables(None, [attempt.grant]) | {"GPUQUEUE_ATTEMPT": str(attempt.number)}
+    given = {"MASTER_PORT": str(attempt.allocation.port)} | with_defaults(env, len(attempt.allocation.cores))
+    own = (
+        identity_of(job)
+        | port_variables(None, [attempt.allocation])
+        | {"GPUQUEUE_ATTEMPT": str(attempt.number)}
+    )
     return given | own | {"PWD": job.cwd}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from gpuqueue.model.resources import Resources
-from gpuqueue.scheduling.fitting import Claim, Wait
+from gpuqueue.scheduling.fitting import BackfillReservation, Wait
 from gpuqueue.scheduling.snapshot import Candidate
 
 # The first jobs that wait are each judged by themselves, so that each has its own reason.
@@ -11,7 +11,7 @@ _EXACT_WAITS = 64
 
 
 class BlockedFamilies:
-    """It holds for one pass, in which the free room only shrinks. `claims` are those that bind the job."""
+    """It holds for one pass, in which the free room only shrinks. `reservations` are those that bind the job."""
 
     def __init__(self, queue: Iterable[Candidate]) -> None:
         self._count = 0
@@ -20,19 +20,19 @@ class BlockedFamilies:
         for job in queue:
             self._members.setdefault(job.family, []).append(job)
 
-    def wait_of(self, job: Candidate, claims: Sequence[Claim]) -> Wait | None:
+    def wait_of(self, job: Candidate, reservations: Sequence[BackfillReservation]) -> Wait | None:
         """The reason of a job that is no larger, and for which nothing could be done."""
-        found = self._blocked.get(_key(job, claims))
+        found = self._blocked.get(_key(job, reservations))
         if self._count > _EXACT_WAITS and found and job.resources.covers(found[0]):
             return found[1]
         return None
 
-    def note(self, job: Candidate, claims: Sequence[Claim], wait: Wait) -> None:
+    def note(self, job: Candidate, reservations: Sequence[BackfillReservation], wait: Wait) -> None:
         """The job neither starts nor gets a reservation."""
         self._count += 1
-        found = self._blocked.get(_key(job, claims))
+        found = self._blocked.get(_key(job, reservations))
         if not (found and job.resources.covers(found[0])):
-            self._blocked[_key(job, claims)] = (job.resources, wait)
+            self._blocked[_key(job, reservations)] = (job.resources, wait)
 
     def smallest_of(self, job: Candidate) -> Candidate | None:
         """The member that is worth judging ahead of its turn, since it may answer for all. It is given only once."""
@@ -42,5 +42,5 @@ class BlockedFamilies:
         return min(members, key=lambda member: tuple(vars(member.resources).values()), default=None)
 
 
-def _key(job: Candidate, claims: Sequence[Claim]) -> tuple[object, ...]:
-    return job.family, *[claim.job for claim in claims]
+def _key(job: Candidate, reservations: Sequence[BackfillReservation]) -> tuple[object, ...]:
+    return job.family, *[reservation.job for reservation in reservations]

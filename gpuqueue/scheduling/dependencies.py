@@ -1,4 +1,4 @@
-"""Whether the jobs behind a gate may start, from how the jobs that they need stand."""
+"""Whether the jobs behind a dependency set may start, from how the jobs that they need stand."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from gpuqueue.model.footprint import Arguments, Footprint
 from gpuqueue.model.request import Estimate
 from gpuqueue.model.units import MIB
-from gpuqueue.scheduling.likeness import is_numeric, is_size
+from gpuqueue.model.usage_record import Arguments, UsageRecord
+from gpuqueue.scheduling.signatures import is_numeric, is_size
 
 RUNS_KEPT = 10  # of each command; older ones may be of code that has changed since
 _MARGIN = 0.10
@@ -27,10 +27,10 @@ def _agree(peaks: Collection[int]) -> bool:
 class Evidence:
     """The runs of one program, oldest first."""
 
-    def __init__(self, footprints: Iterable[Footprint]) -> None:
-        self._runs: dict[Arguments, list[Footprint]] = {}
-        for footprint in footprints:
-            self._runs.setdefault(footprint.arguments, []).append(footprint)
+    def __init__(self, usage_records: Iterable[UsageRecord]) -> None:
+        self._runs: dict[Arguments, list[UsageRecord]] = {}
+        for record in usage_records:
+            self._runs.setdefault(record.arguments, []).append(record)
 
     def seconds(self, arguments: Arguments) -> float | None:
         times = [run.seconds for run in self._runs.get(arguments, ()) if run.seconds is not None]
@@ -50,7 +50,7 @@ class Evidence:
         jobs = sorted({run.job for run in sorted(runs, key=lambda run: -(run.peak or 0))[:RUNS_KEPT]})
         return Estimate(peak + margin, peak, tuple(jobs), provisional, tuple(sorted(ignored)))
 
-    def _near(self, arguments: Arguments) -> list[Footprint]:
+    def _near(self, arguments: Arguments) -> list[UsageRecord]:
         """Runs that differ only in arguments shown not to matter."""
         runs = self._by_what_matters.get(_without(arguments, self._irrelevant), [])
         for name, value in arguments:
@@ -62,8 +62,8 @@ class Evidence:
         return runs
 
     @cached_property
-    def _by_what_matters(self) -> dict[Arguments, list[Footprint]]:
-        groups: dict[Arguments, list[Footprint]] = {}
+    def _by_what_matters(self) -> dict[Arguments, list[UsageRecord]]:
+        groups: dict[Arguments, list[UsageRecord]] = {}
         for arguments, runs in self._runs.items():
             groups.setdefault(_without(arguments, self._irrelevant), []).extend(r for r in runs if r.peak)
         return groups

@@ -76,7 +76,7 @@ def impossible(request: Request, snapshot: Snapshot) -> str | None:
 def host_obstacle(job: Candidate, snapshot: Snapshot) -> Obstacle | None:
     if snapshot.paused:
         return Obstacle(Reason.PAUSED, "the queue is paused; `gpuqueue resume` goes on")
-    workers = (t for t in snapshot.tenants if t.batch == job.batch and not t.request.service)
+    workers = (t for t in snapshot.placements if t.batch == job.batch and not t.request.service)
     if job.max_workers and not job.request.service and sum(1 for _ in workers) >= job.max_workers:
         return Obstacle(
             Reason.MAX_WORKERS,
@@ -109,7 +109,7 @@ def card_obstacle(job: Candidate, card: Card, snapshot: Snapshot) -> Obstacle | 
         return Obstacle(Reason.RESOURCES, "the driver has not yet freed an ended job's memory")
     if why := _outsiders_in_the_way(job, card):
         return Obstacle(Reason.OUTSIDER, why)
-    if why := _tenants_in_the_way(job, card, snapshot):
+    if why := _jobs_in_the_way(job, card, snapshot):
         return Obstacle(Reason.RESOURCES, why)
     return None
 
@@ -130,13 +130,13 @@ def _outsiders_in_the_way(job: Candidate, card: Card) -> str | None:
     return f"processes outside the queue use {format_size(card.outsiders)}, {problem}"
 
 
-def _tenants_in_the_way(job: Candidate, card: Card, snapshot: Snapshot) -> str | None:
-    tenants = snapshot.on(card)
-    if not tenants:
+def _jobs_in_the_way(job: Candidate, card: Card, snapshot: Snapshot) -> str | None:
+    placements = snapshot.on(card)
+    if not placements:
         return None
-    who = name_jobs(tenant.job for tenant in tenants)
-    given = [tenant for tenant in tenants if card.gpu.uuid in tenant.gpus]
-    if job.share.whole or any(tenant.share.whole for tenant in given):
+    who = name_jobs(placement.job for placement in placements)
+    given = [placement for placement in placements if card.gpu.uuid in placement.gpus]
+    if job.share.whole or any(placement.share.whole for placement in given):
         return f"in use by {who}" + ("" if job.share.whole else ", which does not share it")
     if not card.gpu.shareable:
         return f"in use by {who}, and in exclusive-process mode"
@@ -146,7 +146,7 @@ def _tenants_in_the_way(job: Candidate, card: Card, snapshot: Snapshot) -> str |
         return f"has {who}, and --per-gpu is {job.share.slots}"
     if job.request.learns and len(given) >= snapshot.max_learned_per_gpu:
         return f"has {who}, and max_auto_per_gpu is {snapshot.max_learned_per_gpu} in the config"
-    compute = 100 - sum(tenant.request.gpu_cores or 0 for tenant in given)
+    compute = 100 - sum(placement.request.gpu_cores or 0 for placement in given)
     if (job.request.gpu_cores or 1) > compute:
         return f"{compute}% of its compute is left beside {who}"
     return None

@@ -8,7 +8,7 @@ from gpuqueue.model.units import plural
 from gpuqueue.scheduling import quotas
 from gpuqueue.scheduling.filters import Obstacle, card_obstacle, host_obstacle
 from gpuqueue.scheduling.placement import place
-from gpuqueue.scheduling.snapshot import Candidate, Snapshot, Tenant
+from gpuqueue.scheduling.snapshot import Candidate, Placement, Snapshot
 
 # Of the reasons that a job's GPUs give, the first here is the one most likely to pass.
 _TELLING = (
@@ -28,57 +28,63 @@ class Wait:
 
 
 @dataclass(frozen=True)
-class Claim:
+class BackfillReservation:
     """Room kept for a waiting job: the machine as it will be once that job has started."""
 
     job: int
-    tenants: Sequence[Tenant]  # it, or its gang; none where it is only kept its part of a quota
+    placements: Sequence[Placement]  # it, or its gang; none where it is only kept its part of a quota
     future: Snapshot
     at: float | None  # when that will be, if known
     preempts: bool = False  # borrowers must be stopped to make that room
 
     @property
     def gpus(self) -> set[str]:
-        return {uuid for tenant in self.tenants for uuid in tenant.gpus}
+        return {uuid for placement in self.placements for uuid in placement.gpus}
 
     def binds(self, job: Candidate, now: float) -> bool:
         return self.at is None or job.seconds is None or now + job.seconds > self.at
 
 
-def fit(job: Candidate, snapshot: Snapshot, claims: Sequence[Claim] = ()) -> Tenant | Wait:
-    """A place that is free now and takes nothing that a claim needs, or else why there is none."""
+def fit(
+    job: Candidate, snapshot: Snapshot, reservations: Sequence[BackfillReservation] = ()
+) -> Placement | Wait:
+    """A place that is free now and takes nothing that a reservation needs, or else why there is none."""
 
-    def kept(claim: Claim) -> Obstacle:
-        return Obstacle(Reason.PRIORITY, f"kept for job {claim.job}, which is ahead in the queue")
+    def kept(reservation: BackfillReservation) -> Obstacle:
+        return Obstacle(Reason.PRIORITY, f"kept for job {reservation.job}, which is ahead in the queue")
 
     cards: dict[str, Obstacle | None] = {}
     for card in snapshot.cards if job.request.gpus else ():
-        spoiled = (kept(c) for c in claims if card.gpu.uuid in c.gpus and card_obstacle(job, card, c.future))
+        spoiled = (
+            kept(c) for c in reservations if card.gpu.uuid in c.gpus and card_obstacle(job, card, c.future)
+        )
         cards[card.gpu.uuid] = card_obstacle(job, card, snapshot) or next(spoiled, None)
     if why := quotas.too_long(job, snapshot) or (not job.borrows and quotas.least_excess(job, snapshot)):
         return Wait(Obstacle(Reason.QUOTA, why), cards)
     if obstacle := host_obstacle(job, snapshot):
         return Wait(obstacle, cards)
-    for claim in claims:
+    for reservation in reservations:
         competes = any(
             (t.request.cores and job.request.cores) or (t.request.mem and job.request.mem)
-            for t in claim.tenants
+            for t in reservation.placements
         )
-        if competes and host_obstacle(replace(job, max_workers=None), claim.future):
-            return Wait(Obstacle(Reason.PRIORITY, f"host cores or memory are {kept(claim).detail}"), cards)
+        if competes and host_obstacle(replace(job, max_workers=None), reservation.future):
+            return Wait(
+                Obstacle(Reason.PRIORITY, f"host cores or memory are {kept(reservation).detail}"), cards
+            )
     free = [card for card in snapshot.cards if cards.get(card.gpu.uuid, True) is None]
     if len(free) >= job.request.gpus:
-        tenant = place(job, free, snapshot)
-        if not job.borrows and quotas.excess(tenant, snapshot):
-            tenant = place(job, quotas.cheapest(job, free, snapshot), snapshot)
-            if why := quotas.excess(tenant, snapshot):
+        placement = place(job, free, snapshot)
+        if not job.borrows and quotas.excess(placement, snapshot):
+            placement = place(job, quotas.cheapest(job, free, snapshot), snapshot)
+            if why := quotas.excess(placement, snapshot):
                 return Wait(Obstacle(Reason.QUOTA, why), cards)
-        for claim in () if job.borrows else claims:
-            if quotas.excess(tenant, claim.future):
+        for reservation in () if job.borrows else reservations:
+            if quotas.excess(placement, reservation.future):
                 return Wait(
-                    Obstacle(Reason.QUOTA, f"what is left of the quota is {kept(claim).detail}"), cards
+                    Obstacle(Reason.QUOTA, f"what is left of the quota is {kept(reservation).detail}"), cards
                 )
-        return tenant
+        return placement
     reasons = sorted((o.reason for o in cards.values() if o), key=_TELLING.index)
     missing = job.request.gpus - len(free)
     reason = reasons[missing - 1] if len(reasons) >= missing else Reason.UNAVAILABLE
@@ -90,4 +96,4 @@ def drained(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, cards=tuple(replace(card, draining=False) for card in snapshot.cards))
 
 
-Fitter = Callable[[Snapshot, Sequence[Claim]], list[Tenant] | Wait]
+Fitter = Callable[[Snapshot, Sequence[BackfillReservation]], list[Placement] | Wait]

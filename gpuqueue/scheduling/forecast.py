@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpuqueue.model.job import Job
 from gpuqueue.model.units import GIB, format_size
 from gpuqueue.scheduling.plan import plan
-from gpuqueue.scheduling.snapshot import Candidate, Snapshot, Standing
+from gpuqueue.scheduling.snapshot import Candidate, FairShare, Snapshot
 
 _LITTLE = 0.45
 _MOST_STARTS = 100
@@ -24,26 +24,28 @@ def start_times(
     starts: dict[int, float] = {}
     snapshot = replace(snapshot, cards=tuple(replace(card, draining=False) for card in snapshot.cards))
     while True:
-        for tenant in plan(snapshot, queue).starts:
-            starts[tenant.job], seconds = snapshot.now, lasts[tenant.job]
-            snapshot = snapshot.adding(replace(tenant, ends_at=seconds and snapshot.now + seconds))
+        for placement in plan(snapshot, queue).starts:
+            starts[placement.job], seconds = snapshot.now, lasts[placement.job]
+            snapshot = snapshot.adding(replace(placement, ends_at=seconds and snapshot.now + seconds))
         queue = [job for job in queue if job.job not in starts]
-        ends = [tenant.ends_at for tenant in snapshot.tenants if tenant.ends_at]
+        ends = [placement.ends_at for placement in snapshot.placements if placement.ends_at]
         if not (queue and ends) or len(starts) >= _MOST_STARTS or horizon & starts.keys():
             return starts
         now = max(snapshot.now, min(ends))
-        staying = tuple(tenant for tenant in snapshot.tenants if not tenant.ends_at or tenant.ends_at > now)
-        snapshot = replace(snapshot, now=now, tenants=staying, users=_standings_at(now, snapshot))
+        staying = tuple(
+            placement for placement in snapshot.placements if not placement.ends_at or placement.ends_at > now
+        )
+        snapshot = replace(snapshot, now=now, placements=staying, users=_fair_shares_at(now, snapshot))
 
 
-def _standings_at(moment: float, snapshot: Snapshot) -> dict[int, Standing]:
+def _fair_shares_at(moment: float, snapshot: Snapshot) -> dict[int, FairShare]:
     """With what each user's jobs will have used by then, which decides whose turn it is."""
-    users = {uid: replace(standing, served=False) for uid, standing in snapshot.users.items()}
+    users = {uid: replace(fair_share, served=False) for uid, fair_share in snapshot.users.items()}
     for card in snapshot.cards:
-        for tenant in snapshot.on(card):
-            before = users.get(tenant.uid, Standing())
-            used = before.used + tenant.share.part_of(card.total) * (moment - snapshot.now)
-            users[tenant.uid] = replace(before, used=used, served=True)
+        for placement in snapshot.on(card):
+            before = users.get(placement.uid, FairShare())
+            used = before.used + placement.share.part_of(card.total) * (moment - snapshot.now)
+            users[placement.uid] = replace(before, used=used, served=True)
     return users
 
 
@@ -59,7 +61,7 @@ def finish_time(now: float, started: Sequence[float], queued: int, seconds: floa
 def sharing_advice(succeeded: Sequence[Job]) -> str | None:
     """For a finished batch that used little of the GPU memory that it held."""
     attempts = [job.attempt for job in succeeded if job.attempt and not job.request.learns]
-    pairs = [(attempt.usage.peak.gpu_mem, attempt.grant.charge.gpu_mem) for attempt in attempts]
+    pairs = [(attempt.usage.peak.gpu_mem, attempt.allocation.charge.gpu_mem) for attempt in attempts]
     used = [(peak, held) for peak, held in pairs if peak and held]
     if len(used) < 2 or (share := sum(peak for peak, _ in used) / sum(held for _, held in used)) > _LITTLE:
         return None

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from itertools import combinations
 
 from gpuqueue.model.units import MIB
-from gpuqueue.scheduling.snapshot import Candidate, Card, Snapshot, Tenant
+from gpuqueue.scheduling.snapshot import Candidate, Card, Placement, Snapshot
 
 
-def place(job: Candidate, cards: Sequence[Card], snapshot: Snapshot) -> Tenant:
+def place(job: Candidate, cards: Sequence[Card], snapshot: Snapshot) -> Placement:
     """The job on the best of `cards`, of which there are enough."""
     chosen = _best_cards(job, cards, snapshot) if job.request.gpus else []
     near = chosen or [
@@ -15,7 +15,7 @@ def place(job: Candidate, cards: Sequence[Card], snapshot: Snapshot) -> Tenant:
         for card in snapshot.cards
         if job.request.numa is not None and card.gpu.numa_node == job.request.numa
     ]
-    return Tenant(
+    return Placement(
         job=job.job,
         batch=job.batch,
         request=job.request,
@@ -65,7 +65,7 @@ def _best_cards(job: Candidate, cards: Sequence[Card], snapshot: Snapshot) -> li
 
 
 def _best_cores(count: int, cards: Sequence[Card], snapshot: Snapshot) -> tuple[int, ...]:
-    pinned = {core for tenant in snapshot.tenants for core in tenant.cores}
+    pinned = {core for placement in snapshot.placements for core in placement.cores}
     near = {core for card in cards for core in card.gpu.cores}
     free = sorted(set(snapshot.cores) - pinned, key=lambda core: (core not in near, core))
     return tuple(sorted(free[:count]))

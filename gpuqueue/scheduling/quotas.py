@@ -6,15 +6,15 @@ from dataclasses import replace
 from gpuqueue.model.quota import Quota, amount
 from gpuqueue.model.resources import Resources
 from gpuqueue.scheduling.filters import unsuitable
-from gpuqueue.scheduling.snapshot import Candidate, Card, Snapshot, Tenant
+from gpuqueue.scheduling.snapshot import Candidate, Card, Placement, Snapshot
 
 _AT_ONCE = ("running", "gpus", "gpu_mem", "gpu_cores", "cpus", "mem")
 
 
-def _demand(tenants: Sequence[Tenant], snapshot: Snapshot) -> dict[str, float]:
-    charged = Resources.total(tenant.charge(snapshot.cards) for tenant in tenants)
-    gpus = {uuid for tenant in tenants for uuid in tenant.gpus}
-    return {"running": len(tenants), "gpus": len(gpus), **vars(charged)}
+def _demand(placements: Sequence[Placement], snapshot: Snapshot) -> dict[str, float]:
+    charged = Resources.total(placement.charge(snapshot.cards) for placement in placements)
+    gpus = {uuid for placement in placements for uuid in placement.gpus}
+    return {"running": len(placements), "gpus": len(gpus), **vars(charged)}
 
 
 def _limits(quota: Quota) -> dict[str, float]:
@@ -22,21 +22,21 @@ def _limits(quota: Quota) -> dict[str, float]:
 
 
 def is_limited(uid: int, snapshot: Snapshot) -> bool:
-    return any(map(_limits, snapshot.standing(uid).quotas))
+    return any(map(_limits, snapshot.fair_share(uid).quotas))
 
 
-def excess(tenant: Tenant, snapshot: Snapshot) -> str | None:
-    """The limit that this one would pass, beside the snapshot's tenants."""
+def excess(placement: Placement, snapshot: Snapshot) -> str | None:
+    """The limit that this one would pass, beside the snapshot's placements."""
     # A preemptible job never keeps its owner's other jobs waiting: it starts to borrow instead.
     counted = [
         t
-        for t in snapshot.tenants
-        if not (t.borrows if tenant.request.preemptible else t.request.preemptible)
+        for t in snapshot.placements
+        if not (t.borrows if placement.request.preemptible else t.request.preemptible)
     ]
-    for quota in snapshot.standing(tenant.uid).quotas:
+    for quota in snapshot.fair_share(placement.uid).quotas:
         if limits := _limits(quota):
-            others = [other for other in counted if quota in snapshot.standing(other.uid).quotas]
-            before, after = _demand(others, snapshot), _demand([*others, tenant], snapshot)
+            others = [other for other in counted if quota in snapshot.fair_share(other.uid).quotas]
+            before, after = _demand(others, snapshot), _demand([*others, placement], snapshot)
             for key, limit in limits.items():
                 if after[key] > max(limit, before[key]):
                     using = f"running jobs have {amount(key, before[key])}, and " if before[key] else ""
@@ -48,7 +48,7 @@ def excess(tenant: Tenant, snapshot: Snapshot) -> str | None:
 
 def cheapest(job: Candidate, cards: Sequence[Card], snapshot: Snapshot) -> list[Card]:
     """Those of `cards` that would add least to its owner's use."""
-    own = {uuid for tenant in snapshot.tenants if tenant.uid == job.uid for uuid in tenant.gpus}
+    own = {uuid for placement in snapshot.placements if placement.uid == job.uid for uuid in placement.gpus}
     # Joining a GPU that its owner is on already adds none; but a job that takes whole GPUs cannot join one.
     ranked = sorted(
         cards, key=lambda card: ((card.gpu.uuid in own) == job.share.whole, card.charge(job.share))
@@ -62,11 +62,11 @@ def least_excess(job: Candidate, snapshot: Snapshot) -> str | None:
         return None
     cards = [card for card in snapshot.cards if not unsuitable(card.gpu, job.request)]
     chosen = tuple(card.gpu.uuid for card in cheapest(job, cards, snapshot))
-    return excess(Tenant(job.job, job.batch, job.request, job.share, chosen, uid=job.uid), snapshot)
+    return excess(Placement(job.job, job.batch, job.request, job.share, chosen, uid=job.uid), snapshot)
 
 
 def too_long(job: Candidate, snapshot: Snapshot) -> str | None:
-    for quota in snapshot.standing(job.uid).quotas:
+    for quota in snapshot.fair_share(job.uid).quotas:
         if quota.time and (job.request.time or 0) > quota.time:
             return f"{quota.quote('time')}, and its --time is {amount('time', job.request.time or 0)}"
     return None
@@ -76,7 +76,7 @@ def never_within(job: Candidate, snapshot: Snapshot) -> str | None:
     """Why it would pass a quota even with nothing else running, and the way out."""
     if why := too_long(job, snapshot):
         return f"{why}. Lower --time."
-    if job.request.preemptible or not (why := least_excess(job, replace(snapshot, tenants=()))):
+    if job.request.preemptible or not (why := least_excess(job, replace(snapshot, placements=()))):
         return None
     if job.share.whole and " is gpu_" in why:
         why += ". A job takes whole GPUs unless --gpu-mem gives a size"
@@ -84,14 +84,14 @@ def never_within(job: Candidate, snapshot: Snapshot) -> str | None:
 
 
 def with_borrowers(snapshot: Snapshot) -> Snapshot:
-    """Marks the preemptible tenants that no quota covers. The oldest are the first to be covered."""
-    if not any(tenant.request.preemptible for tenant in snapshot.tenants):
+    """Marks the preemptible placements that no quota covers. The oldest are the first to be covered."""
+    if not any(placement.request.preemptible for placement in snapshot.placements):
         return snapshot
-    covered = replace(snapshot, tenants=tuple(t for t in snapshot.tenants if not t.request.preemptible))
-    tenants = []
-    for tenant in snapshot.tenants:
-        if tenant.request.preemptible:
-            borrows = not is_limited(tenant.uid, snapshot) or excess(tenant, covered) is not None
-            covered = covered.adding(tenant := replace(tenant, borrows=borrows))
-        tenants.append(tenant)
-    return replace(snapshot, tenants=tuple(tenants))
+    covered = replace(snapshot, placements=tuple(t for t in snapshot.placements if not t.request.preemptible))
+    placements = []
+    for placement in snapshot.placements:
+        if placement.request.preemptible:
+            borrows = not is_limited(placement.uid, snapshot) or excess(placement, covered) is not None
+            covered = covered.adding(placement := replace(placement, borrows=borrows))
+        placements.append(placement)
+    return replace(snapshot, placements=tuple(placements))

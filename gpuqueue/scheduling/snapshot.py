@@ -86,7 +86,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Crew:
+class GangDemand:
     """What a gang still has to find room for, all of it or none."""
 
     gang: int
@@ -95,7 +95,7 @@ class Crew:
 
 
 @dataclass(frozen=True)
-class Tenant:
+class Placement:
     """A job that has been chosen. It is charged from then on, whether or not it has allocated yet."""
 
     job: int
@@ -129,7 +129,7 @@ class Tenant:
 
 
 @dataclass(frozen=True)
-class Standing:
+class FairShare:
     """A user, as far as turns and limits go."""
 
     quotas: tuple[Quota, ...] = ()  # their own, and their groups'
@@ -142,41 +142,43 @@ class Snapshot:
     cards: tuple[Card, ...]
     cores: tuple[int, ...]
     memory: int
-    tenants: tuple[Tenant, ...] = ()  # oldest first
+    placements: tuple[Placement, ...] = ()  # oldest first
     now: float = 0.0
     paused: bool = False
     max_learned_per_gpu: int = 8
-    users: Mapping[int, Standing] = field(default_factory=dict)
+    users: Mapping[int, FairShare] = field(default_factory=dict)
 
     @cached_property
-    def _tenants_by_gpu(self) -> dict[str, list[Tenant]]:
-        found: dict[str, list[Tenant]] = {}
-        for tenant in self.tenants:
-            for uuid in {*tenant.gpus, *tenant.measured}:
-                found.setdefault(uuid, []).append(tenant)
+    def _placements_by_gpu(self) -> dict[str, list[Placement]]:
+        found: dict[str, list[Placement]] = {}
+        for placement in self.placements:
+            for uuid in {*placement.gpus, *placement.measured}:
+                found.setdefault(uuid, []).append(placement)
         return found
 
     @cached_property
     def host_free(self) -> Resources:
         """The memory and the cores that no job is charged."""
         host = Resources(mem=self.memory, cpus=len(self.cores))
-        return host - Resources.total(tenant.request.resources for tenant in self.tenants)
+        return host - Resources.total(placement.request.resources for placement in self.placements)
 
-    def standing(self, uid: int) -> Standing:
-        return self.users.get(uid) or Standing()
+    def fair_share(self, uid: int) -> FairShare:
+        return self.users.get(uid) or FairShare()
 
-    def on(self, card: Card) -> list[Tenant]:
-        return self._tenants_by_gpu.get(card.gpu.uuid, [])
+    def on(self, card: Card) -> list[Placement]:
+        return self._placements_by_gpu.get(card.gpu.uuid, [])
 
     def available(self, card: Card) -> int:
-        return card.room - sum(tenant.holds(card) for tenant in self.on(card))
+        return card.room - sum(placement.holds(card) for placement in self.on(card))
 
     def idle(self, card: Card) -> bool:
         return not self.on(card) and not card.has_outsider
 
-    def adding(self, *tenants: Tenant) -> "Snapshot":
-        return replace(self, tenants=(*self.tenants, *tenants))
+    def adding(self, *placements: Placement) -> "Snapshot":
+        return replace(self, placements=(*self.placements, *placements))
 
-    def without(self, leaving: Iterable[Tenant]) -> "Snapshot":
+    def without(self, leaving: Iterable[Placement]) -> "Snapshot":
         gone = set(map(id, leaving))
-        return replace(self, tenants=tuple(tenant for tenant in self.tenants if id(tenant) not in gone))
+        return replace(
+            self, placements=tuple(placement for placement in self.placements if id(placement) not in gone)
+        )

@@ -9,7 +9,7 @@ from gpuqueue.model.batch import NewBatch, NewJob, Receipt, Terms
 from gpuqueue.model.job import Job, Launch
 from gpuqueue.model.request import Request
 from gpuqueue.model.states import Reason, State
-from gpuqueue.store import gates
+from gpuqueue.store import dependency_sets
 from gpuqueue.store.database import Connection, column, insert, insert_many, rows, value
 from gpuqueue.store.rows import encode, encode_request
 from gpuqueue.store.selections import IN_LIST
@@ -52,15 +52,19 @@ async def add(db: Connection, batch: NewBatch, receipt: Receipt | None, now: flo
 
 async def _add_jobs(db: Connection, batch: NewBatch, number: int, first: int) -> None:
     apart = batch.max_workers or any(job.gang is not None for job in batch.jobs)
-    lanes = {terms.request: 0 for terms in dict.fromkeys(job.terms for job in batch.jobs)}
-    for request in lanes:
-        lanes[request] = await lane_for(db, batch.caller.uid, number if apart else 0, request)
+    request_classes = {terms.request: 0 for terms in dict.fromkeys(job.terms for job in batch.jobs)}
+    for request in request_classes:
+        request_classes[request] = await request_class_for(
+            db, batch.caller.uid, number if apart else 0, request
+        )
     waits = list({(job.needs, job.after): None for job in batch.jobs if job.needs or job.after})
     by_id = [
         [*(replace(n, first=first + n.first, last=first + n.last) for n in own), *after]
         for own, after in waits
     ]
-    gate_of = dict(zip(waits, await gates.add(db, number, by_id, first), strict=True)) if waits else {}
+    set_of = (
+        dict(zip(waits, await dependency_sets.add(db, number, by_id, first), strict=True)) if waits else {}
+    )
 
     @cache
     def shared(terms: Terms) -> tuple[object, ...]:
@@ -69,7 +73,7 @@ async def _add_jobs(db: Connection, batch: NewBatch, number: int, first: int) ->
         order = (terms.priority, batch.caller.admin, terms.not_before)
         return (
             number,
-            lanes[terms.request],
+            request_classes[terms.request],
             state.value,
             reason,
             *order,
@@ -79,10 +83,10 @@ async def _add_jobs(db: Connection, batch: NewBatch, number: int, first: int) ->
         )
 
     def row(job: NewJob) -> tuple[object, ...]:
-        e, gate = job.entry, gate_of.get((job.needs, job.after))
+        e, dependency_set = job.entry, set_of.get((job.needs, job.after))
         links = (
-            gate,
-            gate is not None,
+            dependency_set,
+            dependency_set is not None,
             None if job.gang is None else first + job.gang,
             e.extras and encode(e.extras),
         )
@@ -106,7 +110,7 @@ async def _add_jobs(db: Connection, batch: NewBatch, number: int, first: int) ->
     await insert_many(db, "jobs", columns.split(","), map(row, batch.jobs))
 
 
-async def lane_for(db: Connection, uid: int, batch: int, request: Request) -> int:
+async def request_class_for(db: Connection, uid: int, batch: int, request: Request) -> int:
     key = {"uid": uid, "batch": batch, "request": encode_request(request)}
     found = await value(
         db, "SELECT id FROM lanes WHERE uid = ? AND batch = ? AND request = ?", [*key.values()]

@@ -8,8 +8,8 @@ from gpuqueue.model.job import Job
 from gpuqueue.model.request import Request
 from gpuqueue.model.selection import Order, Selection
 from gpuqueue.model.states import FINISHED, State
-from gpuqueue.store import gates
-from gpuqueue.store.batches import lane_for
+from gpuqueue.store import dependency_sets
+from gpuqueue.store.batches import request_class_for
 from gpuqueue.store.database import Connection, column, rows, value
 from gpuqueue.store.rows import JOB_COLUMNS, JOB_JOINS, decode_request, to_job
 from gpuqueue.store.selections import IN_LIST, condition
@@ -96,22 +96,22 @@ async def add_environment(db: Connection, jobs: Sequence[int], env: Mapping[str,
 async def change_requests(
     db: Connection, jobs: Sequence[int], revise: Callable[[Request, int], Request]
 ) -> None:
-    lanes = await rows(
+    request_classes = await rows(
         db,
         f"""SELECT l.uid, l.batch, l.request, json_group_array(j.id) FROM jobs j JOIN lanes l ON l.id = j.lane
             WHERE j.id {IN_LIST} GROUP BY l.id""",
         [json.dumps(jobs)],
     )
-    for uid, batch, request, members in lanes:
-        lane = await lane_for(db, uid, batch, revise(decode_request(request), uid))
-        await update(db, json.loads(members), lane=lane)
+    for uid, batch, request, members in request_classes:
+        request_class = await request_class_for(db, uid, batch, revise(decode_request(request), uid))
+        await update(db, json.loads(members), lane=request_class)
 
 
 async def remove(db: Connection, jobs: Sequence[int]) -> None:
-    """With the batches and lanes that this leaves empty."""
+    """With the batches and request classes that this leaves empty."""
     listed = json.dumps(jobs)
     batches = json.dumps(await column(db, f"SELECT DISTINCT batch FROM jobs WHERE id {IN_LIST}", [listed]))
-    await gates.note_losses(db, jobs)
+    await dependency_sets.note_losses(db, jobs)
     await rows(db, f"DELETE FROM jobs WHERE id {IN_LIST}", [listed])
     for table, batch in (("batches", "id"), ("lanes", "batch")):
         empty = f"NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.batch = {table}.{batch})"

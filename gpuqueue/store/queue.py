@@ -32,18 +32,18 @@ _FIRST_OF_EACH = f"""
 _FIRST_FEW = f"""
     SELECT {_HEAD} FROM json_each(?) deep
     CROSS JOIN jobs j ON j.id IN (SELECT id FROM {_READY} AND lane = deep.value {_IN_ORDER} LIMIT ?) {_HEAD_JOINS}"""
-_DEEP_LANES = 16  # of each user
+_DEEP_CLASSES = 16  # of each user
 
 
 class Head(NamedTuple):
-    """A job at the front of its lane. It sorts in the queue's order, and has all that an edit can change."""
+    """A job at the front of its request class. It sorts in the queue's order, and has all that an edit can change."""
 
     negated_priority: int
     batch: int
     turn: int
     id: int
     uid: int
-    lane: int
+    request_class: int
     overrides: bool
     reruns: int
     room: int | None
@@ -52,28 +52,28 @@ class Head(NamedTuple):
 
 
 async def heads(db: Connection, depth: int) -> tuple[list[Head], set[int]]:
-    """The first job of every lane of this machine, and `depth` jobs of each user's foremost lanes.
+    """The first job of every request class of this machine, and `depth` jobs of each user's foremost request classes.
 
-    Also returns the horizon: those of them behind which their lane may have more.
+    Also returns the horizon: those of them behind which their request class may have more.
     """
     found = {Head._make(row[:-1]): row[-1] for row in await rows(db, _FIRST_OF_EACH)}
     horizon, deep, of_user = set(), [], Counter[int]()
     for head in sorted(head for head, has_more in found.items() if has_more):
         of_user[head.uid] += 1
-        if of_user[head.uid] <= _DEEP_LANES:
-            deep.append(head.lane)
+        if of_user[head.uid] <= _DEEP_CLASSES:
+            deep.append(head.request_class)
         else:
             horizon.add(head.id)
     further = sorted(map(Head._make, await rows(db, _FIRST_FEW, [json.dumps(deep), depth]))) if deep else []
-    of_lane = Counter[int]()
+    of_class = Counter[int]()
     for head in further:
-        of_lane[head.lane] += 1
-        if of_lane[head.lane] == depth:
+        of_class[head.request_class] += 1
+        if of_class[head.request_class] == depth:
             horizon.add(head.id)
     return sorted({*found, *further}), horizon
 
 
-async def crews(db: Connection, gangs: Collection[int]) -> list[Job]:
+async def waiting_members(db: Connection, gangs: Collection[int]) -> list[Job]:
     """Of each gang's waiting jobs: every service, and of each kind of client a blocked one and a free one."""
     waiting = f"jobs INDEXED BY jobs_by_gang WHERE gang {IN_LIST} AND {state_in(WAITING)}"
     sql = f"""SELECT {JOB_COLUMNS} FROM jobs j {JOB_JOINS} WHERE j.id IN (
@@ -90,7 +90,7 @@ async def turned_away_after(db: Connection, jobs: Sequence[int]) -> list[int]:
     return await column(db, sql, [json.dumps(jobs)])
 
 
-async def count_lanes(db: Connection, uid: int) -> int:
+async def count_request_classes(db: Connection, uid: int) -> int:
     """Those with a queued job, whether it is ready, delayed or blocked."""
     sql = f"""WITH RECURSIVE {_ACTIVE} SELECT count(*) FROM lanes WHERE +uid = ?
               AND id IN (SELECT lane FROM active UNION SELECT lane FROM jobs {_DELAYED}

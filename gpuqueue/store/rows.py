@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from gpuqueue.model.extras import Extras
-from gpuqueue.model.job import Attempt, Grant, Job, Outcome, Usage
+from gpuqueue.model.job import Allocation, Attempt, Job, Outcome, Usage
 from gpuqueue.model.request import Estimate, Request, Share
 from gpuqueue.model.resources import Resources
 from gpuqueue.model.slurm import Task
@@ -33,7 +33,7 @@ JOB_JOINS = """CROSS JOIN batches b ON b.id = j.batch CROSS JOIN lanes l ON l.id
     LEFT JOIN attempts a ON a.job = j.id AND a.number = j.attempts"""
 
 
-def encode(record: Grant | Usage | Extras) -> str:
+def encode(record: Allocation | Usage | Extras) -> str:
     return json.dumps(asdict(record))
 
 
@@ -63,11 +63,11 @@ def _to_resources(stored: dict[str, int] | int | None) -> Resources:
 
 
 def to_attempt(row: sqlite3.Row) -> Attempt:
-    grant, usage = _decode(row["granted"]), _decode(row["usage"])
-    grant |= {
-        "share": Share(**grant["share"]),
-        "charge": _to_resources(grant["charge"]),
-        "estimate": grant["estimate"] and Estimate(**grant["estimate"]),
+    allocation, usage = _decode(row["granted"]), _decode(row["usage"])
+    allocation |= {
+        "share": Share(**allocation["share"]),
+        "charge": _to_resources(allocation["charge"]),
+        "estimate": allocation["estimate"] and Estimate(**allocation["estimate"]),
     }
     outcome = row["ending"] and Outcome(
         Reason(row["ending"]), row["ended_at"], row["exit_code"], row["ending_detail"], row["last_line"]
@@ -76,7 +76,7 @@ def to_attempt(row: sqlite3.Row) -> Attempt:
         id=row["attempt"],
         job=row["job"],
         number=row["number"],
-        grant=Grant(**grant),
+        allocation=Allocation(**allocation),
         boot_id=row["boot_id"],
         tag=row["tag"],
         started_at=row["started_at"],
@@ -95,7 +95,7 @@ def to_job(row: sqlite3.Row) -> Job:
     return Job(
         id=row["id"],
         batch=row["batch"],
-        lane=row["lane"],
+        request_class=row["lane"],
         name=row["name"],
         batch_name=row["batch_name"],
         first_of_batch=row["first_job"],
@@ -110,7 +110,7 @@ def to_job(row: sqlite3.Row) -> Job:
         priority=row["priority"],
         overrides=bool(row["overrides"]),
         turn=row["turn"],
-        gate=row["gate"],
+        dependency_set=row["gate"],
         blocked=bool(row["blocked"]),
         gang=row["gang"],
         extras=decode_extras(row["extras"]),

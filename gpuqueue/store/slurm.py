@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpuqueue.model.needs import Need, Wanted
 from gpuqueue.model.selection import Selection
-from gpuqueue.model.slurm import Array, Consignment, Kind, Member, Site, Task
+from gpuqueue.model.slurm import Array, ArraySubmission, Kind, Member, Site, Task
 from gpuqueue.model.states import UNFINISHED, WAITING, State
 from gpuqueue.model.submission import Setup
 from gpuqueue.store.database import Connection, column, insert, rows, value
@@ -29,7 +29,7 @@ class Inheritance(NamedTuple):
 
 
 class Awaited(NamedTuple):
-    """The jobs of one consignment, or of none, that another job is still waiting for."""
+    """The jobs of one array submission, or of none, that another job is still waiting for."""
 
     token: str | None
     indices: list[int]
@@ -41,7 +41,7 @@ def _site(text: str) -> Site:
     return Site(*(tuple(map(tuple, pairs)) for pairs in json.loads(text)))
 
 
-async def enrol(db: Connection, batch: int, site: Site) -> None:
+async def add_batch(db: Connection, batch: int, site: Site) -> None:
     await insert(db, "slurm_batches", batch=batch, site=json.dumps(astuple(site)))
 
 
@@ -78,7 +78,7 @@ async def unsent(db: Connection, kind: Kind, limit: int) -> list[Member]:
     ]
 
 
-async def consign(db: Connection, token: str, batch: int, array: Array) -> None:
+async def add_submission(db: Connection, token: str, batch: int, array: Array) -> None:
     await rows(
         db,
         "INSERT INTO consignments SELECT ?, batch, site, NULL, ?, ?, ? FROM slurm_batches WHERE batch = ?",
@@ -89,10 +89,10 @@ async def consign(db: Connection, token: str, batch: int, array: Array) -> None:
     await db.sqlite.executemany(sql, [(member.job, token, index) for member, index in places])
 
 
-async def consignments(db: Connection) -> list[Consignment]:
+async def submissions(db: Connection) -> list[ArraySubmission]:
     sql = "SELECT *, (SELECT count(*) FROM tasks WHERE token = c.token) FROM consignments c ORDER BY rowid"
     return [
-        Consignment(token, batch, _site(site), *rest) for token, batch, site, *rest in await rows(db, sql)
+        ArraySubmission(token, batch, _site(site), *rest) for token, batch, site, *rest in await rows(db, sql)
     ]
 
 

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 
-from gpuqueue.model.job import Attempt, Grant, Job, Outcome, Usage
+from gpuqueue.model.job import Allocation, Attempt, Job, Outcome, Usage
 from gpuqueue.model.states import FINISHED, NEXT_STATES, Reason, State
-from gpuqueue.store import gates
+from gpuqueue.store import dependency_sets
 from gpuqueue.store.database import Connection, change, insert, rows
 from gpuqueue.store.rows import encode
 from gpuqueue.store.selections import IN_LIST, state_in
@@ -19,7 +19,7 @@ async def move(
     now: float,
     detail: str | None = None,
 ) -> bool:
-    """Refuses an illegal change. Returns true if it has left gates to be settled."""
+    """Refuses an illegal change. Returns true if it has left dependency sets to be settled."""
     sources = state_in(old for old, legal in NEXT_STATES.items() if state in legal)
     moved = await change(
         db,
@@ -36,15 +36,17 @@ async def move(
     )
     if moved != len(jobs):
         raise AssertionError(f"some of jobs {jobs[:10]} cannot become {state.value}")
-    return await gates.touch(db, jobs, state)
+    return await dependency_sets.touch(db, jobs, state)
 
 
-async def begin(db: Connection, job: Job, grant: Grant, *, at: float, boot_id: str, tag: int) -> Attempt:
+async def begin(
+    db: Connection, job: Job, allocation: Allocation, *, at: float, boot_id: str, tag: int
+) -> Attempt:
     number = job.attempt.number + 1 if job.attempt else 1
     await rows(db, "UPDATE jobs SET attempts = ?, not_before = NULL WHERE id = ?", [number, job.id])
     row = {"job": job.id, "number": number, "boot_id": boot_id, "tag": tag, "started_at": at}
-    attempt = await insert(db, "attempts", granted=encode(grant), usage=encode(Usage()), **row)
-    return Attempt(attempt, job.id, number, grant, boot_id, tag, at)
+    attempt = await insert(db, "attempts", granted=encode(allocation), usage=encode(Usage()), **row)
+    return Attempt(attempt, job.id, number, allocation, boot_id, tag, at)
 
 
 async def undo(db: Connection, attempt: Attempt) -> None:
@@ -57,7 +59,7 @@ async def observe(db: Connection, attempt: Attempt, usage: Usage, *, ready: bool
         db, "UPDATE attempts SET usage = ?, ready = ? WHERE id = ?", [encode(usage), ready, attempt.id]
     )
     if ready != attempt.ready:
-        await gates.touch(db, [attempt.job])
+        await dependency_sets.touch(db, [attempt.job])
 
 
 async def order_stop(db: Connection, job: int, reason: Reason) -> bool:
@@ -65,7 +67,7 @@ async def order_stop(db: Connection, job: int, reason: Reason) -> bool:
     sql = "UPDATE attempts SET stop = ?1 WHERE job = ?2 AND finished_at IS NULL AND (stop IS NULL OR ?1 = 'cancelled')"
     if not await change(db, sql, [reason.value, job]):
         return False
-    await gates.touch(db, [job])  # a service that is stopping is not ready
+    await dependency_sets.touch(db, [job])  # a service that is stopping is not ready
     return True
 
 

@@ -22,6 +22,7 @@ DEFAULT = {
     "add": overhead.long_list,
     "start-up": scale.start_up,
     "scale": scale.scale,
+    "classes": scale.request_classes,
     "idle": overhead.idle,
     "submit": clients.submit,
     "followers": clients.followers,

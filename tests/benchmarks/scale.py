@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -20,6 +21,7 @@ from tests.store.crowd import copy_batch
 
 TURNS = 40
 QUEUED, FINISHED, BATCH = 100_000, 1_000_000, 250
+CLASSES = 5000
 PAST_SECONDS = 30 * 86400
 SIZES = ("4G", "8G", "12G", "16G")
 HAND_OVER_ROUNDS, HAND_OVER_JOBS = 4, 20
@@ -115,3 +117,32 @@ def _compared(name, values, form):
     yield Figure(f"{name}, empty", empty, form)
     yield Figure(f"{name}, full", full, form)
     yield Figure("ratio", full / empty, "{:.2f}", at_most=1.5)
+
+
+def request_classes(folder):
+    """jobs behind 5,000 others that each have their own options and wait for a paused card"""
+    varieties = {
+        "--time": lambda n: {"time": 3600 + n},
+        "--gpu-mem": lambda n: {"gpu_mem": f"{20_000 - n}M"},
+    }
+    for flag, options_of in varieties.items():
+        with running_queue(folder / flag.strip("-"), cards=4) as queue:
+            queue.run("pause", "--gpu", 3)
+            queue.add(
+                *({"command": f"true {n}", "options": options_of(n)} for n in range(CLASSES)), gpu_pool=[3]
+            )
+            queue.reaches(CLASSES, reason="paused")
+            delays = []
+            for n in range(10):
+                job = queue.reaches(*queue.add("true", time=60 + n), state="succeeded")
+                delays.append(_moment(job["started_at"]) - _moment(job["submitted_at"]))
+            yield Figure(f"own {flag}: to a job's start, median of 10", median(delays), "{:.2f} s")
+            yield Figure("the longest", max(delays), "{:.2f} s", at_most=1)
+            began = time.perf_counter()
+            *_, last = queue.add(*({"command": "true", "options": {"time": 90 + n}} for n in range(30)))
+            queue.reaches(last, state="succeeded")
+            yield Figure("30 jobs on the three free cards", time.perf_counter() - began, "{:.1f} s")
+
+
+def _moment(text):
+    return datetime.fromisoformat(text[:-1]).timestamp()

@@ -4,9 +4,9 @@ import subprocess
 import time
 from statistics import median
 
+from tests.backends.slurm.cluster import Cluster, is_installed
 from tests.benchmarks.report import Figure
 from tests.harness import Queue, until
-from tests.slurm.cluster import Cluster, is_installed
 
 LINES = 1000
 ROUNDS = 3

@@ -18,7 +18,7 @@ import pytest
 
 import gpuqueue
 from gpuqueue.client.describing import Description
-from gpuqueue.scheduling.likeness import likeness
+from gpuqueue.scheduling.signatures import signature
 from tests.harness import until
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # as a cell's functions are
@@ -163,7 +163,7 @@ def test_calls_are_alike_unless_they_differ_in_what_may_take_memory():
         pass
 
     def like(function, *args, **kwargs):
-        return likeness(Description(function).of(args, kwargs), "/", 1)
+        return signature(Description(function).of(args, kwargs), "/", 1)
 
     usual = like(train, {"batch_size": 32, "seed": 1}, 0.1)
     assert usual == like(train, {"batch_size": 32, "seed": 2}, lr=0.5)

@@ -1,4 +1,4 @@
-"""A probe that tests call without asyncio, and jobs whose memory they steer."""
+"""A driver reader that tests call without asyncio, and jobs whose memory they steer."""
 
 import asyncio
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from gpuqueue.gpus.probe import Probe
+from gpuqueue.gpus.reader import DriverReader
 from tests.standins.rig import HOLD
 
 PATIENCE = 30
@@ -33,11 +33,11 @@ def hold(env, *arguments):
 class Reader:
     def __init__(self, source, sim_dir, timeout=PATIENCE):
         self.loop = asyncio.new_event_loop()
-        self.probe = Probe(source, sim_dir, timeout)
+        self.driver = DriverReader(source, sim_dir, timeout)
         self.sim_dir = sim_dir
 
     def read(self):
-        return self.loop.run_until_complete(self.probe.read())
+        return self.loop.run_until_complete(self.driver.read())
 
     def gpus(self):
         reading = self.read()
@@ -45,12 +45,12 @@ class Reader:
         return reading.gpus
 
     def children(self):
-        """The probe's live child processes, known by the folder among their arguments."""
+        """The driver reader's live child processes, known by the folder among their arguments."""
         return [child for child in psutil.Process().children() if str(self.sim_dir) in _arguments(child)]
 
     def close(self):
         if not self.loop.is_closed():
-            self.loop.run_until_complete(self.probe.close())
+            self.loop.run_until_complete(self.driver.close())
             self.loop.close()
 
 

@@ -8,7 +8,7 @@ from gpuqueue.model.options import parse_options
 from gpuqueue.model.request import Request
 from gpuqueue.model.units import GIB, parse_size
 from gpuqueue.scheduling.plan import plan
-from gpuqueue.scheduling.snapshot import Candidate, Card, Snapshot, Tenant
+from gpuqueue.scheduling.snapshot import Candidate, Card, Placement, Snapshot
 
 _ids = count(1)
 
@@ -28,22 +28,22 @@ def on(*indices, ends_at=None, using=None, **options):
     """A job that is running on those GPUs."""
     it = job(gpus=len(indices), **options)
     measured = {str(index): parse_size(size) for index, size in (using or {}).items()}
-    return Tenant(
+    return Placement(
         it.job, it.batch, it.request, it.share, tuple(map(str, indices)), (), ends_at, measured, it.uid
     )
 
 
-def machine(cards, *tenants, cores=8, **settings):
+def machine(cards, *placements, cores=8, **settings):
     """Each GPU's UUID is its index."""
     cards = [card()] * cards if isinstance(cards, int) else cards
     numbered = [replace(c, gpu=replace(c.gpu, index=n, uuid=str(n))) for n, c in enumerate(cards)]
-    return Snapshot(tuple(numbered), tuple(range(cores)), 64 * GIB, tenants, **settings)
+    return Snapshot(tuple(numbered), tuple(range(cores)), 64 * GIB, placements, **settings)
 
 
 def outcome(snapshot, *queue):
     """For each job, its GPUs if it starts, or else the reason that it waits."""
     decided = plan(snapshot, queue)
-    started = {tenant.job: [int(uuid) for uuid in tenant.gpus] for tenant in decided.starts}
+    started = {placement.job: [int(uuid) for uuid in placement.gpus] for placement in decided.starts}
     return [
         started[it.job] if it.job in started else decided.waits[it.job].obstacle.reason.value for it in queue
     ]

@@ -8,7 +8,7 @@ from gpuqueue.model.errors import InputError
 from gpuqueue.model.needs import Need, Wanted
 from gpuqueue.scheduling.gangs import find_gangs
 from gpuqueue.scheduling.plan import plan
-from gpuqueue.scheduling.snapshot import Crew
+from gpuqueue.scheduling.snapshot import GangDemand
 from tests.scheduling.builders import card, job, machine, on, outcome
 
 
@@ -46,23 +46,25 @@ def test_gangs_that_would_wait_for_each_other_are_refused():
 def test_services_are_packed_where_spreading_them_leaves_their_client_no_gpu():
     services, user = [as_service(job(gpu_mem="8G")) for _ in range(2)], replace(job(), gang=1)
     decided = plan(
-        machine(2), [*services, other := job(gpu_mem="1G", gpu_pool="1")], [Crew(1, tuple(services), (user,))]
+        machine(2),
+        [*services, other := job(gpu_mem="1G", gpu_pool="1")],
+        [GangDemand(1, tuple(services), (user,))],
     )
-    assert [tenant.gpus for tenant in decided.starts] == [("0",), ("0",)]
+    assert [placement.gpus for placement in decided.starts] == [("0",), ("0",)]
     assert other.job in decided.waits
 
 
 def test_a_gang_that_waits_has_room_kept_and_takes_none_by_halves():
     server, user = as_service(job()), replace(job(gpus=2), gang=1)
-    decided = plan(machine(3, on(0)), [server, small := job()], [Crew(1, (server,), (user,))])
+    decided = plan(machine(3, on(0)), [server, small := job()], [GangDemand(1, (server,), (user,))])
     assert (decided.starts, decided.waits[small.job].obstacle.reason) == ([], "priority")
 
 
 def test_further_clients_use_free_gpus_only_in_their_turn():
     running = as_service(on(0))
     users = [replace(job(), gang=1) for _ in range(3)]
-    decided = plan(machine(4, running), [ahead := job(), *users], [Crew(1, (), (users[0],))])
-    assert {tenant.job for tenant in decided.starts} == {ahead.job, users[0].job, users[1].job}
+    decided = plan(machine(4, running), [ahead := job(), *users], [GangDemand(1, (), (users[0],))])
+    assert {placement.job for placement in decided.starts} == {ahead.job, users[0].job, users[1].job}
 
 
 def test_no_gpu_idles_for_a_job_that_only_an_endless_service_keeps_out():
@@ -72,12 +74,12 @@ def test_no_gpu_idles_for_a_job_that_only_an_endless_service_keeps_out():
 def test_a_numa_node_chooses_gpus_and_cores():
     cards = [card(numa_node=0, cores=(0, 1)), card(numa_node=1, cores=(6, 7))]
     starts = plan(machine(cards), [job(numa=1), job(numa=1), job(gpus=0, numa=1, cpus=2)]).starts
-    assert [(tenant.gpus, tenant.cores) for tenant in starts] == [(("1",), ()), ((), (6, 7))]
+    assert [(placement.gpus, placement.cores) for placement in starts] == [(("1",), ()), ((), (6, 7))]
 
 
 def test_a_wide_job_that_waits_for_a_service_does_not_slow_its_clients():
     users = [replace(job(), gang=1) for _ in range(3)]
-    decided = plan(machine(4, as_service(on(0))), [job(gpus=4), *users], [Crew(1, (), (users[0],))])
+    decided = plan(machine(4, as_service(on(0))), [job(gpus=4), *users], [GangDemand(1, (), (users[0],))])
     assert len(decided.starts) == 3
 
 
@@ -85,5 +87,5 @@ def test_no_more_is_kept_than_one_client_needs_beyond_what_the_running_ones_hold
     running = (as_service(on(1)), replace(on(2, cpus=2), gang=1))
     kinds = tuple(replace(job(cpus=cpus), gang=1) for cpus in (1, 2, 3, 4))
     others = [job(), job(gpus=0, cpus=4), job(gpus=0)]
-    decided = plan(machine(3, *running, cores=8), others, [Crew(1, (), kinds)])
-    assert [tenant.job for tenant in decided.starts] == [others[0].job, others[1].job]
+    decided = plan(machine(3, *running, cores=8), others, [GangDemand(1, (), kinds)])
+    assert [placement.job for placement in decided.starts] == [others[0].job, others[1].job]

@@ -1,14 +1,14 @@
 import pytest
 
-from gpuqueue.model.footprint import Footprint
 from gpuqueue.model.units import GIB
+from gpuqueue.model.usage_record import UsageRecord
 from gpuqueue.scheduling.estimates import Evidence
 from gpuqueue.scheduling.forecast import finish_time
-from gpuqueue.scheduling.likeness import likeness
+from gpuqueue.scheduling.signatures import signature
 
 
 def like(command):
-    return likeness(command, "/work", 1)
+    return signature(command, "/work", 1)
 
 
 @pytest.mark.parametrize(
@@ -52,11 +52,11 @@ def test_any_other_argument_does(template):
 
 
 def test_folder_and_width_do_too():
-    assert len({likeness("t.py", "/a", 1), likeness("t.py", "/b", 1), likeness("t.py", "/a", 2)}) == 3
+    assert len({signature("t.py", "/a", 1), signature("t.py", "/b", 1), signature("t.py", "/a", 2)}) == 3
 
 
 def ran(command, gib, seconds=10.0, job=1, **more):
-    return Footprint(like(command).arguments, job, int(gib * GIB), seconds, **more)
+    return UsageRecord(like(command).arguments, job, int(gib * GIB), seconds, **more)
 
 
 def estimate(command, *runs):

@@ -125,7 +125,7 @@ def test_host_memory_is_scheduled():
 def test_only_a_job_that_names_cores_is_pinned_and_near_its_gpu():
     snapshot = machine([card(cores=(4, 5, 6, 7)), card(cores=(4, 5, 6, 7)), card()])
     starts = plan(snapshot, [job(cpus=3), job(cpus=2), job()]).starts
-    assert [tenant.cores for tenant in starts] == [(4, 5, 6), (0, 7), ()]
+    assert [placement.cores for placement in starts] == [(4, 5, 6), (0, 7), ()]
 
 
 def test_spread_takes_idle_gpus_first_and_binpack_fills_one():

@@ -43,27 +43,32 @@ def disturb(rng, snapshot):
 
 
 def check(before, starts, queue):
-    everyone = [*before.tenants, *starts]
+    everyone = [*before.placements, *starts]
     asked = {it.job: it for it in queue}
-    assert len({tenant.job for tenant in everyone}) == len(everyone)
-    assert sum(tenant.request.cores for tenant in everyone) <= len(before.cores)
-    assert sum(tenant.request.mem or 0 for tenant in everyone) <= before.memory
-    pinned = [core for tenant in everyone for core in tenant.cores]
+    assert len({placement.job for placement in everyone}) == len(everyone)
+    assert sum(placement.request.cores for placement in everyone) <= len(before.cores)
+    assert sum(placement.request.mem or 0 for placement in everyone) <= before.memory
+    pinned = [core for placement in everyone for core in placement.cores]
     assert len(pinned) == len(set(pinned))
     for new in starts:
         assert len(set(new.gpus)) == new.request.gpus
         assert len(new.cores) == (new.request.cpus or 0)
         assert set(new.gpus) <= set(new.request.gpu_pool or new.gpus)
-        assert sum(tenant.batch == new.batch for tenant in everyone) <= (asked[new.job].max_workers or 999)
+        assert sum(placement.batch == new.batch for placement in everyone) <= (
+            asked[new.job].max_workers or 999
+        )
         for used in (before.cards[int(uuid)] for uuid in new.gpus):
-            there = [tenant for tenant in everyone if used.gpu.uuid in tenant.gpus]
+            there = [placement for placement in everyone if used.gpu.uuid in placement.gpus]
             assert not used.paused
             assert not used.gpu.fault
             assert used.outsiders <= used.total / 2
-            assert len(there) == 1 or not any(tenant.share.whole for tenant in there)
-            assert sum(tenant.holds(used) for tenant in there) + used.outsiders + used.headroom <= used.total
-            assert sum(tenant.request.gpu_cores or 0 for tenant in there) <= 100
-    started = {tenant.job for tenant in starts}
+            assert len(there) == 1 or not any(placement.share.whole for placement in there)
+            assert (
+                sum(placement.holds(used) for placement in there) + used.outsiders + used.headroom
+                <= used.total
+            )
+            assert sum(placement.request.gpu_cores or 0 for placement in there) <= 100
+    started = {placement.job for placement in starts}
     passed_over = set()
     for it in queue:
         kind = replace(it, job=0)
@@ -74,18 +79,22 @@ def check(before, starts, queue):
 def step(snapshot, queue):
     decided = plan(snapshot, queue)
     check(snapshot, decided.starts, queue)
-    assert {tenant.job for tenant in decided.starts} | decided.waits.keys() == {it.job for it in queue}
+    assert {placement.job for placement in decided.starts} | decided.waits.keys() == {it.job for it in queue}
     waiting = [it for it in queue if it.job in decided.waits]
     if queue and waiting[:1] == queue[:1]:
         assert decided.waits[queue[0].job].obstacle.reason.value != "priority", (
             "nothing is ahead of the first"
         )
-    return replace(snapshot, tenants=(*snapshot.tenants, *decided.starts), now=snapshot.now + 1), waiting
+    return replace(
+        snapshot, placements=(*snapshot.placements, *decided.starts), now=snapshot.now + 1
+    ), waiting
 
 
 def end_one(rng, snapshot):
-    leaver = rng.choice(snapshot.tenants)
-    return replace(snapshot, tenants=tuple(tenant for tenant in snapshot.tenants if tenant is not leaver))
+    leaver = rng.choice(snapshot.placements)
+    return replace(
+        snapshot, placements=tuple(placement for placement in snapshot.placements if placement is not leaver)
+    )
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -97,19 +106,19 @@ def test_no_event_makes_the_scheduler_overcommit_or_strand_a_job(seed):
         event = rng.random()
         if event < 0.4 and not impossible((new := random_job(rng)).request, snapshot):
             queue.insert(rng.choice([0, *[len(queue)] * 5]), new)
-        elif event < 0.85 and snapshot.tenants:
+        elif event < 0.85 and snapshot.placements:
             snapshot = end_one(rng, snapshot)
-        elif event < 0.9 and snapshot.tenants:
-            grower = snapshot.tenants[0]
+        elif event < 0.9 and snapshot.placements:
+            grower = snapshot.placements[0]
             grown = replace(grower, measured=dict.fromkeys(grower.gpus, rng.randint(1, 12) * GIB))
-            snapshot = replace(snapshot, tenants=(grown, *snapshot.tenants[1:]))
+            snapshot = replace(snapshot, placements=(grown, *snapshot.placements[1:]))
         else:
             snapshot = disturb(rng, snapshot)
         snapshot, queue = step(snapshot, queue)
     snapshot = replace(snapshot, cards=calm.cards)
     while queue:
         snapshot, queue = step(snapshot, queue)
-        assert snapshot.tenants, "the machine is idle while jobs wait"
+        assert snapshot.placements, "the machine is idle while jobs wait"
         snapshot = end_one(rng, snapshot)
 
 
@@ -122,11 +131,13 @@ def test_an_endless_stream_of_small_jobs_does_not_starve_a_large_one(seed, large
         return job(gpu_mem="5G", cpus=1, seconds=rng.choice([None, rng.randint(1, 20)]))
 
     snapshot, _ = step(machine(4, cores=16), [small() for _ in range(16)])
-    ends = {tenant.job: tenant.ends_at or rng.randint(1, 20) for tenant in snapshot.tenants}
+    ends = {placement.job: placement.ends_at or rng.randint(1, 20) for placement in snapshot.placements}
     queue = [big := job(**large)]
     while big in queue:
         assert snapshot.now <= 45, "it should have started once the jobs from before it had ended"
-        for tenant in snapshot.tenants:
-            ends.setdefault(tenant.job, tenant.ends_at or snapshot.now + rng.randint(1, 20))
-        snapshot = replace(snapshot, tenants=tuple(t for t in snapshot.tenants if ends[t.job] > snapshot.now))
+        for placement in snapshot.placements:
+            ends.setdefault(placement.job, placement.ends_at or snapshot.now + rng.randint(1, 20))
+        snapshot = replace(
+            snapshot, placements=tuple(t for t in snapshot.placements if ends[t.job] > snapshot.now)
+        )
         snapshot, queue = step(snapshot, [*queue[:8], small(), small()])

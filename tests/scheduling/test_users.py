@@ -8,34 +8,34 @@ from hypothesis import strategies as st
 
 from gpuqueue.model.quota import Quota
 from gpuqueue.model.units import GIB
-from gpuqueue.scheduling.fairness import accrued, decayed
+from gpuqueue.scheduling.fair_share import accrued, decayed
 from gpuqueue.scheduling.plan import plan
 from gpuqueue.scheduling.quotas import never_within
-from gpuqueue.scheduling.snapshot import Standing
+from gpuqueue.scheduling.snapshot import FairShare
 from tests.scheduling.builders import card, job, machine, on, outcome
 
 ADA, BOB = 1, 2
 
 
 def limited(**limits):
-    return {uid: Standing((Quota(f"user {uid}", **limits),)) for uid in (ADA, BOB)}
+    return {uid: FairShare((Quota(f"user {uid}", **limits),)) for uid in (ADA, BOB)}
 
 
 def test_the_least_recent_use_goes_first():
     for used, expected in (((9, 1), ["resources", [0]]), ((1, 9), [[0], "resources"])):
-        users = {uid: Standing(used=seconds) for uid, seconds in zip((ADA, BOB), used, strict=True)}
+        users = {uid: FairShare(used=seconds) for uid, seconds in zip((ADA, BOB), used, strict=True)}
         assert outcome(machine(1, users=users), job(uid=ADA), job(uid=BOB)) == expected
 
 
 def test_somebody_with_nothing_running_waits_behind_no_sweep_whatever_their_past():
     for sweep in (machine(2, on(1, uid=ADA)), machine(1)):
-        snapshot = replace(sweep, users={ADA: Standing(served=True), BOB: Standing(used=1e9)})
+        snapshot = replace(sweep, users={ADA: FairShare(served=True), BOB: FairShare(used=1e9)})
         assert outcome(snapshot, job(uid=ADA), job(uid=BOB)) == ["resources", [0]]
 
 
 def test_gpus_that_come_free_together_are_shared_out_by_the_share_taken():
     jobs = [job(uid=ADA) for _ in range(4)] + [job(uid=BOB, per_gpu=2) for _ in range(8)]
-    started = [tenant.uid for tenant in plan(machine(4, users={BOB: Standing(used=5)}), jobs).starts]
+    started = [placement.uid for placement in plan(machine(4, users={BOB: FairShare(used=5)}), jobs).starts]
     assert (started.count(ADA), started.count(BOB)) == (2, 4)
 
 
@@ -68,14 +68,14 @@ def test_each_limit_holds_back_only_its_own_user_and_is_named(limit, options):
 
 
 def test_a_groups_quota_is_for_its_members_together():
-    group = Standing((Quota("group vision", gpus=2),))
+    group = FairShare((Quota("group vision", gpus=2),))
     snapshot = machine(4, on(0, uid=ADA), on(1, uid=3), users={ADA: group, BOB: group})
     assert outcome(snapshot, job(uid=BOB), job(uid=BOB)) == [[2], "quota"]
 
 
 def test_a_job_over_quota_has_no_gpu_kept_for_it():
     snapshot = machine(
-        3, on(0, uid=ADA), on(1, uid=BOB), users={ADA: limited(gpus=2)[ADA], BOB: Standing(used=9)}
+        3, on(0, uid=ADA), on(1, uid=BOB), users={ADA: limited(gpus=2)[ADA], BOB: FairShare(used=9)}
     )
     assert outcome(snapshot, job(uid=ADA, gpus=2), job(uid=BOB)) == ["quota", [2]]
 
@@ -102,7 +102,7 @@ def test_the_fewest_and_newest_borrowers_give_way_and_none_that_a_quota_covers()
         assert preempts == [running[3].job, running[2].job][:wanted]
     assert plan(snapshot, [job(uid=3, gpus=3)]).preempts == []  # it would not be enough
     assert plan(snapshot, [job(uid=ADA, preemptible=True)]).preempts == []
-    leaving = replace(snapshot, tenants=(*running[:2], replace(running[2], stopping=True), running[3]))
+    leaving = replace(snapshot, placements=(*running[:2], replace(running[2], stopping=True), running[3]))
     assert plan(leaving, [job(uid=BOB)]).preempts == []
 
 
@@ -132,21 +132,25 @@ def test_preemption_settles_within_the_quotas(wishes):
             if not decided.starts and not decided.preempts:
                 break
             assert all(jobs[number].request.preemptible for number in decided.preempts)
-            staying = [tenant for tenant in snapshot.tenants if tenant.job not in decided.preempts]
-            snapshot = replace(snapshot, tenants=(*staying, *decided.starts))
-            waiting = {n: jobs[n] for n in jobs.keys() - {tenant.job for tenant in snapshot.tenants}}
+            staying = [
+                placement for placement in snapshot.placements if placement.job not in decided.preempts
+            ]
+            snapshot = replace(snapshot, placements=(*staying, *decided.starts))
+            waiting = {n: jobs[n] for n in jobs.keys() - {placement.job for placement in snapshot.placements}}
         else:
             pytest.fail("jobs preempt each other without end")
         assert all(snapshot.available(each) >= 0 for each in snapshot.cards)
         for user in (ADA, BOB):
             firm = [
-                tenant for tenant in snapshot.tenants if tenant.uid == user and not tenant.request.preemptible
+                placement
+                for placement in snapshot.placements
+                if placement.uid == user and not placement.request.preemptible
             ]
-            assert len({uuid for tenant in firm for uuid in tenant.gpus}) <= 2
+            assert len({uuid for placement in firm for uuid in placement.gpus}) <= 2
 
 
 def test_smaller_jobs_do_not_keep_a_quota_full_while_a_wide_one_waits_for_it():
-    group = Standing((Quota("group vision", gpus=2),))
+    group = FairShare((Quota("group vision", gpus=2),))
     snapshot = machine(4, on(0, uid=ADA), users={ADA: group, BOB: group})
     jobs = [
         job(uid=ADA),

@@ -11,7 +11,7 @@ import pytest
 
 from gpuqueue.model.selection import Order, Selection
 from gpuqueue.model.states import FINISHED, State
-from gpuqueue.store import batches, census, jobs, notifiers, queue, spans, tallies
+from gpuqueue.store import batch_counts, batches, jobs, notifiers, queue, spans, user_counts
 from gpuqueue.store.database import Database
 from tests.harness import Queue
 from tests.store.crowd import copy_batch
@@ -19,13 +19,13 @@ from tests.store.crowd import copy_batch
 DAY = 86400
 TODAY = Selection(since=time.time() - DAY)
 SUMMARIES = (
-    tallies.of,
-    tallies.is_settled,
-    tallies.unneeded,
-    tallies.rerun_for_memory,
-    tallies.left_processes,
-    tallies.hold_reasons,
-    tallies.outgrown,
+    batch_counts.of,
+    batch_counts.is_settled,
+    batch_counts.unneeded,
+    batch_counts.rerun_for_memory,
+    batch_counts.left_processes,
+    batch_counts.hold_reasons,
+    batch_counts.outgrown,
     notifiers.troubles,
 )
 SELECTIONS = {"all": Selection(), "today": TODAY, "batches": Selection(batches=(1, 2, 3))}
@@ -52,9 +52,9 @@ QUERIES = {
         db, Selection(batch=1, states=FINISHED), limit=5, order=Order.LATEST
     ),
     "heads": lambda db: queue.heads(db, 5),
-    "census": census.by_user,
-    "current batches": lambda db: tallies.current_batches(db, os.getuid()),
-    "waiting by user": census.waiting_by_user,
+    "census": user_counts.by_user,
+    "current batches": lambda db: batch_counts.current_batches(db, os.getuid()),
+    "waiting by user": user_counts.waiting_by_user,
     "first end": jobs.first_end,
     "receipt": lambda db: batches.find_receipt(db, os.getuid(), "key"),
     "timeline": lambda db: spans.since(db, 0, 5),
@@ -115,7 +115,7 @@ def test_the_summary_of_ls_takes_no_more_steps_for_a_hundred_times_the_batches(s
     for batch in (1, 2, 3):
         copy_batch(many, batch, 100)
     (few, least), (counted, steps) = (
-        ask(path, lambda db: tallies.of(db, TODAY, 2)) for path in (small, many)
+        ask(path, lambda db: batch_counts.of(db, TODAY, 2)) for path in (small, many)
     )
     assert counted.counts == {state: 101 * count for state, count in few.counts.items()}
     assert steps <= 1.5 * least
@@ -133,13 +133,15 @@ def test_the_tallies_agree_with_the_jobs_from_any_moment_on(small):
                 for job in everything
                 if job.state in (states or State) and (job.finished_at or ends[-1] + 1) >= (since or 0)
             ]
-            counted, _ = ask(small, lambda db, selection=selection: tallies.of(db, selection))
+            counted, _ = ask(small, lambda db, selection=selection: batch_counts.of(db, selection))
             assert counted.counts == {state: sum(job.state is state for job in wanted) for state in State}
-            assert ask(small, lambda db, selection=selection: tallies.of(db, selection, 3))[0] == counted
-            assert [tally.batch for tally in counted.listed] == sorted({job.batch for job in wanted})
+            assert ask(small, lambda db, selection=selection: batch_counts.of(db, selection, 3))[0] == counted
+            assert [counted.batch for counted in counted.listed] == sorted({job.batch for job in wanted})
             assert ask(small, lambda db, selection=selection: jobs.find(db, selection))[0] == wanted
 
 
 def test_a_short_list_of_batches_keeps_the_totals_of_all(small):
-    (whole, _), (short, _) = (ask(small, lambda db, n=n: tallies.of(db, Selection(), n)) for n in (-1, 2))
+    (whole, _), (short, _) = (
+        ask(small, lambda db, n=n: batch_counts.of(db, Selection(), n)) for n in (-1, 2)
+    )
     assert (short.counts, short.listed) == (whole.counts, whole.listed[1:])

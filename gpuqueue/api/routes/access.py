@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Request
 from pydantic import BaseModel, Field
 
-from gpuqueue.api.answers import Moment
-from gpuqueue.api.bodies import Body
 from gpuqueue.api.parameters import TheCaller, TheTokens
+from gpuqueue.api.requests import Body
+from gpuqueue.api.responses import Moment
 from gpuqueue.engine.tokens import WEB
 from gpuqueue.model import token as model
 from gpuqueue.model.limits import MAX_NUMBER

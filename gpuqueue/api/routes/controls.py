@@ -4,8 +4,7 @@ import time
 
 from fastapi import APIRouter
 
-from gpuqueue.api import answers
-from gpuqueue.api.bodies import Edit, Pruning
+from gpuqueue.api import responses
 from gpuqueue.api.parameters import (
     Changeable,
     Named,
@@ -16,6 +15,7 @@ from gpuqueue.api.parameters import (
     TheReports,
     TheViews,
 )
+from gpuqueue.api.requests import Edit, Pruning
 from gpuqueue.api.views import Views
 from gpuqueue.engine.controls import Action
 from gpuqueue.engine.reports import Reports
@@ -32,7 +32,7 @@ _DOES = {
 }
 
 
-async def _afresh(reports: Reports, views: Views, caller: Caller, job: int) -> answers.Job:
+async def _afresh(reports: Reports, views: Views, caller: Caller, job: int) -> responses.Job:
     return views.jobs(caller, await reports.find_jobs(Selection(ids=(job,))))[0]
 
 
@@ -40,14 +40,14 @@ def _add_routes(action: Action) -> None:
     @router.post(f"/v1/jobs/{{id}}/{action.value}", name=f"{action.value}_job", description=_DOES[action])
     async def one(
         controls: TheControls, reports: TheReports, views: TheViews, caller: TheCaller, job: OwnJob
-    ) -> answers.Job:
+    ) -> responses.Job:
         await controls.act(action, Selection(ids=(job.id,)))
         return await _afresh(reports, views, caller, job.id)
 
     @router.post(f"/v1/selection/{action.value}", name=f"{action.value}_jobs", description=_DOES[action])
-    async def many(controls: TheControls, selection: Named) -> answers.Changed:
+    async def many(controls: TheControls, selection: Named) -> responses.Changed:
         changed = await controls.act(action, selection)
-        return answers.Changed(changed=changed, notes=await controls.cautions(action, changed))
+        return responses.Changed(changed=changed, notes=await controls.cautions(action, changed))
 
 
 for _action in Action:
@@ -57,7 +57,7 @@ for _action in Action:
 @router.patch("/v1/jobs/{id}")
 async def edit_job(
     body: Edit, controls: TheControls, reports: TheReports, views: TheViews, caller: TheCaller, job: OwnJob
-) -> answers.Job:
+) -> responses.Job:
     """Change the options of a job that is neither running nor succeeded."""
     await controls.edit(caller, Selection(ids=(job.id,)), body.parsed_options(), body.unset)
     return await _afresh(reports, views, caller, job.id)
@@ -66,14 +66,16 @@ async def edit_job(
 @router.patch("/v1/selection")
 async def edit_jobs(
     body: Edit, controls: TheControls, caller: TheCaller, selection: Named
-) -> answers.Changed:
+) -> responses.Changed:
     """Change the options of the jobs that are neither running nor succeeded."""
-    return answers.Changed(changed=await controls.edit(caller, selection, body.parsed_options(), body.unset))
+    return responses.Changed(
+        changed=await controls.edit(caller, selection, body.parsed_options(), body.unset)
+    )
 
 
 @router.post("/v1/selection/prune")
-async def prune_jobs(body: Pruning, pruner: ThePruner, selection: Changeable) -> answers.Changed:
+async def prune_jobs(body: Pruning, pruner: ThePruner, selection: Changeable) -> responses.Changed:
     """Remove finished jobs and their logs."""
-    return answers.Changed(
+    return responses.Changed(
         changed=await pruner.prune(selection, time.time() - body.older_than, dry_run=body.dry_run)
     )

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from gpuqueue.api import answers
+from gpuqueue.api import responses
 from gpuqueue.api.parameters import (
     Filtered,
     Number,
@@ -37,24 +37,24 @@ async def list_jobs(
     order: Annotated[
         Order, Query(description="by id; `latest` is a single page, of the jobs that ended last")
     ] = Order.RISING,
-) -> answers.JobPage:
+) -> responses.JobPage:
     """List jobs, by rising id."""
     limit = min(limit, _LARGEST_PAGE)
     found = await reports.find_jobs(
         selection, after=int(cursor or 0), limit=limit + (order is not Order.LATEST), order=order
     )
     more = str(found[limit - 1].id) if len(found) > limit else None
-    return answers.JobPage(jobs=views.jobs(caller, found[:limit]), next=more)
+    return responses.JobPage(jobs=views.jobs(caller, found[:limit]), next=more)
 
 
 @router.get("/v1/jobs/{id}")
-async def get_job(views: TheViews, caller: TheCaller, job: TheJob) -> answers.Job:
+async def get_job(views: TheViews, caller: TheCaller, job: TheJob) -> responses.Job:
     """One job."""
     return views.jobs(caller, [job])[0]
 
 
 @router.get("/v1/jobs/{id}/why")
-async def explain_job(explainer: TheExplainer, caller: TheCaller, job: TheJob) -> answers.Why:
+async def explain_job(explainer: TheExplainer, caller: TheCaller, job: TheJob) -> responses.Why:
     """Why it is not running, GPU by GPU."""
     return why(job, await explainer.explain(caller, job))
 
@@ -67,10 +67,10 @@ async def list_attempts(
     selection: Selected,
     after: Number = 0,
     limit: _Limit = 1000,
-) -> answers.AttemptPage:
+) -> responses.AttemptPage:
     """The attempts whose id is above `after`, in the order in which they started."""
     found = await reports.find_attempts(caller, selection, after=after, limit=min(limit, _LARGEST_PAGE))
-    return answers.AttemptPage(attempts=views.attempts(found))
+    return responses.AttemptPage(attempts=views.attempts(found))
 
 
 @router.get("/v1/summary")
@@ -88,24 +88,24 @@ async def summarize_jobs(
             ge=0, le=MAX_NUMBER, description="list at most this many: running, then waiting, then the latest"
         ),
     ] = None,
-) -> answers.Summary:
+) -> responses.Summary:
     """Count jobs by batch and state, and say when each batch should end."""
     if current:
         selection = await reports.current(caller)
     summary = await reports.summarize(caller, selection, wait, -1 if batches is None else batches)
     listed = [
-        answers.BatchSummary(
-            id=tally.batch,
-            name=tally.name,
-            counts=dict(tally.counts),
-            expected_end=format_moment(end) if (end := summary.finishes.get(tally.batch)) else None,
+        responses.BatchSummary(
+            id=counted.batch,
+            name=counted.name,
+            counts=dict(counted.counts),
+            expected_end=format_moment(end) if (end := summary.finishes.get(counted.batch)) else None,
         )
-        for tally in summary.tallies.listed
+        for counted in summary.batch_counts.listed
     ]
-    return answers.Summary(
+    return responses.Summary(
         select=selection.words,
         settled=summary.settled,
-        counts=dict(summary.tallies.counts),
+        counts=dict(summary.batch_counts.counts),
         unneeded=summary.unneeded,
         batches=listed,
         notes=summary.notes,

@@ -13,9 +13,9 @@ from weakref import WeakValueDictionary
 from fastapi import APIRouter, Response
 from pydantic import Field, ValidationError
 
-from gpuqueue.api import answers
-from gpuqueue.api.bodies import BatchOptions, NewJobs
+from gpuqueue.api import responses
 from gpuqueue.api.parameters import TheAdmission, TheCaller, TheReceipt, TheReports, TheSettings, TheViews
+from gpuqueue.api.requests import BatchOptions, NewJobs
 from gpuqueue.api.routes.submissions import NOTHING_STORED, add_jobs
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import InputError
@@ -51,7 +51,7 @@ async def add_list(
     caller: TheCaller,
     response: Response,
     receipt: TheReceipt,
-) -> answers.Added:
+) -> responses.Added:
     """Queue a file's text as one batch; `jobs` is left empty. What takes a shell or a file to read is refused."""
     options = {"cwd": caller.home} | body.parsed_options()
     async with _turns.setdefault(caller.uid, asyncio.Lock()):

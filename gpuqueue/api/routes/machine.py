@@ -6,8 +6,7 @@ import signal
 from fastapi import APIRouter, Request
 
 from gpuqueue import __version__
-from gpuqueue.api import answers
-from gpuqueue.api.bodies import GpuChoice
+from gpuqueue.api import responses
 from gpuqueue.api.parameters import (
     TheCaller,
     TheControls,
@@ -17,13 +16,14 @@ from gpuqueue.api.parameters import (
     TheSettings,
     TheViews,
 )
+from gpuqueue.api.requests import GpuChoice
 from gpuqueue.model.units import format_moment
 
 router = APIRouter(tags=["machine"])
 
 
 @router.get("/v1/gpus")
-async def list_gpus(host: TheHost, views: TheViews) -> answers.Gpus:
+async def list_gpus(host: TheHost, views: TheViews) -> responses.Gpus:
     """The GPUs, and who is on them."""
     await host.monitor.refresh(patience=1.0)
     return views.gpus()
@@ -32,7 +32,7 @@ async def list_gpus(host: TheHost, views: TheViews) -> answers.Gpus:
 @router.post("/v1/gpus/pause")
 async def pause(
     controls: TheControls, views: TheViews, caller: TheCaller, body: GpuChoice | None = None
-) -> answers.Gpus:
+) -> responses.Gpus:
     """Start nothing new, on these GPUs or anywhere."""
     caller.require_admin("pause GPUs")
     await controls.set_paused([str(gpu) for gpu in body.gpus] if body else [], paused=True)
@@ -42,7 +42,7 @@ async def pause(
 @router.post("/v1/gpus/resume")
 async def resume(
     controls: TheControls, views: TheViews, caller: TheCaller, body: GpuChoice | None = None
-) -> answers.Gpus:
+) -> responses.Gpus:
     """Lift the pause on these GPUs, or every pause."""
     caller.require_admin("lift a pause")
     await controls.set_paused([str(gpu) for gpu in body.gpus] if body else [], paused=False)
@@ -50,15 +50,15 @@ async def resume(
 
 
 @router.get("/healthz")
-async def get_health() -> answers.Health:
+async def get_health() -> responses.Health:
     """The daemon answers."""
-    return answers.Health()
+    return responses.Health()
 
 
 @router.get("/v1/daemon")
-async def get_daemon(settings: TheSettings) -> answers.Daemon:
+async def get_daemon(settings: TheSettings) -> responses.Daemon:
     """Which daemon this is."""
-    return answers.Daemon(
+    return responses.Daemon(
         pid=os.getpid(),
         version=__version__,
         home=str(settings.instance.home),
@@ -68,20 +68,20 @@ async def get_daemon(settings: TheSettings) -> answers.Daemon:
 
 
 @router.get("/v1/daemon/checks")
-async def check_daemon(doctor: TheDoctor) -> answers.Checks:
+async def check_daemon(doctor: TheDoctor) -> responses.Checks:
     """What `gpuqueue doctor` shows."""
-    return answers.Checks(checks=await doctor.checks())
+    return responses.Checks(checks=await doctor.checks())
 
 
 @router.post("/v1/daemon/reload")
-async def reload_config(reloader: TheReloader, caller: TheCaller, request: Request) -> answers.Reloaded:
+async def reload_config(reloader: TheReloader, caller: TheCaller, request: Request) -> responses.Reloaded:
     """Read the config again. A bad one is refused, and the old one stays."""
     caller.require_admin("reload the config")
-    return answers.Reloaded(notes=await reloader.reload(request.app.state.ports.apply))
+    return responses.Reloaded(notes=await reloader.reload(request.app.state.ports.apply))
 
 
 @router.post("/v1/daemon/stop", status_code=202)
-async def stop_daemon(settings: TheSettings, caller: TheCaller) -> answers.Daemon:
+async def stop_daemon(settings: TheSettings, caller: TheCaller) -> responses.Daemon:
     """Stop the daemon. Its jobs run on."""
     caller.require_admin("stop the daemon")
     signal.raise_signal(signal.SIGTERM)

@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from gpuqueue import __version__
-from gpuqueue.api import answers
+from gpuqueue.api import responses
 from gpuqueue.api.parameters import TheReports, TheSignals, TheViews
 from gpuqueue.model.states import State
 
@@ -27,7 +27,7 @@ def _gauge(name: str, meaning: str, series: _Series) -> Metric:
     return family
 
 
-def _of_gpus(gpus: list[answers.Gpu]) -> Iterator[Metric]:
+def _of_gpus(gpus: list[responses.Gpu]) -> Iterator[Metric]:
     cards = [({"gpu": gpu.index, "uuid": gpu.uuid}, gpu) for gpu in gpus]
     yield _gauge(
         "gpu_info",
@@ -59,7 +59,7 @@ def _of_gpus(gpus: list[answers.Gpu]) -> Iterator[Metric]:
 
 
 class _Queue(Collector):
-    def __init__(self, gpus: answers.Gpus, stall: str | None, counts: dict[str, dict[State, int]]) -> None:
+    def __init__(self, gpus: responses.Gpus, stall: str | None, counts: dict[str, dict[State, int]]) -> None:
         self._gpus, self._stall, self._counts = gpus, stall, counts
 
     def collect(self) -> Iterator[Metric]:

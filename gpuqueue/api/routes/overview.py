@@ -6,8 +6,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from gpuqueue.api.answers import Moment
 from gpuqueue.api.parameters import TheForecast, TheHistory, TheJob, TheReports, TheSignals
+from gpuqueue.api.responses import Moment
 from gpuqueue.api.routes import lists
 from gpuqueue.backends.local.history import LONGEST, step_for
 from gpuqueue.model.states import State

@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from gpuqueue.api import answers
-from gpuqueue.api.bodies import ReservationOptions
+from gpuqueue.api import responses
 from gpuqueue.api.parameters import OwnJob, TheCaller, TheReceipt, TheReports, TheReservations, TheViews
+from gpuqueue.api.requests import ReservationOptions
 from gpuqueue.model.errors import NotFoundError
 from gpuqueue.model.options import parse_field
 from gpuqueue.model.selection import Selection
@@ -22,7 +22,7 @@ class NewReservation(ReservationOptions):
 
 
 class Reservation(BaseModel):
-    job: answers.Job
+    job: responses.Job
     env: dict[str, str | None] | None = Field(
         description="while it runs: the variables that show the holder its GPUs; null means unset"
     )

@@ -4,15 +4,15 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Response
 
-from gpuqueue.api import answers
-from gpuqueue.api.bodies import NewJobs
+from gpuqueue.api import responses
 from gpuqueue.api.parameters import TheAdmission, TheCaller, TheReceipt, TheReports, TheSettings, TheViews
+from gpuqueue.api.requests import NewJobs
 from gpuqueue.model.selection import Selection
 
 router = APIRouter(tags=["jobs"])
 
 NOTHING_STORED: dict[int | str, dict[str, Any]] = {
-    200: {"model": answers.Added, "description": "Nothing was stored: a dry run, or all were skipped"}
+    200: {"model": responses.Added, "description": "Nothing was stored: a dry run, or all were skipped"}
 }
 
 
@@ -27,7 +27,7 @@ async def add_jobs(
     response: Response,
     receipt: TheReceipt,
     prefer: Annotated[str | None, Header(description="`return=minimal` leaves `jobs` empty")] = None,
-) -> answers.Added:
+) -> responses.Added:
     """Queue commands as one batch: all of them, or none."""
     submission = body.submission()
     admitted = await admission.admit(caller, submission, receipt, dry_run=body.dry_run)
@@ -37,14 +37,14 @@ async def add_jobs(
     elif "return=minimal" not in (prefer or ""):
         found = await reports.find_jobs(Selection(batch=admitted.batch))
     planned = [
-        answers.PlannedJob(
+        responses.PlannedJob(
             name=job.terms.name,
             command=job.entry.command,
             line=job.entry.line,
             time=job.terms.request.time,
             stage=job.entry.stage,
             needs=[
-                answers.PlannedNeed(first=need.first, last=need.last, on=need.on, evidence=need.evidence)
+                responses.PlannedNeed(first=need.first, last=need.last, on=need.on, evidence=need.evidence)
                 for need in job.needs
                 if need.span  # or `skip_done` has left them all out
             ],
@@ -54,7 +54,7 @@ async def add_jobs(
         for job in admitted.jobs
     ]
     count = len(admitted.ids or planned)
-    return answers.Added(
+    return responses.Added(
         batch=admitted.batch,
         jobs=views.jobs(caller, found),
         first=admitted.ids.start or None,

@@ -7,8 +7,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from gpuqueue.api.answers import Moment
 from gpuqueue.api.parameters import TheAccounting
+from gpuqueue.api.responses import Moment
 from gpuqueue.model.accounts import Total
 from gpuqueue.model.limits import MAX_NUMBER
 from gpuqueue.model.units import format_moment

@@ -7,7 +7,7 @@ from gpuqueue.backends.local.dispatch import Dispatcher
 from gpuqueue.backends.local.due import DueJobs
 from gpuqueue.backends.local.forecast import StartForecast
 from gpuqueue.backends.local.history import History
-from gpuqueue.backends.local.hooks import Errands
+from gpuqueue.backends.local.hooks import Hooks
 from gpuqueue.backends.local.host import Host
 from gpuqueue.backends.local.loop import Loop
 from gpuqueue.backends.local.monitor import Monitor
@@ -25,7 +25,7 @@ from gpuqueue.engine.inventory import Inventory
 from gpuqueue.engine.lifecycle import Lifecycle
 from gpuqueue.engine.settings import Settings
 from gpuqueue.engine.signals import Signals
-from gpuqueue.gpus.probe import Probe
+from gpuqueue.gpus.reader import DriverReader
 from gpuqueue.model.gpu import Gpu
 from gpuqueue.model.job import Job
 from gpuqueue.model.request import LOCAL, Estimate
@@ -45,13 +45,13 @@ class LocalBackend(Backend):
         lifecycle: Lifecycle,
         *,
         runner: LocalRunner,
-        probe: Probe,
+        driver: DriverReader,
         last_seen: Sequence[Gpu],
     ) -> None:
         running: dict[int, Running] = {}
-        accounting, learning, hooks = lifecycle.accounting, lifecycle.learning, Errands(runner)
+        accounting, learning, hooks = lifecycle.accounting, lifecycle.learning, Hooks(runner)
         self._db, self._runner, self._active = db, runner, lifecycle.active
-        monitor = Monitor(probe, settings, signals, inventory, running, last_seen)
+        monitor = Monitor(driver, settings, signals, inventory, running, last_seen)
         self.host = host = Host(settings, inventory, monitor, running)
         self._watcher = watcher = Watcher(settings, signals, runner, monitor, running)
         self._due = due = DueJobs(host, learning)

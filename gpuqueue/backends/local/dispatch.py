@@ -17,7 +17,7 @@ from gpuqueue.model.states import Reason
 from gpuqueue.scheduling.filters import Obstacle
 from gpuqueue.scheduling.fitting import Wait
 from gpuqueue.scheduling.plan import Plan, plan
-from gpuqueue.scheduling.snapshot import Candidate, Snapshot, Tenant
+from gpuqueue.scheduling.snapshot import Candidate, Placement, Snapshot
 from gpuqueue.store import queue
 from gpuqueue.store.database import Connection, Transaction
 
@@ -31,21 +31,23 @@ class Dispatcher:
     due: DueJobs
     preflight: Preflight
     starter: Starter
-    # What held up each job in the last pass, and the last job of each lane.
+    # What held up each job in the last pass, and the last job of each request class.
     _of_job: dict[int, Wait] = field(default_factory=dict)
-    _of_lane: dict[int, Wait | None] = field(default_factory=dict)
+    _of_class: dict[int, Wait | None] = field(default_factory=dict)
 
     def obstacle(self, job: Job) -> Obstacle | None:
-        wait = self._of_job.get(job.id) or self._of_lane.get(job.lane)
+        wait = self._of_job.get(job.id) or self._of_class.get(job.request_class)
         return wait.obstacle if wait else None
 
     async def dispatch(self, tx: Transaction) -> None:
         due = await self.due.find(tx)
         abandoned = await drop_abandoned(tx, self.lifecycle, due.jobs.values())
         candidates = [each for each in due.candidates if each.job not in abandoned]
-        snapshot = self.host.snapshot(await self.accounting.standings(tx, {each.uid for each in candidates}))
+        snapshot = self.host.snapshot(
+            await self.accounting.fair_shares(tx, {each.uid for each in candidates})
+        )
         vouched = self.host.monitor.vouched  # now, or a slow pass would never find a reading fresh
-        decided = plan(snapshot, candidates, due.crews)
+        decided = plan(snapshot, candidates, due.demands)
         for job in decided.preempts:
             await self.lifecycle.stop(tx, job, Reason.PREEMPTED)
         started = await self._start(tx, due, snapshot, self._vouched_for(decided.starts, vouched))
@@ -60,9 +62,11 @@ class Dispatcher:
         queued = due.jobs | {job.id: job}
         candidates = [own, *(each for each in due.candidates if each.job != job.id)]
         candidates.sort(key=lambda each: queued[each.job].order)
-        snapshot = self.host.snapshot(await self.accounting.standings(db, {each.uid for each in candidates}))
+        snapshot = self.host.snapshot(
+            await self.accounting.fair_shares(db, {each.uid for each in candidates})
+        )
         candidates = [each for each in candidates if each.job not in self.host.running]
-        waits = plan(snapshot, candidates, due.crews, explain=job.id).waits
+        waits = plan(snapshot, candidates, due.demands, explain=job.id).waits
         if (wait := waits.get(job.id)) is None:
             return Explanation(None, "there is room for it, and it is about to start", ahead)
         cards = [(card, wait.cards[card.gpu.uuid]) for card in snapshot.cards if wait.cards]
@@ -75,29 +79,31 @@ class Dispatcher:
             reason, wait.obstacle.detail, ahead, cards, users_ahead=users, advice=_advice(own, reason)
         )
 
-    def _vouched_for(self, starts: list[Tenant], vouched: set[str]) -> list[Tenant]:
+    def _vouched_for(self, starts: list[Placement], vouched: set[str]) -> list[Placement]:
         """From the first job whose GPUs need a new reading, all GPU jobs wait for it, so that none jumps the queue."""
-        for place, tenant in enumerate(starts):
-            if not vouched.issuperset(tenant.gpus):
+        for place, placement in enumerate(starts):
+            if not vouched.issuperset(placement.gpus):
                 self.host.monitor.ask_unless_pending()
                 return starts[:place] + [later for later in starts[place:] if not later.gpus]
         return starts
 
-    async def _start(self, tx: Transaction, due: Due, snapshot: Snapshot, chosen: list[Tenant]) -> list[int]:
+    async def _start(
+        self, tx: Transaction, due: Due, snapshot: Snapshot, chosen: list[Placement]
+    ) -> list[int]:
         ports, started = self.starter.ports_in_use(), []
-        for tenant in chosen:
-            if self.preflight.clears(tx, due.jobs[tenant.job]):
-                await self.starter.start(tx, tenant, snapshot, ports)
-                started.append(tenant.job)
-                if tenant.job in due.horizon and tenant.gang is None:
-                    break  # the next job of its lane may be ahead of the rest, so the next pass decides
+        for placement in chosen:
+            if self.preflight.clears(tx, due.jobs[placement.job]):
+                await self.starter.start(tx, placement, snapshot, ports)
+                started.append(placement.job)
+                if placement.job in due.horizon and placement.gang is None:
+                    break  # the next job of its request class may be ahead of the rest, so the next pass decides
         return started
 
     def _remember(self, due: Due, decided: Plan, started: int) -> None:
         self.signals.jobs_wait = len(due.jobs) > started
         if self.host.monitor.reading and started == len(decided.starts):
             self._of_job = decided.waits
-            self._of_lane = {job.lane: decided.waits.get(job.id) for job in due.jobs.values()}
+            self._of_class = {job.request_class: decided.waits.get(job.id) for job in due.jobs.values()}
 
 
 def _advice(job: Candidate, reason: Reason) -> str | None:

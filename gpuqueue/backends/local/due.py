@@ -4,96 +4,98 @@ from dataclasses import dataclass
 
 from gpuqueue.backends.local.host import Host
 from gpuqueue.engine.learning import Learning
-from gpuqueue.model.footprint import Likeness
 from gpuqueue.model.job import Job
 from gpuqueue.model.request import Estimate
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import State
-from gpuqueue.scheduling.fate import share_of
+from gpuqueue.model.usage_record import Signature
 from gpuqueue.scheduling.filters import unsuitable
-from gpuqueue.scheduling.likeness import likeness_of
-from gpuqueue.scheduling.snapshot import Candidate, Crew
-from gpuqueue.store import gates, jobs, queue
+from gpuqueue.scheduling.retry import share_of
+from gpuqueue.scheduling.signatures import signature_of
+from gpuqueue.scheduling.snapshot import Candidate, GangDemand
+from gpuqueue.store import dependency_sets, jobs, queue
 from gpuqueue.store.database import Connection
 from gpuqueue.store.queue import Head
 
-_LANE_DEPTH = 24
+_CLASS_DEPTH = 24
 
 
 @dataclass(frozen=True)
 class Due:
     jobs: dict[int, Job]  # by id, in the order in which one user's go
     candidates: list[Candidate]  # the same jobs
-    crews: list[Crew]  # also of the gangs that are under way
-    horizon: set[int]  # the jobs behind which their lane may have more
+    demands: list[GangDemand]  # also of the gangs that are under way
+    horizon: set[int]  # the jobs behind which their request class may have more
 
 
 @dataclass
 class _Known:
     job: Job
-    like: Likeness
+    signature: Signature
     candidate: Candidate | None = None
     revision: int = -1  # of what had been learned when the candidate was made
 
 
 class DueJobs:
-    """Every pass sees every lane. That is cheap, because a job is loaded again only when its row has changed."""
+    """Every pass sees every request class. To keep that cheap, a job is loaded again only if its row has changed."""
 
     def __init__(self, host: Host, learning: Learning) -> None:
         self._host, self._learning = host, learning
         self._known: dict[Head, _Known] = {}
         self._gpus: list[tuple[str, int]] = []  # for which the candidates were made
 
-    async def find(self, db: Connection, depth: int = _LANE_DEPTH) -> Due:
+    async def find(self, db: Connection, depth: int = _CLASS_DEPTH) -> Due:
         heads, horizon = await queue.heads(db, depth)
         found = {each.job.id: each for each in await self._load(db, heads)}
         running = [run.job for run in self._host.running.values()]
         members: dict[int, list[Job]] = {job.gang: [] for job in running if job.gang}
         members |= {each.job.gang: [] for each in found.values() if each.job.gang}
-        for job in await queue.crews(db, members):
+        for job in await queue.waiting_members(db, members):
             members[job.gang or 0].append(job)
-            # Room that is kept for a gang must not stand empty because its jobs are far down their lane.
+            # Room that is kept for a gang must not stand empty because its jobs are far down their request class.
             if job.state is State.QUEUED and not job.blocked and not job.not_before:
-                found.setdefault(job.id, _Known(job, likeness_of(job)))
-        # Gates are settled a few at a time, and one that is still to be may no longer be open.
-        unsure = await gates.stale_among(db, {each.job.gate for each in found.values() if each.job.gate})
-        due = [each for each in found.values() if each.job.gate not in unsure]
+                found.setdefault(job.id, _Known(job, signature_of(job)))
+        # Dependency sets are settled a few at a time, and one that is still to be may no longer be open.
+        unsure = await dependency_sets.stale_among(
+            db, {each.job.dependency_set for each in found.values() if each.job.dependency_set}
+        )
+        due = [each for each in found.values() if each.job.dependency_set not in unsure]
         if members:
             due.sort(key=lambda each: each.job.order)
         return Due(
             {each.job.id: each.job for each in due},
             [await self._candidate(db, each) for each in due],
-            [await self._crew(db, gang, waiting) for gang, waiting in members.items()],
+            [await self._demand(db, gang, waiting) for gang, waiting in members.items()],
             horizon,
         )
 
-    async def estimate(self, db: Connection, job: Job, like: Likeness | None = None) -> Estimate | None:
+    async def estimate(self, db: Connection, job: Job, signature: Signature | None = None) -> Estimate | None:
         """None also if it is more than any GPU that the job may use has: then only trying will tell."""
         if not job.request.learns:
             return None
-        estimate = await self._learning.estimate(db, job.uid, like or likeness_of(job))
+        estimate = await self._learning.estimate(db, job.uid, signature or signature_of(job))
         sizes = (card.total for card in self._host.monitor.cards if not unsuitable(card.gpu, job.request))
         return estimate if estimate and any(estimate.peak <= size for size in sizes) else None
 
     async def candidate(self, db: Connection, job: Job) -> Candidate:
-        return await self._candidate(db, _Known(job, likeness_of(job)))
+        return await self._candidate(db, _Known(job, signature_of(job)))
 
     async def _load(self, db: Connection, heads: list[Head]) -> list[_Known]:
         gpus = [(card.gpu.uuid, card.total) for card in self._host.monitor.cards]
         known = self._known if gpus == self._gpus else {}
         if new := {head.id: head for head in heads if head not in known}:
             loaded = await jobs.find(db, Selection(ids=tuple(new)))
-            known = known | {new[job.id]: _Known(job, likeness_of(job)) for job in loaded}
+            known = known | {new[job.id]: _Known(job, signature_of(job)) for job in loaded}
         self._known, self._gpus = {head: known[head] for head in heads if head in known}, gpus
         return list(self._known.values())
 
     async def _candidate(self, db: Connection, known: _Known) -> Candidate:
         job, candidate = known.job, known.candidate
-        revision = self._learning.revision(job.uid, known.like)
+        revision = self._learning.revision(job.uid, known.signature)
         if candidate and known.revision == revision:
             return candidate
-        share = share_of(job, await self.estimate(db, job, known.like))
-        seconds = await self._learning.seconds(db, job, known.like)
+        share = share_of(job, await self.estimate(db, job, known.signature))
+        seconds = await self._learning.seconds(db, job, known.signature)
         if candidate is None or (candidate.share, candidate.seconds) != (share, seconds):
             precedence = job.priority if job.overrides else 0
             candidate = Candidate(
@@ -110,7 +112,7 @@ class DueJobs:
         known.candidate, known.revision = candidate, revision
         return candidate
 
-    async def _crew(self, db: Connection, gang: int, waiting: list[Job]) -> Crew:
+    async def _demand(self, db: Connection, gang: int, waiting: list[Job]) -> GangDemand:
         services = [await self.candidate(db, job) for job in waiting if job.request.service]
         # As if nothing had been learned of a client, since it stands for others too.
         clients = {
@@ -120,4 +122,4 @@ class DueJobs:
             for job in reversed(waiting)
             if not job.request.service and job.state is State.QUEUED
         }
-        return Crew(gang, tuple(services), tuple(clients.values()))
+        return GangDemand(gang, tuple(services), tuple(clients.values()))

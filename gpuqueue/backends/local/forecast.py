@@ -14,7 +14,7 @@ from gpuqueue.scheduling.snapshot import Candidate
 from gpuqueue.store import spans
 from gpuqueue.store.database import Database
 
-_DEPTH = 50  # of each lane
+_DEPTH = 50  # of each request class
 _MOST_JOBS = 200  # of each user
 _KEPT_SECONDS = 5.0
 
@@ -47,17 +47,17 @@ class StartForecast:
             return {}
         batches = {job.batch for job in waiting} | {run.job.batch for run in running.values()}
         usual = {batch: await spans.usual_seconds(db, batch) for batch in batches}
-        snapshot = self.host.snapshot(await self.accounting.standings(db, (job.uid for job in waiting)))
-        tenants = []
+        snapshot = self.host.snapshot(await self.accounting.fair_shares(db, (job.uid for job in waiting)))
+        placements = []
         for run in running.values():
             seconds, began = _likely(run.active.seconds, usual.get(run.job.batch)), run.attempt.started_at
             # A job that has taken twice as long as similar ones is evidently not like them.
             ends_at = began + seconds if seconds and snapshot.now < began + 2 * seconds else None
-            tenants.append(replace(run.tenant, ends_at=ends_at))
+            placements.append(replace(run.placement, ends_at=ends_at))
         waiting = [each for each in waiting if each.job not in running]
         lasts = {each.job: _likely(each.seconds, usual[each.batch]) for each in waiting}
         return await asyncio.to_thread(
-            start_times, replace(snapshot, tenants=tuple(tenants)), waiting, lasts, horizon
+            start_times, replace(snapshot, placements=tuple(placements)), waiting, lasts, horizon
         )
 
 

@@ -18,7 +18,7 @@ _AT_ONCE = 4  # of one user
 _LOG_CAP = 1 << 20
 
 
-class Errands:
+class Hooks:
     def __init__(self, runner: LocalRunner) -> None:
         self._runner, self.folder = runner, runner.folder
         self._turns: defaultdict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_AT_ONCE))

@@ -11,7 +11,7 @@ from gpuqueue.backends.local.monitor import Monitor
 from gpuqueue.backends.local.running import Running
 from gpuqueue.engine.inventory import Inventory
 from gpuqueue.engine.settings import Settings
-from gpuqueue.scheduling.snapshot import Snapshot, Standing
+from gpuqueue.scheduling.snapshot import FairShare, Snapshot
 
 _CORES = tuple(sorted(os.sched_getaffinity(0)))
 _MEMORY = psutil.virtual_memory().total
@@ -24,20 +24,20 @@ class Host:
     monitor: Monitor
     running: Mapping[int, Running]
 
-    def snapshot(self, users: Mapping[int, Standing] | None = None) -> Snapshot:
+    def snapshot(self, users: Mapping[int, FairShare] | None = None) -> Snapshot:
         return Snapshot(
             cards=tuple(
                 replace(card, paused=card.gpu.uuid in self.inventory.pauses) for card in self.monitor.cards
             ),
             cores=_CORES,
             memory=_MEMORY,
-            tenants=tuple(run.tenant for run in self.running.values()),
+            placements=tuple(run.placement for run in self.running.values()),
             now=time.time(),
             paused=self.inventory.paused,
             max_learned_per_gpu=self.settings.config.max_auto_per_gpu,
             users=users or {},
         )
 
-    def quotas_of(self, uid: int) -> dict[int, Standing]:
+    def quotas_of(self, uid: int) -> dict[int, FairShare]:
         """The `users` of a snapshot in which only that user's quotas matter."""
-        return {uid: Standing(self.settings.people[uid].quotas)}
+        return {uid: FairShare(self.settings.users[uid].quotas)}

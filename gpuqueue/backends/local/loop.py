@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from gpuqueue.backends.local.dispatch import Dispatcher
 from gpuqueue.backends.local.progress import Progress
 from gpuqueue.backends.local.watcher import Watcher
-from gpuqueue.engine.dependencies import dismiss_stranded, end_delays, settle_gates
+from gpuqueue.engine.dependencies import dismiss_stranded, end_delays, settle_dependencies
 from gpuqueue.engine.disk import Disk
 from gpuqueue.engine.inventory import Inventory
 from gpuqueue.engine.lifecycle import Lifecycle
@@ -72,7 +72,7 @@ class Loop:
             await self.progress.record_usage(tx)
             next_delay_end = await end_delays(tx, self.signals)
             await dismiss_stranded(tx, self.lifecycle)
-            await settle_gates(tx, self.lifecycle)
+            await settle_dependencies(tx, self.lifecycle)
             await self.dispatcher.dispatch(tx)
         with suppress(OSError):  # it will be tried again, and reported, when it is needed
             self.watcher.runner.keep_spare(self.signals.jobs_wait or bool(self.watcher.running))

@@ -11,7 +11,7 @@ from gpuqueue.backends.local.tree import Mark, mark_of
 from gpuqueue.engine.inventory import Inventory
 from gpuqueue.engine.settings import Settings
 from gpuqueue.engine.signals import Signals
-from gpuqueue.gpus.probe import Probe
+from gpuqueue.gpus.reader import DriverReader
 from gpuqueue.model.gpu import Gpu, Reading
 from gpuqueue.scheduling.attribution import attribute
 from gpuqueue.scheduling.snapshot import Card
@@ -31,14 +31,14 @@ _LONGEST_DRAIN = 10.0  # memory that lingers for longer is taken to be an outsid
 class Monitor:
     def __init__(
         self,
-        probe: Probe,
+        driver: DriverReader,
         settings: Settings,
         signals: Signals,
         inventory: Inventory,
         running: Mapping[int, Running],
         last_seen: Sequence[Gpu],
     ) -> None:
-        self._probe, self._settings, self._signals = probe, settings, signals
+        self._driver, self._settings, self._signals = driver, settings, signals
         self._inventory, self._running, self._last_seen = inventory, running, last_seen
         self.reading: Reading | None = None
         self.pids_hidden: bool | None = None
@@ -97,7 +97,7 @@ class Monitor:
         while True:
             self._wanted.clear()
             asked_at = self._pending_since = time.monotonic()
-            reading = await self._probe.read()
+            reading = await self._driver.read()
             self._asked_at, self._answered_at, self._pending_since = asked_at, time.monotonic(), None
             self._absorb(reading)
             self._answers.send()

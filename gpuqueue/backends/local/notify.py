@@ -10,12 +10,12 @@ import os
 import time
 from dataclasses import dataclass, field, replace
 
-from gpuqueue.backends.local.hooks import Errands
+from gpuqueue.backends.local.hooks import Hooks
 from gpuqueue.engine.signals import Signals
 from gpuqueue.model.errors import StorageError
 from gpuqueue.model.selection import Order, Selection, name_jobs
 from gpuqueue.model.states import Reason, State
-from gpuqueue.store import batches, jobs, notifiers, tallies
+from gpuqueue.store import batch_counts, batches, jobs, notifiers
 from gpuqueue.store.database import Connection, Database
 from gpuqueue.store.notifiers import Notifier
 from gpuqueue.waiting import wait_for
@@ -30,7 +30,7 @@ _PACE_SECONDS = 0.25
 class NotifyHooks:
     db: Database
     signals: Signals
-    hooks: Errands
+    hooks: Hooks
     _runs: dict[int, "asyncio.Task[None]"] = field(default_factory=dict)  # by batch
 
     async def run(self) -> None:
@@ -44,14 +44,14 @@ class NotifyHooks:
                 found = await notifiers.with_news(self.db.reader)
                 for notifier in found:
                     if notifier.batch not in busy:
-                        self._runs[notifier.batch] = asyncio.create_task(self._attend(notifier))
+                        self._runs[notifier.batch] = asyncio.create_task(self._notify(notifier))
                 await wait_for(change, 2.0 if found or busy else None)
                 await asyncio.sleep(_PACE_SECONDS)
         finally:
             for run in self._runs.values():
                 run.cancel()
 
-    async def _attend(self, notifier: Notifier) -> None:
+    async def _notify(self, notifier: Notifier) -> None:
         try:
             if notifier.pending is None:
                 if not await _news(self.db.reader, notifier):
@@ -84,11 +84,11 @@ async def _news(db: Connection, notifier: Notifier) -> tuple[Notifier, bool] | N
     """The notifier with its next run pending, and whether the batch is over. None if it is not time for one."""
     batch, now = Selection(batch=notifier.batch), time.time()
     held = await jobs.find(db, batch._replace(states=(State.HELD,)), limit=1)
-    over = await tallies.is_settled(db, batch) and all(job.reason is Reason.FAILING for job in held)
+    over = await batch_counts.is_settled(db, batch) and all(job.reason is Reason.FAILING for job in held)
     if not over and 0 <= now - notifier.told_at < _QUIET_SECONDS:
         return None
-    for tally in await tallies.by_batch(db, batch):
-        failures = tally.counts[State.FAILED]
+    for counted in await batch_counts.by_batch(db, batch):
+        failures = counted.counts[State.FAILED]
         if not over and failures <= notifier.failures:
             break
         if not over:
@@ -97,8 +97,8 @@ async def _news(db: Connection, notifier: Notifier) -> tuple[Notifier, bool] | N
             event, what = "held", "is held, since its first jobs all failed"
         else:
             event, what = "ended", "has ended"
-        counts = ", ".join(f"{count:,} {state.value}" for state, count in tally.counts.items() if count)
-        text = f"Batch @{tally.batch} ({tally.name}) on {os.uname().nodename} {what}: {counts}."
+        counts = ", ".join(f"{count:,} {state.value}" for state, count in counted.counts.items() if count)
+        text = f"Batch @{counted.batch} ({counted.name}) on {os.uname().nodename} {what}: {counts}."
         if (new := min(failures - notifier.failures, 1000)) > 0:
             failed = await jobs.find(
                 db, batch._replace(states=(State.FAILED,)), limit=new, order=Order.LATEST
@@ -106,7 +106,7 @@ async def _news(db: Connection, notifier: Notifier) -> tuple[Notifier, bool] | N
             text += f" Failed: {name_jobs(job.id for job in failed)}."
         pending = {
             "GPUQUEUE_EVENT": event,
-            "GPUQUEUE_BATCH": str(tally.batch),
+            "GPUQUEUE_BATCH": str(counted.batch),
             "GPUQUEUE_FAILED": str(failures),
             "GPUQUEUE_MESSAGE": " ".join(text.split()),  # one line, as a mail's subject must be
             "GPUQUEUE_JSON": json.dumps({"text": text}),

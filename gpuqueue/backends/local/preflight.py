@@ -6,7 +6,7 @@ import shutil
 import time
 from dataclasses import dataclass, field
 
-from gpuqueue.backends.local.hooks import Errands
+from gpuqueue.backends.local.hooks import Hooks
 from gpuqueue.backends.local.tree import new_tag
 from gpuqueue.engine.lifecycle import Lifecycle
 from gpuqueue.engine.signals import Signals
@@ -28,7 +28,7 @@ class Preflight:
     db: Database
     signals: Signals
     lifecycle: Lifecycle
-    hooks: Errands
+    hooks: Hooks
     _checks: dict[int, "asyncio.Task[None]"] = field(default_factory=dict)
     _passed: dict[int, float] = field(default_factory=dict)
 

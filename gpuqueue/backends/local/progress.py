@@ -10,8 +10,8 @@ from gpuqueue.engine.learning import Learning
 from gpuqueue.engine.lifecycle import Lifecycle
 from gpuqueue.model.job import Job
 from gpuqueue.model.states import Reason
-from gpuqueue.scheduling.fate import share_of, with_more_room
 from gpuqueue.scheduling.quotas import never_within
+from gpuqueue.scheduling.retry import share_of, with_more_room
 from gpuqueue.scheduling.snapshot import Candidate
 from gpuqueue.store.database import Transaction
 
@@ -48,7 +48,7 @@ class Progress:
         if run.outcome is None:
             await self.lifecycle.never_ran(tx, run.job.id)
             return
-        attempt = replace(run.attempt, usage=run.usage, grant=run.active.grant)
+        attempt = replace(run.attempt, usage=run.usage, allocation=run.active.allocation)
         crowded = run.outcome.reason is Reason.OOM and run.had_company
         crowded = crowded and self._is_within_quota(with_more_room(run.job, attempt))
         await self.lifecycle.ended(

@@ -76,7 +76,7 @@ class Reservations:
             raise InputError(
                 f"pid: the daemon sees no process {pid} of yours. Reserve from its machine, and outside any container."
             )
-        limits = [quota.time for quota in self.settings.people[caller.uid].quotas if quota.time]
+        limits = [quota.time for quota in self.settings.users[caller.uid].quotas if quota.time]
         defaults: dict[str, Value] = {"name": "reserve", "time": min([_DEFAULT_TIME, *limits])}
         if "per_gpu" not in options:
             defaults["gpu_mem"] = "100%"  # and not the config's `auto`, which has nothing to learn from here
@@ -102,5 +102,5 @@ class Reservations:
         if job.state is not State.RUNNING or not job.attempt:
             return None
         live = {gpu.uuid: gpu for gpu in self.inventory.present}
-        gpus = [live[uuid] for uuid in job.attempt.grant.gpus if uuid in live]
+        gpus = [live[uuid] for uuid in job.attempt.allocation.gpus if uuid in live]
         return dict.fromkeys(REPLACED) | job_environment({}, gpus, shared=job.request.shares)

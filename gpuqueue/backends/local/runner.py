@@ -157,7 +157,7 @@ class LocalRunner:
     def outcome(self, attempt: Attempt) -> Outcome | None:
         """How an attempt that has `ended` did so. None if it never ran."""
         folder, rebooted = self.folder(attempt.job, attempt.number), attempt.boot_id != self.boot_id
-        outcome = self.outcome_in(folder, on_gpu=bool(attempt.grant.gpus), rebooted=rebooted)
+        outcome = self.outcome_in(folder, on_gpu=bool(attempt.allocation.gpus), rebooted=rebooted)
         return outcome and replace(outcome, at=min(max(outcome.at, attempt.started_at), time.time()))
 
     def outcome_in(self, folder: Path, *, on_gpu: bool, rebooted: bool = False) -> Outcome | None:

@@ -9,7 +9,7 @@ from gpuqueue.model.request import Share
 from gpuqueue.model.resources import Resources
 from gpuqueue.model.units import GIB
 from gpuqueue.scheduling.attribution import Attribution
-from gpuqueue.scheduling.snapshot import Card, Tenant
+from gpuqueue.scheduling.snapshot import Card, Placement
 
 # An out-of-memory error comes some time before the exit that reports it.
 _COMPANY_SECONDS = 30.0
@@ -51,24 +51,26 @@ class Running:
 
     @property
     def share(self) -> Share:
-        return self.active.grant.share
+        return self.active.allocation.share
 
     def lower_share(self, share: Share) -> None:
         """Once `auto` has seen enough of the job, others may have the rest of its GPUs."""
         if share.size:
-            grant = self.active.grant
-            self.active.grant = replace(grant, share=share, charge=replace(grant.charge, gpu_mem=share.size))
+            allocation = self.active.allocation
+            self.active.allocation = replace(
+                allocation, share=share, charge=replace(allocation.charge, gpu_mem=share.size)
+            )
 
     @property
     def gpus(self) -> tuple[str, ...]:
-        return self.attempt.grant.gpus
+        return self.attempt.allocation.gpus
 
     @property
-    def tenant(self) -> Tenant:
+    def placement(self) -> Placement:
         job, seconds = self.job, self.active.seconds
         ends_at = seconds and self.attempt.started_at + seconds
-        cores, stopping = self.attempt.grant.cores, self.ended or self.attempt.stop is not None
-        return Tenant(
+        cores, stopping = self.attempt.allocation.cores, self.ended or self.attempt.stop is not None
+        return Placement(
             job.id,
             job.batch,
             job.request,

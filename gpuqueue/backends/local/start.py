@@ -14,10 +14,10 @@ from gpuqueue.engine.settings import Settings
 from gpuqueue.gpus.environment import job_environment
 from gpuqueue.model.extras import Service
 from gpuqueue.model.gpu import Gpu
-from gpuqueue.model.job import Active, Grant, Job, Launch
+from gpuqueue.model.job import Active, Allocation, Job, Launch
 from gpuqueue.runners.environment import attempt_environment, port_variables, take_port
-from gpuqueue.scheduling.snapshot import Snapshot, Tenant
-from gpuqueue.store import batches, gates, jobs
+from gpuqueue.scheduling.snapshot import Placement, Snapshot
+from gpuqueue.store import batches, dependency_sets, jobs
 from gpuqueue.store.database import Connection, Transaction
 
 
@@ -29,38 +29,49 @@ class Starter:
     due: DueJobs
 
     def ports_in_use(self) -> set[int]:
-        grants = [run.attempt.grant for run in self.watcher.running.values()]
-        return {port for grant in grants for port in (grant.port, *grant.ports.values())}
+        allocations = [run.attempt.allocation for run in self.watcher.running.values()]
+        return {port for allocation in allocations for port in (allocation.port, *allocation.ports.values())}
 
-    async def start(self, tx: Transaction, tenant: Tenant, snapshot: Snapshot, ports: set[int]) -> None:
+    async def start(self, tx: Transaction, placement: Placement, snapshot: Snapshot, ports: set[int]) -> None:
         """The job's process starts after the commit. `ports` are those that are taken, and gains the job's."""
-        job = await jobs.get(tx, tenant.job)
-        cards = [card for card in snapshot.cards if card.gpu.uuid in tenant.gpus]
+        job = await jobs.get(tx, placement.job)
+        cards = [card for card in snapshot.cards if card.gpu.uuid in placement.gpus]
         charge = replace(
-            job.request.resources, gpu_mem=min((card.charge(tenant.share) for card in cards), default=0)
+            job.request.resources, gpu_mem=min((card.charge(placement.share) for card in cards), default=0)
         )
-        estimate = None if tenant.share.whole else await self.due.estimate(tx, job)
+        estimate = None if placement.share.whole else await self.due.estimate(tx, job)
         port, named = _take_ports(job, ports)
-        grant = Grant(tenant.gpus, tenant.share, charge, tenant.cores, port, estimate, named)
+        allocation = Allocation(
+            placement.gpus, placement.share, charge, placement.cores, port, estimate, named
+        )
         boot_id = self.watcher.runner.boot_id
-        active = await self.lifecycle.started(tx, job, grant, at=time.time(), boot_id=boot_id, tag=new_tag())
+        active = await self.lifecycle.started(
+            tx, job, allocation, at=time.time(), boot_id=boot_id, tag=new_tag()
+        )
         launch = await self._launch(tx, active, [card.gpu for card in cards], snapshot)
         tx.after_commit(lambda: self.watcher.start(active, launch))
 
     async def _launch(self, db: Connection, active: Active, gpus: list[Gpu], snapshot: Snapshot) -> Launch:
-        job, grant, request, config = active.job, active.grant, active.job.request, self.settings.config
+        job, allocation, request, config = (
+            active.job,
+            active.allocation,
+            active.job.request,
+            self.settings.config,
+        )
         stored, reading = await batches.launch_of(db, job), self.watcher.monitor.reading
         # Only a size that the user gave is a limit. The queue's own guess is not.
-        is_limit = request.gpu_mem and grant.share == request.declared_share and not grant.share.whole
+        is_limit = (
+            request.gpu_mem and allocation.share == request.declared_share and not allocation.share.whole
+        )
         env = job_environment(
             attempt_environment(stored.env, job, active.attempt) | await self._services_ports(db, job),
             gpus,
             shared=request.shares,
             cores_percent=request.gpu_cores,
-            memory_limit=grant.charge.gpu_mem if is_limit else None,
+            memory_limit=allocation.charge.gpu_mem if is_limit else None,
             mps=bool(reading and reading.mps),
         )
-        quotas, service, alarm = snapshot.standing(job.uid).quotas, job.extras.service, job.extras.alarm
+        quotas, service, alarm = snapshot.fair_share(job.uid).quotas, job.extras.service, job.extras.alarm
         near = {
             core for card in snapshot.cards if card.gpu.numa_node == request.numa for core in card.gpu.cores
         }
@@ -68,7 +79,7 @@ class Starter:
             stored,
             env=env,
             tag=active.attempt.tag,
-            cores=grant.cores,
+            cores=allocation.cores,
             # Leaving an option out is no way round a quota.
             mem=request.mem or min((quota.mem for quota in quotas if quota.mem), default=None),
             time=request.time or min((quota.time for quota in quotas if quota.time), default=None),
@@ -77,7 +88,7 @@ class Starter:
             log_cap=config.log_cap,
             affinity=() if request.numa is None else tuple(near.intersection(snapshot.cores)),
             log_copy=job.extras.log_copy and Template(job.extras.log_copy).safe_substitute(env),
-            service=_with_ports(service, grant) if service else None,
+            service=_with_ports(service, allocation) if service else None,
             alarm=asdict(alarm) if alarm else None,
         )
         if not request.image:
@@ -86,26 +97,32 @@ class Starter:
         return contain(launch, request.image, gpus, changed | await batches.given_variables(db, job))
 
     async def _services_ports(self, db: Connection, job: Job) -> dict[str, str]:
-        if not job.gate:
+        if not job.dependency_set:
             return {}
-        active, replicas = self.lifecycle.active, dict[str, list[Grant]]()
-        for need in await gates.services(db, job.gate):
+        active, replicas = self.lifecycle.active, dict[str, list[Allocation]]()
+        for need in await dependency_sets.services(db, job.dependency_set):
             if need.name:
-                replicas.setdefault(need.name, []).extend(active[n].grant for n in need.span if n in active)
-        return {k: v for name, grants in replicas.items() for k, v in port_variables(name, grants).items()}
+                replicas.setdefault(need.name, []).extend(
+                    active[n].allocation for n in need.span if n in active
+                )
+        return {
+            k: v
+            for name, allocations in replicas.items()
+            for k, v in port_variables(name, allocations).items()
+        }
 
 
 def _take_ports(job: Job, taken: set[int]) -> tuple[int, dict[str, int]]:
     """Its own port, and a service's named ones. A service gets its last ones again, which its clients may know."""
     if not job.extras.service:
         return take_port(taken), {}
-    last = job.attempt.grant if job.attempt else Grant()
+    last = job.attempt.allocation if job.attempt else Allocation()
     named = {name: take_port(taken, last.ports.get(name)) for name in job.extras.service.ports}
     return take_port(taken, last.port), named
 
 
-def _with_ports(service: Service, grant: Grant) -> dict[str, Any]:
+def _with_ports(service: Service, allocation: Allocation) -> dict[str, Any]:
     plain = asdict(service)
     for probe in filter(None, (plain["ready"], plain["live"])):
-        probe["port"] = grant.ports.get(probe["port"], probe["port"]) or grant.port
+        probe["port"] = allocation.ports.get(probe["port"], probe["port"]) or allocation.port
     return plain

@@ -14,12 +14,12 @@ from gpuqueue.model.extras import Extras
 from gpuqueue.model.options import OPTIONS, Options
 from gpuqueue.model.request import Request
 from gpuqueue.scheduling.filters import impossible
+from gpuqueue.scheduling.gang_placement import fits_an_empty_machine
 from gpuqueue.scheduling.quotas import never_within
-from gpuqueue.scheduling.seating import fits_an_empty_machine
-from gpuqueue.scheduling.snapshot import Candidate, Crew, Snapshot
+from gpuqueue.scheduling.snapshot import Candidate, GangDemand, Snapshot
 
 _OF_SLURM: dict[str, Any] = dict.fromkeys(("partition", "account", "qos", "sbatch"))
-_LARGEST_CREW = 256  # services, and kinds of client
+_LARGEST_GANG = 256  # services, and kinds of client
 
 
 class LocalValidator(Validator):
@@ -79,15 +79,15 @@ def _check_gang(members: Sequence[NewJob], machine: Snapshot, uid: int) -> None:
         raise InputError(f"{where} and their clients cannot be preemptible, or have stages. Leave that out.")
     services = [job.terms.request for job in members if job.terms.request.service]
     clients = {job.terms.request for job in members if not job.terms.request.service}
-    if len(services) + len(clients) > _LARGEST_CREW:
+    if len(services) + len(clients) > _LARGEST_GANG:
         raise TooLargeError(
-            f"{where} and their different kinds of client number over {_LARGEST_CREW}. Use fewer."
+            f"{where} and their different kinds of client number over {_LARGEST_GANG}. Use fewer."
         )
 
     def candidates(requests: Collection[Request]) -> tuple[Candidate, ...]:
         return tuple(Candidate(0, 0, request, request.declared_share, uid=uid) for request in requests)
 
-    if not fits_an_empty_machine(Crew(0, candidates(services), candidates(clients)), machine):
+    if not fits_an_empty_machine(GangDemand(0, candidates(services), candidates(clients)), machine):
         raise InputError(
             f"{where} and one of their clients must run together, and this machine or your quota has no room for "
             "that. Let them share GPUs with gpu_mem, give those that need none `gpus: 0`, or use fewer replicas."

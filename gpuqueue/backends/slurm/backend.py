@@ -93,7 +93,7 @@ class SlurmBackend(Backend):
             return None
         if job.state is not State.RUNNING or not job.attempt:
             return self.obstacle(job).detail
-        status = f"Slurm job {job.task.slurm_id} is {job.task.state} on {job.attempt.grant.hosts}"
+        status = f"Slurm job {job.task.slurm_id} is {job.task.state} on {job.attempt.allocation.hosts}"
         return f"{status}, as last heard. {self.cluster.trouble}" if self.cluster.trouble else status
 
     async def checks(self, *, alone: bool) -> list[Check]:
@@ -161,7 +161,7 @@ class SlurmBackend(Backend):
         await self._caught_up.wait()
         due = time.monotonic() - self._asked_at >= self.settings.config.slurm.poll * cluster.urgency
         if due or self._fed.is_set():
-            busy = {each.site for each in await slurm.consignments(self.db.reader)}
+            busy = {each.site for each in await slurm.submissions(self.db.reader)}
             if due and (asked := {*busy, *cluster.silent, *(site for site, _ in cluster.full)}):
                 cluster.urgency = ROUTINE
                 for site in asked:

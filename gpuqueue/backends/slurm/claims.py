@@ -1,4 +1,4 @@
-"""A consignment's folder, through which the daemon and the nodes agree on what has run, whatever Slurm remembers.
+"""An array submission's folder, through which the daemon and the nodes agree on what has run, whatever Slurm remembers.
 
 Each run of each task has a name there, `INDEX.RUN`, and its end another, `INDEX.RUN.end`. They are symbolic
 links, which are made whole and at most once, also over NFS. The task makes the first before it runs anything.

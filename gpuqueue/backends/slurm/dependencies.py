@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from gpuqueue.model.job import Job
 from gpuqueue.model.needs import Wanted
-from gpuqueue.model.slurm import Consignment, Dependency
-from gpuqueue.store import gates, slurm
+from gpuqueue.model.slurm import ArraySubmission, Dependency
+from gpuqueue.store import dependency_sets, slurm
 from gpuqueue.store.database import Connection
 
 _WORDS = {
@@ -17,14 +17,14 @@ _WORDS = {
 _MOST_IDS = 200
 
 
-async def dependency(db: Connection, job: Job, sent: Mapping[str, Consignment]) -> Dependency | None:
+async def dependency(db: Connection, job: Job, sent: Mapping[str, ArraySubmission]) -> Dependency | None:
     """Empty if it waits for nothing, and None if it cannot go yet. `sent` are its own cluster's, by token."""
-    if job.gate and await gates.stale_among(db, [job.gate]):
+    if job.dependency_set and await dependency_sets.stale_among(db, [job.dependency_set]):
         return None
-    needs = await gates.needs(db, job.gate) if job.gate and job.blocked else []
+    needs = await dependency_sets.needs(db, job.dependency_set) if job.dependency_set and job.blocked else []
     # An earlier stage has failed, which Slurm may have forgotten. The job fails when the rest of it has ended.
-    if job.gate and any(need.staged and need.on is Wanted.SUCCESS for need in needs):
-        prospects = await gates.prospects(db, job.gate)
+    if job.dependency_set and any(need.staged and need.on is Wanted.SUCCESS for need in needs):
+        prospects = await dependency_sets.prospects(db, job.dependency_set)
         if any(each.staged and each.failed for each in prospects):
             return None
     # Slurm would take a guard's `exit 0` for a failure.
@@ -40,12 +40,12 @@ async def dependency(db: Connection, job: Job, sent: Mapping[str, Consignment]) 
     successes: list[int] = []
     for wanted, groups in waits:
         for group in groups:
-            consignment = sent.get(group.token or "")
-            if not (consignment and consignment.slurm_id):
+            submission = sent.get(group.token or "")
+            if not (submission and submission.slurm_id):
                 return None
             if group.may_rerun and wanted in (Wanted.ANY, Wanted.FAILURE):
                 return None
-            names = _names(consignment, group.indices)
+            names = _names(submission, group.indices)
             terms += [f"{_WORDS[wanted]}:{name}" for name in names]
             successes += group.jobs if wanted is Wanted.SUCCESS and "_" in names[0] else []
     if len(terms) > _MOST_IDS or (terms and job.has_slurm_dependency):  # which a second would replace
@@ -53,8 +53,8 @@ async def dependency(db: Connection, job: Job, sent: Mapping[str, Consignment]) 
     return Dependency(",".join(dict.fromkeys(terms)), tuple(successes))
 
 
-def _names(consignment: Consignment, indices: list[int]) -> list[str]:
+def _names(submission: ArraySubmission, indices: list[int]) -> list[str]:
     # To name the array is to name its tasks that have ended too, which is worth it only for a long one.
-    if len(indices) == consignment.size or len(indices) == consignment.live > _MOST_IDS:
-        return [str(consignment.slurm_id)]
-    return [f"{consignment.slurm_id}_{index}" for index in indices]
+    if len(indices) == submission.size or len(indices) == submission.live > _MOST_IDS:
+        return [str(submission.slurm_id)]
+    return [f"{submission.slurm_id}_{index}" for index in indices]

@@ -10,7 +10,7 @@ from gpuqueue.backends.slurm.states import Sighting, is_conclusive
 from gpuqueue.backends.slurm.tasks import Tasks
 from gpuqueue.engine.lifecycle import Lifecycle
 from gpuqueue.engine.signals import Signals
-from gpuqueue.model.slurm import Consignment, Site, Task
+from gpuqueue.model.slurm import ArraySubmission, Site, Task
 from gpuqueue.model.states import State
 from gpuqueue.store import attempts, jobs, slurm
 from gpuqueue.store.database import Database, Transaction
@@ -30,7 +30,7 @@ class Poller:
 
     async def poll(self) -> None:
         """Raises SlurmError if Slurm did not answer, and then changes nothing."""
-        sent = [each for each in await slurm.consignments(self.db.reader) if each.site == self.site]
+        sent = [each for each in await slurm.submissions(self.db.reader) if each.site == self.site]
         before = {each.token: await slurm.tasks(self.db.reader, each.token) for each in sent}
         listing = await Slurm(self.site).listing()
         history = await self._history(sent, before, listing)
@@ -57,7 +57,7 @@ class Poller:
         await self._order(cancel, release)
 
     async def _history(
-        self, sent: list[Consignment], before: Mapping[str, Mapping[Task, State]], listing: Listing
+        self, sent: list[ArraySubmission], before: Mapping[str, Mapping[Task, State]], listing: Listing
     ) -> dict[Place, Sighting]:
         """The accounting is asked only about what the controller has forgotten, and the nodes left unclear."""
         ids = set()
@@ -79,9 +79,9 @@ class Poller:
         self.cluster.ask(SOON)
         return what in self._missed
 
-    async def _trace(self, tx: Transaction, consignment: Consignment, listing: Listing) -> None:
+    async def _trace(self, tx: Transaction, submission: ArraySubmission, listing: Listing) -> None:
         """After a crash or a timeout, which left open whether Slurm has it."""
-        token = consignment.token
+        token = submission.token
         claims = self.tasks.claims_of(token)
         self.cluster.ask(SOON)
         busy = is_submitting(claims)
@@ -134,15 +134,15 @@ class Poller:
     async def _to_cancel(
         self,
         tx: Transaction,
-        consignment: Consignment,
+        submission: ArraySubmission,
         left: Mapping[Task, State],
         listed: Mapping[int, Sighting],
     ) -> list[str]:
         stopping, wanted = await attempts.stopping(tx), {task.index for task in left}
         strays = {index for index, seen in listed.items() if seen.waits} - wanted
         indices = sorted(strays | {task.index for task in left if task.job in stopping})
-        whole = not consignment.is_array or listed.keys() <= set(indices)
-        names = [str(consignment.slurm_id)] if whole else [f"{consignment.slurm_id}_{i}" for i in indices]
+        whole = not submission.is_array or listed.keys() <= set(indices)
+        names = [str(submission.slurm_id)] if whole else [f"{submission.slurm_id}_{i}" for i in indices]
         return names if indices else []
 
     async def _order(self, cancel: list[str], release: list[Task]) -> None:

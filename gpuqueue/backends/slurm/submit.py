@@ -26,10 +26,10 @@ from gpuqueue.model.gpu import VISIBLE_DEVICES
 from gpuqueue.model.job import Job
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 from gpuqueue.model.selection import Selection
-from gpuqueue.model.slurm import Array, Consignment, Kind, Site
+from gpuqueue.model.slurm import Array, ArraySubmission, Kind, Site
 from gpuqueue.model.states import Reason, State
 from gpuqueue.runners.environment import with_defaults
-from gpuqueue.store import gates, jobs, slurm
+from gpuqueue.store import dependency_sets, jobs, slurm
 from gpuqueue.store.database import Connection, Database, Transaction
 from gpuqueue.store.slurm import Inheritance
 
@@ -71,7 +71,7 @@ async def gather(db: Connection, kind: Kind, given: Inheritance, size: int) -> t
     return job, await asyncio.to_thread(fit, array)
 
 
-def _spare_workers(limit: int, batch: int, sent: Mapping[str, Consignment]) -> int:
+def _spare_workers(limit: int, batch: int, sent: Mapping[str, ArraySubmission]) -> int:
     """A throttle binds one array, so a batch's arrays divide its --max-workers among them."""
     return limit - sum(min(c.live, c.at_once or c.live) for c in sent.values() if c.batch == batch)
 
@@ -102,7 +102,11 @@ class Submitter:
             int, int
         ] = {}  # by batch, a job that has not gone; those that need it cannot go either
         for kind in kinds:
-            needs = await gates.needs(self.db.reader, kind.gate) if kind.gate else []
+            needs = (
+                await dependency_sets.needs(self.db.reader, kind.dependency_set)
+                if kind.dependency_set
+                else []
+            )
             if self.inventory.paused or any(left_behind.get(kind.batch, 0) in need.span for need in needs):
                 continue
             facts = await self.cluster.facts(self.site, Slurm(self.site))
@@ -113,8 +117,8 @@ class Submitter:
             for member in await slurm.unsent(self.db.reader, kind, 1):
                 left_behind[kind.batch] = member.job
 
-    async def _sent(self, db: Connection) -> dict[str, Consignment]:
-        return {each.token: each for each in await slurm.consignments(db) if each.site == self.site}
+    async def _sent(self, db: Connection) -> dict[str, ArraySubmission]:
+        return {each.token: each for each in await slurm.submissions(db) if each.site == self.site}
 
     async def _widen(self) -> None:
         sent = await self._sent(self.db.reader)
@@ -140,7 +144,7 @@ class Submitter:
                 if not (chosen := await self._choose(tx, kind, facts, is_last=is_last)):
                     return False
                 given, array = chosen
-                await slurm.consign(tx, token, kind.batch, array)
+                await slurm.add_submission(tx, token, kind.batch, array)
                 # Before the commit, or a job could be cancelled where there is nowhere to say so.
                 await asyncio.to_thread(lambda: claims.create(render(array)))
         except Exception:

@@ -10,7 +10,7 @@ from gpuqueue.backends.slurm.cluster import AT_ONCE, SOON, Cluster
 from gpuqueue.backends.slurm.states import Sighting, from_remarks, is_conclusive, outcome_of, without_a_start
 from gpuqueue.engine.lifecycle import Lifecycle
 from gpuqueue.engine.settings import Settings
-from gpuqueue.model.job import Grant, Job
+from gpuqueue.model.job import Allocation, Job
 from gpuqueue.model.slurm import Task
 from gpuqueue.model.states import WAITING, Reason, State
 from gpuqueue.runners.logs import Log
@@ -58,8 +58,10 @@ class Tasks:
         """Also for one that was held or ended a moment too late."""
         if job.state is not State.QUEUED:
             await self.lifecycle.queue(tx, [job.id])
-        grant = Grant(port=start.port, slurm_id=task.slurm_id, hosts=start.nodes)
-        await self.lifecycle.started(tx, job, grant, at=min(max(start.at, job.submitted_at), time.time()))
+        allocation = Allocation(port=start.port, slurm_id=task.slurm_id, hosts=start.nodes)
+        await self.lifecycle.started(
+            tx, job, allocation, at=min(max(start.at, job.submitted_at), time.time())
+        )
         await slurm.note(tx, [replace(task, held=False, state="RUNNING", reason="None")])
         if job.state is State.CANCELLED:
             await self.lifecycle.stop(tx, job.id, Reason.CANCELLED)

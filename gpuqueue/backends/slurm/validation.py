@@ -14,7 +14,7 @@ from gpuqueue.backends.slurm.directives import options_for
 from gpuqueue.backends.slurm.script import render
 from gpuqueue.backends.slurm.submit import environment_for, gather
 from gpuqueue.engine.backend import Validator
-from gpuqueue.engine.dependencies import settle_gates
+from gpuqueue.engine.dependencies import settle_dependencies
 from gpuqueue.engine.lifecycle import Lifecycle
 from gpuqueue.engine.settings import Settings
 from gpuqueue.model.batch import NewBatch
@@ -132,7 +132,7 @@ class SlurmValidator(Validator):
         return notes
 
     async def stored(self, tx: Transaction, batch: int) -> None:
-        await slurm.enrol(tx, batch, self._site)
+        await slurm.add_batch(tx, batch, self._site)
         tx.after_commit(self._cluster.used.set)
 
     async def preview(self, batch: NewBatch) -> list[str]:
@@ -145,8 +145,8 @@ class SlurmValidator(Validator):
         with suppress(_RehearsedError):
             async with self._db.transaction() as tx:
                 number, _ = await batches.add(tx, replace(batch, jobs=jobs), None, time.time())
-                await slurm.enrol(tx, number, self._site)
-                await settle_gates(tx, self._lifecycle)
+                await slurm.add_batch(tx, number, self._site)
+                await settle_dependencies(tx, self._lifecycle)
                 arrays = await self._arrays(tx, number)
                 raise _RehearsedError
         return await asyncio.to_thread(lambda: [render(array) for array in arrays])
@@ -155,9 +155,9 @@ class SlurmValidator(Validator):
         given, arrays = await slurm.inheritance(tx, batch), list[Array]()
         for _, kind in await slurm.unsent_kinds(tx):
             while kind.batch == batch and (found := await gather(tx, kind, given, self._facts.largest_array)):
-                sent = {each.token: each for each in await slurm.consignments(tx) if each.site == self._site}
+                sent = {each.token: each for each in await slurm.submissions(tx) if each.site == self._site}
                 after = await dependency(tx, found[0], sent)
                 arrays.append(self._facts.fitted(replace(found[1], dependency=after or Dependency())))
-                await slurm.consign(tx, stand_in := f"SCRIPT{len(arrays)}", batch, arrays[-1])
+                await slurm.add_submission(tx, stand_in := f"SCRIPT{len(arrays)}", batch, arrays[-1])
                 await slurm.amend(tx, stand_in, slurm_id=stand_in)
         return arrays

@@ -5,29 +5,37 @@ from collections.abc import Sequence
 from gpuqueue.engine.settings import Settings
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.request import Request
-from gpuqueue.store import census, queue
+from gpuqueue.store import queue, user_counts
 from gpuqueue.store.database import Connection
 
-MOST_LANES = 2000  # of one user of the machine's queue: every pass of the loop costs a little for each
+MOST_REQUEST_CLASSES = (
+    2000  # of one user of the machine's queue: every pass of the loop costs a little for each
+)
 
 
 async def check_backlog(db: Connection, settings: Settings, uid: int, more: Sequence[Request] = ()) -> None:
     """Call it in the transaction that made the user's queue longer, or say what would be added to it."""
-    limited = [quota for quota in settings.people[uid].quotas if quota.queued is not None]
-    waiting = await census.waiting_by_user(db) if limited else {}
+    limited = [quota for quota in settings.users[uid].quotas if quota.queued is not None]
+    waiting = await user_counts.waiting_by_user(db) if limited else {}
     for quota in limited:
-        count = len(more) + sum(n for other, n in waiting.items() if quota in settings.people[other].quotas)
+        count = len(more) + sum(n for other, n in waiting.items() if quota in settings.users[other].quotas)
         if count > (quota.queued or 0):
             raise InputError(
                 f"{quota.quote('queued')}, and this would make {count:,} waiting jobs. "
                 "Add fewer, or wait until some have started."
             )
-    await check_lanes(db, settings, uid, more)
+    await check_request_classes(db, settings, uid, more)
 
 
-async def check_lanes(db: Connection, settings: Settings, uid: int, more: Sequence[Request] = ()) -> None:
-    if settings.instance.shared and max(len(set(more)), await queue.count_lanes(db, uid)) > MOST_LANES:
+async def check_request_classes(
+    db: Connection, settings: Settings, uid: int, more: Sequence[Request] = ()
+) -> None:
+    if (
+        settings.instance.shared
+        and max(len(set(more)), await queue.count_request_classes(db, uid)) > MOST_REQUEST_CLASSES
+    ):
         raise InputError(
-            f"one user's waiting jobs may have {MOST_LANES:,} different sets of options, where each batch with "
-            "services or --max-workers counts too. Give more of them the same, or wait until some have started."
+            f"one user's waiting jobs may have {MOST_REQUEST_CLASSES:,} different sets of options, "
+            "where each batch with services or --max-workers counts too. "
+            "Give more of them the same, or wait until some have started."
         )

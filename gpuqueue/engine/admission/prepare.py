@@ -15,14 +15,14 @@ from gpuqueue.model.batch import NewBatch, NewJob, Terms
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.config import Config
 from gpuqueue.model.errors import InputError, TooLargeError
-from gpuqueue.model.footprint import Likeness
 from gpuqueue.model.instance import Instance
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES
 from gpuqueue.model.needs import AFTER, Need
 from gpuqueue.model.options import overlay
 from gpuqueue.model.submission import Entry, Submission
 from gpuqueue.model.units import format_size
-from gpuqueue.scheduling.likeness import likeness
+from gpuqueue.model.usage_record import Signature
+from gpuqueue.scheduling.signatures import signature
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
@@ -41,7 +41,7 @@ def prepare(
         options.get("env", {}),
     )
     known: dict[str, tuple[Terms, str, str]] = {}
-    turns: Counter[Likeness] = Counter()
+    turns: Counter[Signature] = Counter()
     jobs = []
     for index, entry in enumerate(submission.entries):
         try:
@@ -64,7 +64,7 @@ def prepare(
         expanded = assignments + (entry.expanded or entry.command) if assignments else entry.expanded
         turn = 0
         if terms.request.learns:
-            like = likeness(expanded or entry.command, terms.cwd or cwd, terms.request.gpus)
+            like = signature(expanded or entry.command, terms.cwd or cwd, terms.request.gpus)
             turn = turns[like]
             turns[like] += 1
         digest = hashlib.blake2b(f"{owner}{entry.context}\0{entry.command}".encode(), digest_size=7)
@@ -148,6 +148,6 @@ def _terms(
 
 
 def _assignments(env: Mapping[str, str]) -> str:
-    """`--env` as the shell would write it before a command, so that it counts toward likeness."""
+    """`--env` as the shell would write it before a command, so that it counts toward the signature."""
     text = "".join(f"{name}={shlex.quote(value)} " for name, value in sorted(env.items()))
     return text.encode(errors="backslashreplace").decode()

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from gpuqueue.model.errors import InputError
-from gpuqueue.scheduling.likeness import likeness
+from gpuqueue.scheduling.signatures import signature as likeness
 from tests.jobfiles.bench import CARDS, told
 
 

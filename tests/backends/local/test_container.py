@@ -21,7 +21,7 @@ from gpuqueue.model.units import GIB
 from tests.harness import command_line, free_port, is_alive, require, until
 from tests.users.lab import Lab
 
-EXAMPLES = Path(__file__).parents[2] / "docs/examples"
+EXAMPLES = Path(__file__).parents[3] / "docs/examples"
 IMAGE = "localhost/tiny"
 
 # `tool CARD OFFSET` takes 1 GiB of a simulated GPU, as gpus/cards.py does. `tool PORT` answers with its job's id.

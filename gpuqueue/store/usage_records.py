@@ -3,20 +3,20 @@
 import json
 from collections.abc import Iterable
 
-from gpuqueue.model.footprint import Footprint
+from gpuqueue.model.usage_record import UsageRecord
 from gpuqueue.store.database import Connection, insert, rows
 
 
-async def of_program(db: Connection, uid: int, program: str) -> dict[int, Footprint]:
+async def of_program(db: Connection, uid: int, program: str) -> dict[int, UsageRecord]:
     """By row id, oldest first."""
     sql = "SELECT id, arguments, job, peak, seconds FROM footprints WHERE uid = ? AND program = ? ORDER BY id"
     return {
-        number: Footprint(tuple(map(tuple, json.loads(arguments))), job, peak, seconds)
+        number: UsageRecord(tuple(map(tuple, json.loads(arguments))), job, peak, seconds)
         for number, arguments, job, peak, seconds in await rows(db, sql, [uid, program])
     }
 
 
-async def add(db: Connection, uid: int, program: str, run: Footprint) -> int:
+async def add(db: Connection, uid: int, program: str, run: UsageRecord) -> int:
     values = {
         "arguments": json.dumps(run.arguments),
         "job": run.job,

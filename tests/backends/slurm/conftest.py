@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
+from tests.backends.slurm.cluster import Cluster, is_installed
 from tests.harness import require
-from tests.slurm.cluster import Cluster, is_installed
 
 
 @pytest.fixture

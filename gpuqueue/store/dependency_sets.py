@@ -1,4 +1,4 @@
-"""What jobs wait for: storing it, finding the gates that a change touches, and how their needs stand."""
+"""What jobs wait for: storing it, finding the dependency sets that a change touches, and how their needs stand."""
 
 import json
 import time
@@ -50,19 +50,21 @@ _PROSPECTS = f"""
     FROM needs n WHERE gate = ? GROUP BY wanted, staged"""
 
 
-async def add(db: Connection, batch: int, gates: Sequence[Sequence[Need]], first_job: int) -> range:
+async def add(db: Connection, batch: int, dependency_sets: Sequence[Sequence[Need]], first_job: int) -> range:
     """Returns their ids. One that needs only jobs of its own batch is known to wait, and is not stale."""
     first = (await value(db, "SELECT max(id) FROM gates") or 0) + 1
-    ids = range(first, first + len(gates))
-    stale = (time.time_ns() * any(not first_job <= n.first <= n.last for n in needs) for needs in gates)
+    ids = range(first, first + len(dependency_sets))
+    stale = (
+        time.time_ns() * any(not first_job <= n.first <= n.last for n in needs) for needs in dependency_sets
+    )
     await db.sqlite.executemany(
         "INSERT INTO gates (id, stale, batch) VALUES (?, ?, ?)", zip(ids, stale, repeat(batch))
     )
     await db.sqlite.executemany(
         "INSERT INTO needs (gate, first, last, wanted, name, evidence, staged) VALUES (?, ?, ?, ?, ?, ?, ?)",
         (
-            (gate, n.first, n.last, n.on.value, n.name, n.evidence, n.staged)
-            for gate, needs in zip(ids, gates, strict=True)
+            (dependency_set, n.first, n.last, n.on.value, n.name, n.evidence, n.staged)
+            for dependency_set, needs in zip(ids, dependency_sets, strict=True)
             for n in needs
         ),
     )
@@ -70,7 +72,7 @@ async def add(db: Connection, batch: int, gates: Sequence[Sequence[Need]], first
 
 
 async def touch(db: Connection, jobs: Sequence[int], state: State | None = None) -> bool:
-    """Marks as stale these jobs' own gates, and the gates that their new state may change. True if there are any."""
+    """Marks as stale these jobs' own sets, and the sets that their new state may change. True if there are any."""
     all_ended = f"{_one(_UNFINISHED)} IS NULL"
     cares, staged = "1", None
     if state is State.RUNNING:
@@ -106,9 +108,9 @@ async def note_losses(db: Connection, pruned: Sequence[int]) -> None:
     await db.sqlite.executemany(sql, [(job,) for job in pruned])
 
 
-async def stale_among(db: Connection, gates: Collection[int]) -> set[int]:
+async def stale_among(db: Connection, dependency_sets: Collection[int]) -> set[int]:
     sql = f"SELECT id FROM gates WHERE +stale AND id {IN_LIST}"
-    return set(await column(db, sql, [json.dumps(list(gates))])) if gates else set()
+    return set(await column(db, sql, [json.dumps(list(dependency_sets))])) if dependency_sets else set()
 
 
 async def stale(db: Connection) -> tuple[int, Verdict] | None:
@@ -118,45 +120,48 @@ async def stale(db: Connection) -> tuple[int, Verdict] | None:
     return (found[0][0], Verdict(found[0][1])) if found else None
 
 
-async def prospects(db: Connection, gate: int) -> list[Prospect]:
-    return [Prospect(Wanted(on), *jobs) for on, *jobs in await rows(db, _PROSPECTS, [gate])]
+async def prospects(db: Connection, dependency_set: int) -> list[Prospect]:
+    return [Prospect(Wanted(on), *jobs) for on, *jobs in await rows(db, _PROSPECTS, [dependency_set])]
 
 
-async def settle(db: Connection, gate: int, before: Verdict, verdict: Verdict, now: float) -> None:
-    await rows(db, "UPDATE gates SET verdict = ?, stale = 0 WHERE id = ?", [verdict.value, gate])
+async def settle(db: Connection, dependency_set: int, before: Verdict, verdict: Verdict, now: float) -> None:
+    await rows(db, "UPDATE gates SET verdict = ?, stale = 0 WHERE id = ?", [verdict.value, dependency_set])
     if (verdict is Verdict.OPEN) != (before is Verdict.OPEN):
         sql = "UPDATE jobs SET blocked = ?, ready_at = ? WHERE gate = ?"
-        await rows(db, sql, [verdict is not Verdict.OPEN, now, gate])
+        await rows(db, sql, [verdict is not Verdict.OPEN, now, dependency_set])
 
 
-async def queued(db: Connection, gate: int) -> list[int]:
-    return await column(db, "SELECT id FROM jobs WHERE gate = ? AND state = 'queued'", [gate])
+async def queued(db: Connection, dependency_set: int) -> list[int]:
+    return await column(db, "SELECT id FROM jobs WHERE gate = ? AND state = 'queued'", [dependency_set])
 
 
-async def turned_away(db: Connection, gate: int) -> list[int]:
+async def turned_away(db: Connection, dependency_set: int) -> list[int]:
     sql = "SELECT id FROM jobs WHERE gate = ? AND state IN ('failed', 'cancelled') AND reason = 'dependency'"
-    return await column(db, sql, [gate])
+    return await column(db, sql, [dependency_set])
 
 
-async def needs(db: Connection, gate: int) -> list[Need]:
+async def needs(db: Connection, dependency_set: int) -> list[Need]:
     sql = "SELECT first, last, wanted, name, evidence, staged FROM needs WHERE gate = ? ORDER BY rowid"
-    return [Need(first, last, Wanted(on), *rest) for first, last, on, *rest in await rows(db, sql, [gate])]
+    return [
+        Need(first, last, Wanted(on), *rest)
+        for first, last, on, *rest in await rows(db, sql, [dependency_set])
+    ]
 
 
-async def unfinished_stages(db: Connection, gate: int) -> list[int]:
-    """The jobs of earlier stages that the gate is waiting for."""
+async def unfinished_stages(db: Connection, dependency_set: int) -> list[int]:
+    """The jobs of earlier stages that the dependency set is waiting for."""
     sql = f"""SELECT id FROM needs n CROSS JOIN jobs INDEXED BY jobs_by_state
               WHERE n.gate = ? AND staged AND id BETWEEN first AND last AND {_UNFINISHED}"""
-    return await column(db, sql, [gate])
+    return await column(db, sql, [dependency_set])
 
 
-async def services(db: Connection, gate: int) -> list[Need]:
-    return [need for need in await needs(db, gate) if need.on is Wanted.READY]
+async def services(db: Connection, dependency_set: int) -> list[Need]:
+    return [need for need in await needs(db, dependency_set) if need.on is Wanted.READY]
 
 
-async def services_to_change(db: Connection, gate: int) -> tuple[list[int], list[int], list[int]]:
-    """Of those that the gate needs: the running and the waiting that nobody needs, and the dismissed that it does."""
-    of_gate = (
+async def services_to_change(db: Connection, dependency_set: int) -> tuple[list[int], list[int], list[int]]:
+    """Of the set's services: the running and the waiting ones that nobody needs, and the dismissed that it does."""
+    of_set = (
         "FROM needs n JOIN jobs s ON s.id BETWEEN n.first AND n.last WHERE n.gate = ?1 AND n.wanted = 'ready'"
     )
     # Held jobs keep no service running, for they may never be released; but it may stay held with them.
@@ -164,9 +169,9 @@ async def services_to_change(db: Connection, gate: int) -> tuple[list[int], list
                           AND state IN ('queued', 'running', CASE s.state WHEN 'held' THEN 'held' END))"""
     needed = f"""EXISTS (SELECT 1 FROM needs other WHERE other.rowid IN ({covering("s.id", "s.id", staged=None)})
                          AND other.wanted = 'ready' AND {has_jobs.format("other.gate")})"""
-    sql = f"""SELECT DISTINCT s.id, s.state {of_gate}
+    sql = f"""SELECT DISTINCT s.id, s.state {of_set}
               AND CASE WHEN {has_jobs.format("?1")} THEN +s.{_DISMISSED} ELSE +s.{_UNFINISHED} AND NOT {needed} END"""
-    found = await rows(db, sql, [gate])
+    found = await rows(db, sql, [dependency_set])
     running, waiting, dismissed = (
         [job for job, state in found if state in states]
         for states in (("running",), ("queued", "held"), ("succeeded", "cancelled"))

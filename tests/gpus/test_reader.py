@@ -17,7 +17,7 @@ SHORT = 0.3
 
 HUNG_PARENT = """
 import asyncio, pathlib, sys
-from gpuqueue.gpus.probe import Probe
+from gpuqueue.gpus.reader import Probe
 asyncio.run(Probe("nvidia", pathlib.Path(sys.argv[1]), 600).read())
 """
 

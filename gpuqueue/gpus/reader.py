@@ -55,7 +55,7 @@ class _Child:
         return None if self.owed else _decode(line)
 
 
-class Probe:
+class DriverReader:
     def __init__(self, source: str, sim_dir: Path, timeout: float) -> None:
         """`source` has passed `parse_source`. Only simulated GPUs use `sim_dir`, and they create it."""
         self._source = source

@@ -6,7 +6,7 @@ Arguments = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
-class Likeness:
+class Signature:
     """A command without the parts that do not change its memory. Like commands have equal ones."""
 
     program: str
@@ -14,7 +14,7 @@ class Likeness:
 
 
 @dataclass(frozen=True)
-class Footprint:
+class UsageRecord:
     arguments: Arguments
     job: int
     peak: int | None

@@ -5,9 +5,9 @@ import re
 from dataclasses import replace
 from functools import lru_cache
 
-from gpuqueue.model.footprint import Likeness
 from gpuqueue.model.job import Job
 from gpuqueue.model.request import LOCAL
+from gpuqueue.model.usage_record import Signature
 
 _LONGEST = 8192
 _WORD = re.compile(r"""(?:[^\s'";&|]|'[^']*'|"[^"]*")+""")
@@ -62,9 +62,9 @@ def _is_harmless(name: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def likeness(command: str, cwd: str, gpus: int) -> Likeness:
+def signature(command: str, cwd: str, gpus: int) -> Signature:
     if len(command) > _LONGEST:
-        return Likeness(hashlib.sha256(f"{gpus} {cwd} {command}".encode(errors="replace")).hexdigest(), ())
+        return Signature(hashlib.sha256(f"{gpus} {cwd} {command}".encode(errors="replace")).hexdigest(), ())
     text = _OUTPUT.sub(" ", _COMMENT.sub("", command.replace("\\\n", "")))
     # A shell variable reaches the program only where it is used, and there it has been filled in.
     text = _SHELL_VARIABLE.sub(lambda m: m[0] if re.search(rf"\$\{{?{m[1]}\b", command) else "", text)
@@ -88,12 +88,12 @@ def likeness(command: str, cwd: str, gpus: int) -> Likeness:
         if not _is_harmless(name):
             value = _EMBEDDED.sub(r"\1", value)
             arguments[name] = f"{arguments[name]} {value}" if name in arguments else value
-    return Likeness(f"{gpus}:{cwd}:{_EMBEDDED.sub('', program)}", tuple(sorted(arguments.items())))
+    return Signature(f"{gpus}:{cwd}:{_EMBEDDED.sub('', program)}", tuple(sorted(arguments.items())))
 
 
-def likeness_of(job: Job) -> Likeness:
+def signature_of(job: Job) -> Signature:
     """Another back end has other GPUs, so its runs are kept apart from this machine's."""
-    like = likeness(job.expanded, job.cwd, job.request.gpus)
+    like = signature(job.expanded, job.cwd, job.request.gpus)
     if job.request.backend == LOCAL:
         return like
     return replace(like, program=f"{job.request.backend}:{like.program}")

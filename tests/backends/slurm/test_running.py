@@ -250,3 +250,13 @@ def test_the_python_api_and_its_executor_use_the_cluster(login):
     )
     done = subprocess.run([sys.executable, "-c", program], env=login.env, cwd=login.work, capture_output=True)
     assert done.stdout == b"succeeded other True\n[(1, 'n1'), (2, 'n1')]\n", done.stderr
+
+
+def test_a_running_job_counts_toward_usage_and_its_batch_has_an_expected_end(login):
+    done, running = login.add("true", login.gate(), slurm=True)
+    login.reaches(done, state="succeeded")
+    login.reaches(running, state="running")
+    assert login.api("GET", "/v1/summary")["batches"][0]["expected_end"]
+    [usage] = login.api("GET", "/v1/usage")["batches"]
+    assert usage["jobs"] == 2
+    until(lambda: login.api("GET", "/v1/usage")["batches"][0]["gpu_hours"] > usage["gpu_hours"])

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpuqueue.model.job import Attempt, Fate, Job, Outcome
+from gpuqueue.model.job import Attempt, Job, Outcome, RetryDecision
 from gpuqueue.model.request import Estimate, Share
 from gpuqueue.model.states import Reason, State
 
@@ -30,26 +30,26 @@ def share_of(job: Job, estimate: Estimate | None) -> Share:
 
 def with_more_room(job: Job, attempt: Attempt) -> Job:
     """The job as it would run again, after that attempt had too little GPU memory."""
-    too_little = max(1, attempt.grant.charge.gpu_mem, attempt.usage.peak.gpu_mem)
-    return replace(job, reruns=job.reruns + 1, room=None if attempt.grant.share.whole else too_little)
+    too_little = max(1, attempt.allocation.charge.gpu_mem, attempt.usage.peak.gpu_mem)
+    return replace(job, reruns=job.reruns + 1, room=None if attempt.allocation.share.whole else too_little)
 
 
-def fate_of(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> Fate:
-    fate = Fate(State.FAILED, outcome.reason, outcome.detail, job.failures, job.reruns, job.room)
+def decide_retry(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> RetryDecision:
+    decision = RetryDecision(State.FAILED, outcome.reason, outcome.detail, job.failures, job.reruns, job.room)
     if outcome.requeued:
-        return replace(fate, state=State.QUEUED, reason=None, detail=None)
+        return replace(decision, state=State.QUEUED, reason=None, detail=None)
     if outcome.succeeded:
-        return replace(fate, state=State.SUCCEEDED)
+        return replace(decision, state=State.SUCCEEDED)
     if attempt.stop is Reason.CANCELLED:
-        return replace(fate, state=State.CANCELLED, reason=Reason.CANCELLED, detail=None)
+        return replace(decision, state=State.CANCELLED, reason=Reason.CANCELLED, detail=None)
     if outcome.reason is Reason.CANCELLED:  # from outside the queue, as with scancel
-        return replace(fate, state=State.CANCELLED)
+        return replace(decision, state=State.CANCELLED)
     # A job that did not agree to be preempted may not be fit to run twice. For it, that is a failure.
     if outcome.reason is Reason.PREEMPTED and job.request.preemptible:
-        return replace(fate, state=State.QUEUED)
+        return replace(decision, state=State.QUEUED)
     expired = job.request.is_reservation and outcome.reason is Reason.TIMEOUT
     if expired or outcome.reason in (Reason.FINISHED, Reason.IDLE):
-        return replace(fate, state=State.SUCCEEDED)
+        return replace(decision, state=State.SUCCEEDED)
     crowded_out = (
         outcome.reason is Reason.OOM and not outcome.of_host and outcome.crowded and job.request.shares
     )
@@ -57,11 +57,13 @@ def fate_of(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> Fate:
     # In a gang there may never be more room: its services hold theirs until it has ended.
     if (crowded_out or misjudged) and not job.gang and job.reruns < _MOST_RERUNS:
         rerun = with_more_room(job, attempt)
-        return Fate(State.QUEUED, None, None, job.failures, rerun.reruns, rerun.room)
+        return RetryDecision(State.QUEUED, None, None, job.failures, rerun.reruns, rerun.room)
     if job.failures < job.request.retries:
         delay = min(_FIRST_BACKOFF * 2 ** min(job.failures, 20), _LONGEST_BACKOFF)
-        return Fate(State.QUEUED, Reason.BACKOFF, None, job.failures + 1, job.reruns, job.room, now + delay)
-    return replace(fate, failures=job.failures + 1)
+        return RetryDecision(
+            State.QUEUED, Reason.BACKOFF, None, job.failures + 1, job.reruns, job.room, now + delay
+        )
+    return replace(decision, failures=job.failures + 1)
 
 
 def quick_failure(started_at: float, outcome: Outcome) -> str | None:

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from gpuqueue.scheduling.snapshot import Candidate, Snapshot, Tenant
+from gpuqueue.scheduling.snapshot import Candidate, Placement, Snapshot
 
 # Somebody with nothing running goes first whatever their past, so nobody waits behind a whole sweep. That
 # holds only this long after their last job, or a sweep would win its place back each time it was drained.
@@ -30,19 +30,23 @@ class Turns:
         self._lines: dict[int, deque[tuple[int, Candidate]]] = {}
         for place, job in enumerate(sorted(queue, key=lambda job: -job.precedence)):
             self._lines.setdefault(job.uid, deque()).append((place, job))
-        self._used = {uid: snapshot.standing(uid).used for uid in self._lines}
-        self._running = {uid: sum(tenant.uid == uid for tenant in snapshot.tenants) for uid in self._lines}
+        self._used = {uid: snapshot.fair_share(uid).used for uid in self._lines}
+        self._running = {
+            uid: sum(placement.uid == uid for placement in snapshot.placements) for uid in self._lines
+        }
 
     def __iter__(self) -> Iterator[Candidate]:
         while waiting := [uid for uid, line in self._lines.items() if line]:
             yield self._lines[min(waiting, key=self._rank)].popleft()[1]
 
-    def charge(self, tenant: Tenant) -> None:
-        cards = (card for card in self._snapshot.cards if card.gpu.uuid in tenant.gpus)
-        self._used[tenant.uid] += _ADVANCE_SECONDS * sum(tenant.share.part_of(card.total) for card in cards)
-        self._running[tenant.uid] += 1
+    def charge(self, placement: Placement) -> None:
+        cards = (card for card in self._snapshot.cards if card.gpu.uuid in placement.gpus)
+        self._used[placement.uid] += _ADVANCE_SECONDS * sum(
+            placement.share.part_of(card.total) for card in cards
+        )
+        self._running[placement.uid] += 1
 
     def _rank(self, uid: int) -> tuple[float, ...]:
         place, job = self._lines[uid][0]
-        served = self._running[uid] > 0 or self._snapshot.standing(uid).served
+        served = self._running[uid] > 0 or self._snapshot.fair_share(uid).served
         return (-job.precedence, served, self._used[uid], self._running[uid], place)

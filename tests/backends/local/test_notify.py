@@ -71,7 +71,7 @@ def test_the_manuals_mail_and_webhook_lines_work(make_queue):
 
     (mail := queue.work / "mail").write_text('#!/bin/sh\necho "$2|$3|$(cat)" > mailed\n')
     mail.chmod(0o755)
-    page = (Path(__file__).parents[2] / "docs/usage.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/usage.md").read_text()
     with HTTPServer(("127.0.0.1", 0), Hook) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
         env = {

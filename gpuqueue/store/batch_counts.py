@@ -1,11 +1,11 @@
 """Counts of a selection's jobs, and the few that stand out. Whole batches are counted from the table `tallies`."""
 
-from gpuqueue.model.batch import Tallies, Tally
+from gpuqueue.model.batch import BatchCounts, SelectionCounts
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import FINISHED, State
-from gpuqueue.store import census
+from gpuqueue.store import user_counts
 from gpuqueue.store.database import Connection, column, rows, value
-from gpuqueue.store.gates import covering
+from gpuqueue.store.dependency_sets import covering
 from gpuqueue.store.selections import condition
 
 _STATES = [state.value for state in State]
@@ -47,11 +47,11 @@ def _counted(selection: Selection, among: str | None) -> tuple[str, list[object]
     return f"SELECT batch, {counts} FROM tallies j WHERE {where}", parameters
 
 
-async def of(db: Connection, selection: Selection, most: int = -1) -> Tallies:
+async def of(db: Connection, selection: Selection, most: int = -1) -> SelectionCounts:
     """Of more batches than `most`, it lists those that run, then those that wait, then the latest."""
     if most >= 0 and selection == Selection(since=selection.since):  # then the other batches need not be read
         counted, parameters = _counted(selection, _foremost(most))
-        totals = ", ".join(census.total(state, selection.since) for state in State)
+        totals = ", ".join(user_counts.total(state, selection.since) for state in State)
     else:
         counted, parameters = _counted(selection, None)
         totals = ", ".join(f"coalesce(sum({state}), 0)" for state in _STATES) + " FROM counted"
@@ -62,13 +62,13 @@ async def of(db: Connection, selection: Selection, most: int = -1) -> Tallies:
                   SELECT * FROM counted ORDER BY running > 0 DESC, queued + held > 0 DESC, batch DESC LIMIT ?)
               ORDER BY 1"""
     whole, *listed = (
-        Tally(batch, name, dict(zip(State, counts, strict=True)))
+        BatchCounts(batch, name, dict(zip(State, counts, strict=True)))
         for batch, name, *counts in await rows(db, sql, [*parameters, most])
     )
-    return Tallies(whole.counts, listed)
+    return SelectionCounts(whole.counts, listed)
 
 
-async def by_batch(db: Connection, selection: Selection) -> list[Tally]:
+async def by_batch(db: Connection, selection: Selection) -> list[BatchCounts]:
     return (await of(db, selection)).listed
 
 
@@ -90,8 +90,8 @@ async def is_settled(db: Connection, selection: Selection) -> bool:
                  AND (j.state = 'running' OR {{}}) LIMIT 1"""
     if await value(db, moving.format("NOT j.blocked"), parameters):
         return False
-    # Only now, since this can be slow: the gates behind a held job, and those behind them. A later stage needs all
-    # earlier ones, so the stages behind a stuck stage have been found already.
+    # Only now, since this can be slow: the dependency sets behind a held job, and those behind them.
+    # A stage needs all earlier ones, so the stages behind a stuck stage have been found already.
     behind_held = covering("h.id", "h.id")
     behind_stuck = covering("h.id", "h.id", staged="NOT stuck.staged")
     stuck = f"""(j.gate IS NULL OR j.gate NOT IN (WITH RECURSIVE stuck(gate, staged) AS (

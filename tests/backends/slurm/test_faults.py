@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
+from tests.backends.slurm.cluster import is_installed
 from tests.harness import require, until
-from tests.slurm.cluster import is_installed
 
 NOTED = "echo $GPUQUEUE_JOB_ID >> ran"
 
