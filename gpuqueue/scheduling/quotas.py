@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuqueue.model.quota import Quota, amount
+from gpuqueue.model.request import Request
 from gpuqueue.model.resources import Resources
 from gpuqueue.scheduling.filters import unsuitable
 from gpuqueue.scheduling.snapshot import Candidate, Card, Placement, Snapshot
@@ -25,14 +26,16 @@ def is_limited(uid: int, snapshot: Snapshot) -> bool:
     return any(map(_limits, snapshot.fair_share(uid).quotas))
 
 
+def _counted(request: Request, snapshot: Snapshot) -> list[Placement]:
+    """A preemptible job never keeps its owner's other jobs waiting: it starts to borrow instead."""
+    if request.preemptible:
+        return [other for other in snapshot.placements if not other.borrows]
+    return [other for other in snapshot.placements if not other.request.preemptible]
+
+
 def excess(placement: Placement, snapshot: Snapshot) -> str | None:
     """The limit that this one would pass, beside the snapshot's placements."""
-    # A preemptible job never keeps its owner's other jobs waiting: it starts to borrow instead.
-    counted = [
-        t
-        for t in snapshot.placements
-        if not (t.borrows if placement.request.preemptible else t.request.preemptible)
-    ]
+    counted = _counted(placement.request, snapshot)
     for quota in snapshot.fair_share(placement.uid).quotas:
         if limits := _limits(quota):
             others = [other for other in counted if quota in snapshot.fair_share(other.uid).quotas]
@@ -47,13 +50,19 @@ def excess(placement: Placement, snapshot: Snapshot) -> str | None:
 
 
 def cheapest(job: Candidate, cards: Sequence[Card], snapshot: Snapshot) -> list[Card]:
-    """Those of `cards` that would add least to its owner's use."""
-    own = {uuid for placement in snapshot.placements if placement.uid == job.uid for uuid in placement.gpus}
-    # Joining a GPU that its owner is on already adds none; but a job that takes whole GPUs cannot join one.
-    ranked = sorted(
-        cards, key=lambda card: ((card.gpu.uuid in own) == job.share.whole, card.charge(job.share))
-    )
-    return ranked[: job.request.gpus]
+    """Those of `cards` that would add least to the use of its owner, and of the owner's groups."""
+    counted = _counted(job.request, snapshot)
+    held = [
+        {uuid for other in counted if quota in snapshot.fair_share(other.uid).quotas for uuid in other.gpus}
+        for quota in snapshot.fair_share(job.uid).quotas
+        if quota.gpus is not None
+    ]
+
+    def cost(card: Card) -> tuple[int, int]:
+        # Joining a GPU that a quota counts already adds none; but a job that takes whole GPUs cannot join one.
+        return sum((card.gpu.uuid in uuids) == job.share.whole for uuids in held), card.charge(job.share)
+
+    return sorted(cards, key=cost)[: job.request.gpus]
 
 
 def least_excess(job: Candidate, snapshot: Snapshot) -> str | None:
