@@ -101,11 +101,9 @@ async def _receipt(
         Header(max_length=255, description="a repeat with the same key and body gets the same batch"),
     ] = None,
 ) -> Receipt | None:
-    return (
-        Receipt(idempotency_key, hashlib.sha256(await request.body()).hexdigest())
-        if idempotency_key
-        else None
-    )
+    if not idempotency_key:
+        return None
+    return Receipt(idempotency_key, hashlib.sha256(await request.body()).hexdigest())
 
 
 async def _named(selection: Changeable) -> Selection:

@@ -102,6 +102,7 @@ class Views:
             if job.state is State.RUNNING and job.task.state != "RUNNING" and not fields.get("detail"):
                 fields["detail"] = f"Slurm says {job.task.state}"
         fields["finished_at"] = job.finished_at and format_moment(job.finished_at)
+        begin = None if job.reason is Reason.BACKOFF else job.not_before
         return responses.Job(
             id=job.id,
             batch=job.batch,
@@ -115,9 +116,7 @@ class Views:
             oom_reruns=job.reruns,
             priority=job.priority,
             max_workers=job.max_workers,
-            begin=format_moment(job.not_before)
-            if job.not_before and job.reason is not Reason.BACKOFF
-            else None,
+            begin=format_moment(begin) if begin else None,
             submitted_at=format_moment(job.submitted_at),
             **fields,
         )

@@ -78,9 +78,8 @@ class Controls:
                 await self.lifecycle.retry(tx, chosen)
             else:
                 await self.lifecycle.queue(tx, chosen)
-            await settle_dependencies(
-                tx, self.lifecycle
-            )  # so that the next command finds their dependants changed too
+            # Now, so that the next command finds their dependants changed too.
+            await settle_dependencies(tx, self.lifecycle)
             if action in (Action.RETRY, Action.RELEASE):
                 await self._after_requeue(tx, action, chosen)
             tx.after_commit(self.signals.announce)

@@ -32,11 +32,11 @@ class Pruner:
         removed: list[int] = []
         self.disk.spend_reserve_if_full()
         while True:
-            async with self.db.transaction() as db:
-                some = await jobs.removable(db, selection, before, removed[-1] if removed else 0, _AT_A_TIME)
+            async with self.db.transaction() as tx:
+                some = await jobs.removable(tx, selection, before, removed[-1] if removed else 0, _AT_A_TIME)
                 # The logs first: that makes room for the commit, and a crash leaves no log without a job.
                 await asyncio.to_thread(self._remove_logs, some)
-                await jobs.remove(db, some)
+                await jobs.remove(tx, some)
             if not some:
                 return removed
             removed += some

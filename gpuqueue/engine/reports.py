@@ -94,9 +94,8 @@ class Reports:
         }
         settled = settled and not found.counts[State.RUNNING]
         unneeded = await batch_counts.unneeded(db, selection) if found.counts[State.CANCELLED] else 0
-        own = (
-            selection if caller.admin else selection._replace(uid=caller.uid)
-        )  # notes can quote a job's output
+        # Notes can quote a job's output.
+        own = selection if caller.admin else selection._replace(uid=caller.uid)
         return Summary(settled, found, finishes, await self._notes(own, found, settled=settled), unneeded)
 
     async def _finish(self, counted: BatchCounts) -> float | None:

@@ -41,12 +41,12 @@ class TokenRegistry:
         token = Token(
             0, caller.uid, caller.name, name, read_only, caller.limits, now, lifetime and now + lifetime
         )
-        async with self.db.transaction() as db:
-            if sum(other.uid == caller.uid for other in await tokens.valid(db, now)) >= _MOST_PER_USER:
+        async with self.db.transaction() as tx:
+            if sum(other.uid == caller.uid for other in await tokens.valid(tx, now)) >= _MOST_PER_USER:
                 raise ConflictError(
                     f"you have {_MOST_PER_USER:,} tokens. Revoke some with `gpuqueue token revoke ID`."
                 )
-            return replace(token, id=await tokens.add(db, token, _digest(secret))), secret
+            return replace(token, id=await tokens.add(tx, token, _digest(secret))), secret
 
     async def visible(self, caller: Caller) -> list[Token]:
         return [
@@ -58,8 +58,8 @@ class TokenRegistry:
         if token is None:
             raise NotFoundError(f"you have no token {number}. `gpuqueue token list` shows those there are.")
         self.disk.spend_reserve_if_full()
-        async with self.db.transaction() as db:
-            await tokens.remove(db, number)
+        async with self.db.transaction() as tx:
+            await tokens.remove(tx, number)
         return token
 
     async def redeem(self, secret: str) -> tuple[Caller, Token]:

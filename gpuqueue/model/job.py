@@ -19,9 +19,7 @@ class Allocation:
 
     gpus: tuple[str, ...] = ()  # UUIDs; none where a cluster picks the GPUs
     share: Share = field(default_factory=Share)
-    charge: Resources = field(
-        default_factory=Resources
-    )  # its `gpu_mem` is what the share came to on each GPU
+    charge: Resources = field(default_factory=Resources)  # with what the share came to on each GPU
     cores: tuple[int, ...] = ()  # those that it is pinned to
     port: int = 0
     estimate: Estimate | None = None

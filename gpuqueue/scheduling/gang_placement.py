@@ -101,8 +101,8 @@ def to_keep(clients: Sequence[Placement], own: Sequence[Placement], snapshot: Sn
             for card in snapshot.cards
         ):
             kept.append(replace(placement, request=replace(placement.request, cpus=None, mem=None), cores=()))
-    largest = Resources.largest(client.request.resources for client in clients)
-    missing = largest - Resources.total(client.request.resources for client in own)
+    largest = Resources.largest(client.resources for client in clients)
+    missing = largest - Resources.total(client.resources for client in own)
     if missing.cpus or missing.mem:
         placement = kept.pop() if kept else replace(clients[0], gpus=(), cores=())
         kept.append(

@@ -18,9 +18,8 @@ _MOST_GANGS = 1000
 @dataclass(frozen=True)
 class Gang:
     members: list[range]  # by index; the first is a service
-    prerequisites: list[
-        range
-    ]  # other jobs that members wait for, which must end before the services take room
+    # Other jobs that members wait for, which must end before the services take room.
+    prerequisites: list[range]
 
 
 def find_gangs(needs: Sequence[tuple[Need, ...]], is_service: Sequence[bool]) -> list[Gang]:

@@ -58,9 +58,7 @@ class _Pass:
         self._outlook = snapshot  # the machine as it will be after the planned preemptions
         self._reservations: list[BackfillReservation] = []
         self._preemptions: list[BackfillReservation] = []
-        self._kept: dict[
-            int, list[Placement]
-        ] = {}  # for each gang that has begun, the room kept for its clients
+        self._kept: dict[int, list[Placement]] = {}  # by gang that has begun, the room kept for its clients
         self._decided: set[int] = set()
         self._over_quota: set[int] = set()  # users
         # Room only shrinks within a pass, so what held up one job holds up its twins.

@@ -111,6 +111,10 @@ class Placement:
     stopping: bool = False
     gang: int | None = None
 
+    @cached_property
+    def resources(self) -> Resources:
+        return self.request.resources
+
     @property
     def endless(self) -> bool:
         """A service that runs until it is cancelled, so there is no point in waiting for it."""
@@ -122,7 +126,7 @@ class Placement:
 
     def charge(self, cards: Iterable[Card]) -> Resources:
         """What it is charged on all of its GPUs together, and on the host."""
-        own, asked = [card for card in cards if card.gpu.uuid in self.gpus], self.request.resources
+        own, asked = [card for card in cards if card.gpu.uuid in self.gpus], self.resources
         # A job that names no share of the compute is taken to use as much of it as of the memory.
         compute = sum(asked.gpu_cores or int(100 * self.share.part_of(card.total)) for card in own)
         return Resources(sum(map(self.holds, own)), compute, asked.mem, asked.cpus)
@@ -160,7 +164,7 @@ class Snapshot:
     def host_free(self) -> Resources:
         """The memory and the cores that no job is charged."""
         host = Resources(mem=self.memory, cpus=len(self.cores))
-        return host - Resources.total(placement.request.resources for placement in self.placements)
+        return host - Resources.total(placement.resources for placement in self.placements)
 
     def fair_share(self, uid: int) -> FairShare:
         return self.users.get(uid) or FairShare()

@@ -56,14 +56,14 @@ class NotifyHooks:
             if notifier.pending is None:
                 if not await _news(self.db.reader, notifier):
                     return
-                async with self.db.transaction() as db:  # again, so that a retry cannot slip in between
-                    if not (news := await _news(db, notifier)):
+                async with self.db.transaction() as tx:  # again, so that a retry cannot slip in between
+                    if not (news := await _news(tx, notifier)):
                         return
                     notifier, over = news
-                    await notifiers.begin(db, notifier, over=over)
+                    await notifiers.begin(tx, notifier, over=over)
             trouble = await self._deliver(notifier)
-            async with self.db.transaction() as db:
-                await notifiers.finish(db, notifier.batch, trouble)
+            async with self.db.transaction() as tx:
+                await notifiers.finish(tx, notifier.batch, trouble)
         except (OSError, StorageError) as error:
             log.error("batch %d: --notify cannot run yet: %s", notifier.batch, error)
 

@@ -52,7 +52,7 @@ class Preflight:
             for still in await jobs.find(self.db.reader, Selection(ids=(job.id,))):
                 launch = await batches.launch_of(self.db.reader, still)
                 began = time.time()
-                outcome = await self.hooks.run(folder, launch, text, identity_of(job))
+                outcome = await self.hooks.run(folder, launch, text, identity_of(still))
                 if outcome.succeeded:
                     self._passed[job.id] = time.monotonic()
                     return

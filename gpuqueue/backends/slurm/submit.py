@@ -1,4 +1,4 @@
-"""Sending queued jobs to Slurm: like ones as one array, and as many as it has room for."""
+"""Sending queued jobs to Slurm: similar ones as one array, and as many as it has room for."""
 
 import asyncio
 import logging
@@ -98,24 +98,23 @@ class Submitter:
         """Raises SlurmError if Slurm did not answer."""
         await self._widen()
         of_batch = Counter(kind.batch for kind in kinds)
-        left_behind: dict[
-            int, int
-        ] = {}  # by batch, a job that has not gone; those that need it cannot go either
+        left_behind: dict[int, int] = {}  # by batch, a job that has not gone
         for kind in kinds:
-            needs = (
-                await dependency_sets.needs(self.db.reader, kind.dependency_set)
-                if kind.dependency_set
-                else []
-            )
-            if self.inventory.paused or any(left_behind.get(kind.batch, 0) in need.span for need in needs):
+            if self.inventory.paused or await self._needs(kind, left_behind.get(kind.batch)):
                 continue
-            facts = await self.cluster.facts(self.site, Slurm(self.site))
-            while not self.inventory.paused and await self._send(
-                kind, facts, is_last=of_batch[kind.batch] == 1
-            ):
+            facts, is_last = await self.cluster.facts(self.site, Slurm(self.site)), of_batch[kind.batch] == 1
+            while not self.inventory.paused and await self._send(kind, facts, is_last=is_last):
                 pass
             for member in await slurm.unsent(self.db.reader, kind, 1):
                 left_behind[kind.batch] = member.job
+
+    async def _needs(self, kind: Kind, job: int | None) -> bool:
+        """A quick way to see that a later step of a long list cannot go yet."""
+        if not (job and kind.dependency_set):
+            return False
+        return any(
+            job in need.span for need in await dependency_sets.needs(self.db.reader, kind.dependency_set)
+        )
 
     async def _sent(self, db: Connection) -> dict[str, ArraySubmission]:
         return {each.token: each for each in await slurm.submissions(db) if each.site == self.site}

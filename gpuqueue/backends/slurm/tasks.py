@@ -59,9 +59,8 @@ class Tasks:
         if job.state is not State.QUEUED:
             await self.lifecycle.queue(tx, [job.id])
         allocation = Allocation(port=start.port, slurm_id=task.slurm_id, hosts=start.nodes)
-        await self.lifecycle.started(
-            tx, job, allocation, at=min(max(start.at, job.submitted_at), time.time())
-        )
+        at = min(max(start.at, job.submitted_at), time.time())
+        await self.lifecycle.started(tx, job, allocation, at=at)
         await slurm.note(tx, [replace(task, held=False, state="RUNNING", reason="None")])
         if job.state is State.CANCELLED:
             await self.lifecycle.stop(tx, job.id, Reason.CANCELLED)
@@ -76,13 +75,11 @@ class Tasks:
         if not (seen or (record and is_conclusive(record))):
             seen = from_remarks(claims.remarks(task.index))
         output = Log.open(self.settings.instance.folder(job.id, attempt.number)).tail(_TAIL)
-        outcome = outcome_of(record, seen, output, on_gpu=job.request.gpus > 0, now=now).of(job)
-        outcome = replace(
-            outcome, at=min(max(outcome.at, attempt.started_at), now)
-        )  # the node has its own clock
-        again = bool(seen and seen.waits and not attempt.stop) or not claims.withdraw(
-            task.index, task.runs + 1
-        )
+        outcome = outcome_of(record, seen, output, on_gpu=job.request.gpus > 0, now=now)
+        # The node has its own clock.
+        outcome = replace(outcome, at=min(max(outcome.at, attempt.started_at), now))
+        requeued = bool(seen and seen.waits and not attempt.stop)
+        again = requeued or not claims.withdraw(task.index, task.runs + 1)
         # A job that started too early cannot be run again: Slurm may have released those that wait for its end.
         await self.lifecycle.ended(tx, attempt, replace(outcome, requeued=again, missed_a_file=False))
         if again:
