@@ -5,6 +5,7 @@ import logging
 import shutil
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 from gpuqueue.backends.local.hooks import Hooks
 from gpuqueue.backends.local.tree import new_tag
@@ -42,9 +43,12 @@ class Preflight:
         if job.id in self._passed:
             tx.after_commit(lambda: self._passed.pop(job.id, None))
             return True
-        if job.id not in self._checks:
-            self._checks[job.id] = asyncio.create_task(self._check(job, job.extras.preflight))
+        tx.after_commit(partial(self._begin, job, job.extras.preflight))
         return False
+
+    def _begin(self, job: Job, text: str) -> None:
+        if job.id not in self._checks:
+            self._checks[job.id] = asyncio.create_task(self._check(job, text))
 
     async def _check(self, job: Job, text: str) -> None:
         folder = self.hooks.folder(job.id, f"preflight-{new_tag()}")
