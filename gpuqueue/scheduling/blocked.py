@@ -39,7 +39,8 @@ class BlockedFamilies:
         if self._count <= _EXACT_WAITS:
             return None
         members = self._members.pop(job.family, [])
-        return min(members, key=lambda member: tuple(vars(member.resources).values()), default=None)
+        smaller = [member for member in members if not member.resources.covers(job.resources)]
+        return min(smaller, key=lambda member: tuple(vars(member.resources).values()), default=None)
 
 
 def _key(job: Candidate, reservations: Sequence[BackfillReservation]) -> tuple[object, ...]:

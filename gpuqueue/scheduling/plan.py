@@ -41,7 +41,7 @@ def plan(
     walk = _Pass(quotas.with_borrowers(snapshot), queue, {demand.gang: demand for demand in demands}, explain)
     walk.resume_gangs()
     uncovered = walk.through(queue)
-    walk.through([replace(job, borrows=True) for job in uncovered])
+    walk.through([job.as_borrower for job in uncovered])
     return walk.result
 
 
@@ -143,12 +143,15 @@ class _Pass:
         return verdict, None
 
     def _note_blocked(self, job: Candidate, binding: list[BackfillReservation], wait: Wait) -> None:
-        if quotas.too_long(job, self._snapshot):  # which says nothing about the rest of its family
+        # Its batch's limit, or its --time, says nothing about the rest of its family.
+        if wait.obstacle.reason is Reason.MAX_WORKERS or quotas.too_long(job, self._snapshot):
             return
         self._blocked.note(job, binding, wait)
         if smallest := self._blocked.smallest_of(job):
-            # With this job's limit and these reservations, so that only its size differs.
-            smallest = replace(smallest, request=replace(smallest.request, time=job.request.time))
+            # With this job's time and these reservations, so that only its size differs.
+            smallest = replace(
+                smallest, request=replace(smallest.request, time=job.request.time), max_workers=None
+            )
             verdict, reservation = self._judge(smallest, binding)
             if isinstance(verdict, Wait) and reservation is None:
                 self._blocked.note(smallest, binding, verdict)
@@ -246,4 +249,4 @@ class _Pass:
 
 
 def _twin_key(job: Candidate) -> object:
-    return job.family, job.request, job.seconds
+    return job.family, job.request, job.seconds, job.max_workers and job.batch

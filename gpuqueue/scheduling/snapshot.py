@@ -75,14 +75,18 @@ class Candidate:
 
     @cached_property
     def family(self) -> str:
-        """Jobs of one family differ only in their `resources` and in how long they run."""
+        """Jobs of one family differ only in their `resources`, their batch, and how long they run."""
         request, share = (
             replace(self.request, time=None, retries=0, gpu_cores=None, mem=None, cpus=None),
             self.share,
         )
         if share == Share(size=self.resources.gpu_mem):
             request, share = replace(request, gpu_mem=0), Share(size=0)
-        return repr((self.uid, self.borrows, self.gang, self.max_workers and self.batch, request, share))
+        return repr((self.uid, self.borrows, self.gang, request, share))
+
+    @cached_property
+    def as_borrower(self) -> "Candidate":
+        return replace(self, borrows=True)
 
 
 @dataclass(frozen=True)

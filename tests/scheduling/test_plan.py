@@ -210,3 +210,11 @@ def test_a_gpu_type_may_list_names_and_leave_some_out():
     mixed = machine([card(name="Tesla T4"), card(name="A100-SXM4"), card(name="H100 PCIe")])
     assert outcome(mixed, *(job(gpu_type="a100, H100") for _ in range(3))) == [[1], [2], "resources"]
     assert outcome(mixed, job(gpu_type="!t4,!sxm")) == [[2]]
+
+
+def test_far_down_a_queue_a_full_batch_and_a_large_job_hold_up_no_other():
+    full = [job(batch=1, max_workers=1, gpu_mem="1G", time=60 + n) for n in range(100)]
+    large = [job(batch=2, gpu_mem=f"{23_000 - n}M") for n in range(100)]
+    snapshot = machine([card(outsiders="4G")], on(0, gpu_mem="2G"))
+    expected = ["max_workers"] * 100 + ["outsider"] * 100 + [[0]]
+    assert outcome(snapshot, *full, *large, job(batch=3, gpu_mem="2G")) == expected
