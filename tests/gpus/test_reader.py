@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from gpuqueue.gpus import probe as probe_module
+from gpuqueue.gpus import reader as reader_module
 from gpuqueue.model.units import GIB
 from tests.harness import until
 
@@ -80,7 +80,7 @@ def test_a_driver_that_keeps_failing_gets_a_fresh_process_now_and_then(make_rig,
     reader = make_reader()
     reader.read()
     [first] = reader.children()
-    monkeypatch.setattr(probe_module, "_RENEWAL", 0)
+    monkeypatch.setattr(reader_module, "_RENEWAL", 0)
     assert "reboot" in reader.read().fault
     assert until(lambda: is_gone(first))
 
