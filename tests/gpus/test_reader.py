@@ -17,8 +17,8 @@ SHORT = 0.3
 
 HUNG_PARENT = """
 import asyncio, pathlib, sys
-from gpuqueue.gpus.reader import Probe
-asyncio.run(Probe("nvidia", pathlib.Path(sys.argv[1]), 600).read())
+from gpuqueue.gpus.reader import DriverReader
+asyncio.run(DriverReader("nvidia", pathlib.Path(sys.argv[1]), 600).read())
 """
 
 
@@ -49,7 +49,7 @@ def test_one_small_child_serves_every_reading_until_the_probe_is_closed(make_rig
     assert reader.children() == [child]
     assert "_asyncio" not in libraries_of(child)
     assert "pydantic" not in libraries_of(child)
-    reader.loop.run_until_complete(reader.probe.close())
+    reader.loop.run_until_complete(reader.driver.close())
     assert not child.is_running()
     assert reader.read().transient
     assert reader.children() == []
@@ -150,7 +150,7 @@ def test_the_answer_to_a_cancelled_read_is_not_passed_off_as_fresh(make_rig, mak
     writes = child.io_counters().write_count
 
     async def abandon():
-        task = asyncio.create_task(reader.probe.read())
+        task = asyncio.create_task(reader.driver.read())
         for _ in range(10):
             await asyncio.sleep(0)
         task.cancel()
@@ -168,7 +168,7 @@ def test_reads_at_the_same_time_share_one_child(make_rig, make_reader):
     reader = make_reader()
 
     async def many():
-        return await asyncio.gather(*(reader.probe.read() for _ in range(8)))
+        return await asyncio.gather(*(reader.driver.read() for _ in range(8)))
 
     assert [len(reading.gpus) for reading in reader.loop.run_until_complete(many())] == [2] * 8
     assert len(reader.children()) == 1
