@@ -36,6 +36,8 @@ class NewList(BatchOptions):
     set: dict[str, str | int | float] = Field(
         {}, description="values that replace those of a job file's `vars` and matrices"
     )
+    args: list[str] = Field([], description="the file's $1, $2 and so on")
+    sweep: bool = Field(False, description="read it as `gpuqueue sweep` does")
     no_container: bool = Field(False, description="run on the host, whatever image the file names")
     dry_run: bool = Field(False, description="check and answer with `planned`, but store nothing")
 
@@ -52,7 +54,7 @@ async def add_list(
     options = {"cwd": caller.home} | body.parsed_options()
     async with _turns.setdefault(caller.uid, asyncio.Lock()):
         output = await _read(body, options, caller)
-    given = body.model_dump(exclude={"text", "set", "no_container"}, exclude_none=True)
+    given = body.model_dump(exclude={"text", "set", "args", "sweep", "no_container"}, exclude_none=True)
     jobs, notices = await asyncio.to_thread(_as_jobs, output, given)
     added = await add_jobs(jobs, machine, caller, response, receipt, "return=minimal")
     added.notes[:0] = notices
@@ -66,6 +68,8 @@ async def _read(body: NewList, options: Options, caller: Caller) -> bytes:
     reading = {
         "settings": {key: str(value) for key, value in body.set.items()},
         "containers": not body.no_container,
+        "arguments": body.args,
+        "sweep": body.sweep,
     }
     asked = {"text": body.text, "options": options, "env": env, "reading": reading}
     reader = await asyncio.create_subprocess_exec(

@@ -1,10 +1,10 @@
-"""`add` and `run`."""
+"""`add`, `sweep` and `run`."""
 
 import math
 import os
 import sys
-from argparse import Namespace
-from typing import Any
+from argparse import SUPPRESS, Namespace
+from typing import Any, NoReturn
 
 from gpuqueue.cli.arguments import add_json, folder, options_of
 from gpuqueue.cli.terminal import connect, notice, print_json
@@ -20,11 +20,47 @@ from gpuqueue.model.text import safe
 from gpuqueue.model.units import plural
 
 COMMAND_HINT = "a command after --, as in `gpuqueue add -- python train.py`."
-_RUN_OWN = ("gpu_pool", "interpreter", "max_workers", "keep_going")
+_ARGUMENTS_HINT = "A script's own arguments go after --, as in `gpuqueue sweep run.sh -- cifar`."
+_RUN_OWN = ("gpu_pool", "interpreter", "max_workers", "keep_going", "order")
+_GROUPS = {
+    "GPUs": "gpus gpu_mem per_gpu gpu_cores max_used_ratio gpu_pool gpu_type placement",
+    "cores and host memory": "cpus mem numa",
+    "when a job starts": "order priority after after_failure after_any after_start begin hold max_workers skip_done",
+    "when a job fails or runs long": "retries time preemptible keep_going notify",
+    "on a Slurm cluster": "slurm nodes partition account qos sbatch",
+}
+_OTHER_OPTIONS = "what a job runs in"
+_ADD_EXAMPLES = """\
+examples:
+  gpuqueue add cmds.txt                     a job for each line
+  gpuqueue add cmds.txt --gpu-mem auto      several jobs to a GPU, as they fit
+  gpuqueue add train.sh -- cifar            a script, with its arguments
+  gpuqueue add --gpus 2 -- python train.py  one command
+  gpuqueue add --after @cmds -- python report.py"""
+_SWEEP_EXAMPLES = """\
+It takes the options of `add`. Unless you give a share, it uses --gpu-mem auto.
+
+examples:
+  gpuqueue sweep run.sh --dry-run           the jobs, and what each waits for
+  gpuqueue sweep run.sh -- cifar 0.1        with the script's $1 and $2
+  gpuqueue sweep run.sh --order file        one after another, as bash would"""
 
 
 def add_flags(parser: FlagParser) -> None:
-    parser.usage = "%(prog)s [options] FILE | - | -- CMD..."
+    parser.usage = "%(prog)s [options] FILE [-- ARG...] | - | -- CMD..."
+    parser.epilog = _ADD_EXAMPLES
+    parser.hint = f"`gpuqueue add --help` lists the options. Put {COMMAND_HINT}"
+    _file_flags(parser)
+
+
+def sweep_flags(parser: FlagParser) -> None:
+    parser.usage = "%(prog)s [options] FILE [-- ARG...]"
+    parser.epilog = _SWEEP_EXAMPLES
+    parser.hint = f"`gpuqueue sweep --help` lists the options. {_ARGUMENTS_HINT}"
+    _file_flags(parser)
+
+
+def _file_flags(parser: FlagParser) -> None:
     file = parser.add_argument(
         "file",
         metavar="FILE",
@@ -32,32 +68,55 @@ def add_flags(parser: FlagParser) -> None:
         help="a list, a script, a YAML job file or a manifest; - for standard input",
     )
     vars(file)["complete"] = {"bash": "_shtab_compgen_files", "zsh": "_files"}
-    parser.hint = f"`gpuqueue add --help` lists the options. Put {COMMAND_HINT}"
-    parser.add_options(OPTIONS.values())
-    parser.add_argument("--as", dest="form", choices=["list", "script", "spec"], help="how to read FILE")
-    parser.add_argument(
+    then = parser.add_argument_group("what the command does")
+    then.add_argument("--dry-run", action="store_true", help="show the jobs, and create none")
+    then.add_argument("--wait", action="store_true", help="wait for the jobs to end")
+    then.add_argument("--follow", action="store_true", help="wait, and show their output")
+    add_json(parser)
+    reading = parser.add_argument_group("how FILE is read")
+    reading.add_argument(
+        "--as",
+        dest="form",
+        choices=["list", "script", "spec"],
+        help="read it as this, whatever it looks like",
+    )
+    reading.add_argument(
         "--set",
         action="append",
         metavar="K=V",
         help="replace a value of a job file's vars or matrices; repeatable",
     )
-    parser.add_argument(
+    reading.add_argument(
         "--snapshot", action="store_true", help="run from a copy of the files that git tracks"
     )
-    parser.add_argument(
+    reading.add_argument(
         "--no-container", action="store_true", help="run on the host, whatever image FILE names"
     )
-    parser.add_argument("--dry-run", action="store_true", help="show the jobs, and create none")
-    parser.add_argument("--wait", action="store_true", help="wait for the jobs to end")
-    parser.add_argument("--follow", action="store_true", help="wait, and show their output")
-    add_json(parser)
+    titles = {name: title for title, names in _GROUPS.items() for name in names.split()}
+    for title in (*_GROUPS, _OTHER_OPTIONS):
+        options = [option for option in OPTIONS.values() if titles.get(option.name, _OTHER_OPTIONS) == title]
+        parser.add_options(options, title)
 
 
 def add(args: Namespace) -> int:
-    if len(args.file) + bool(args.command) != 1:
-        if args.gpu_pool and any(word.isdigit() for word in args.file):
-            raise InputError("--gpu-pool: separate the GPUs with commas, as in 0,1.")
-        raise InputError(f"give one FILE, or - for standard input, or {COMMAND_HINT}")
+    if len(args.file) > 1 or not (args.file or args.command):
+        _refuse_files(args, f"give one FILE, or - for standard input, or {COMMAND_HINT}")
+    return _add(args, is_sweep=False)
+
+
+def sweep(args: Namespace) -> int:
+    if len(args.file) != 1:
+        _refuse_files(args, "give one FILE, or - for standard input.")
+    return _add(args, is_sweep=True)
+
+
+def _refuse_files(args: Namespace, problem: str) -> NoReturn:
+    if args.gpu_pool and any(word.isdigit() for word in args.file):
+        raise InputError("--gpu-pool: separate the GPUs with commas, as in 0,1.")
+    raise InputError(f"{problem} {_ARGUMENTS_HINT}" if args.file else problem)
+
+
+def _add(args: Namespace, *, is_sweep: bool) -> int:
     if args.json and args.follow:
         raise InputError("--json prints nothing but JSON, so it cannot --follow. Use --wait.")
     if args.no_container and args.image:
@@ -65,7 +124,14 @@ def add(args: Namespace) -> int:
     options = options_of(args)
     source = args.file[0] if args.file else None
     daemon = connect()
-    reading = Reading(_settings(args.set or []), args.snapshot, not args.no_container, daemon.local)
+    reading = Reading(
+        _settings(args.set or []),
+        args.snapshot,
+        containers=not args.no_container,
+        local=daemon.local,
+        arguments=args.command if source and args.command else (),
+        sweep=is_sweep,
+    )
     added = _submit(daemon, args, options, source, args.form, reading)
     if added["batch"] is None or not (args.wait or args.follow):
         return 0
@@ -86,11 +152,16 @@ def _settings(words: list[str]) -> dict[str, str]:
 
 
 def run_flags(parser: FlagParser) -> None:
-    parser.add_argument("--cmd-pool", metavar="FILE", required=True, help="each line runs as `PY -u LINE`")
-    parser.add_argument("--interpreter", metavar="PY", help="default: python")
+    jobs = parser.add_mutually_exclusive_group(required=True)
+    jobs.add_argument("--cmd-pool", metavar="FILE", help="each line runs as `PY -u LINE`")
+    jobs.add_argument("--config", metavar="FILE", help="RunIt's YAML file, with `gpu` and `job`")
+    parser.add_argument("--interpreter", metavar="PY", help="for --cmd-pool (default: python)")
     parser.add_argument(
-        "--gpu-pool", metavar="GPU", nargs="+", default=["0"], help="the GPUs to use (default: 0)"
+        "--gpu-pool", metavar="GPU", nargs="+", help="the GPUs to use (default: the config's, or 0)"
     )
+    # RunIt polls, and the queue does not.
+    for flag in ("--interval-for-waiting-gpu", "--interval-for-loop"):
+        parser.add_argument(flag, help=SUPPRESS)
     parser.add_argument(
         "--max-workers",
         metavar="N",
@@ -99,23 +170,32 @@ def run_flags(parser: FlagParser) -> None:
     parser.add_argument("--verbose", action="store_true", help="prefix output with [ID: 3/48 GPU: 1]")
     parser.add_argument("--dry-run", action="store_true", help="show the jobs, and create none")
     parser.add_options(option for option in OPTIONS.values() if option.name not in _RUN_OWN)
-    parser.set_defaults(json=False, keep_going=True)
+    parser.set_defaults(json=False, keep_going=True, order="none")
 
 
 def run(args: Namespace) -> int:
-    import shutil  # slow to load, and `add` needs none of it
-
-    args.interpreter = args.interpreter or ("python" if shutil.which("python") else "python3")
-    options: dict[str, Any] = options_of(args)
-    if not options.keys() & {"gpu_mem", "per_gpu"}:
-        cards = len(options["gpu_pool"])
-        options["per_gpu"] = math.ceil(options.setdefault("max_workers", cards) / cards)
+    if args.config:
+        options, source, form = options_of(args), args.config, "runit"
+    else:
+        options, source, form = _pool_options(args), args.cmd_pool, "list"
     daemon = connect()
-    added = _submit(daemon, args, options, args.cmd_pool, "list", Reading())
+    added = _submit(daemon, args, options, source, form, Reading(local=daemon.local))
     if added["batch"] is None:
         return 0
     prefix = f"[ID: {{place}}/{added['count']} GPU: {{gpus}}] " if args.verbose else ""
     return _await_batch(daemon, added, prefix)
+
+
+def _pool_options(args: Namespace) -> dict[str, Any]:
+    import shutil  # slow to load, and `add` needs none of it
+
+    args.interpreter = args.interpreter or ("python" if shutil.which("python") else "python3")
+    args.gpu_pool = args.gpu_pool or ["0"]
+    options: dict[str, Any] = options_of(args)
+    if not options.keys() & {"gpu_mem", "per_gpu"}:
+        cards = len(options["gpu_pool"])
+        options["per_gpu"] = math.ceil(options.setdefault("max_workers", cards) / cards)
+    return options
 
 
 def _await_batch(daemon: Connection, added: Answer, prefix: str | None, *, report: bool = True) -> int:
@@ -142,7 +222,9 @@ def _submit(
         notice("type one command a line, and then Ctrl-D.")
     if source is None:
         reading.require_no_settings("a command")
-        read = with_snapshot(read_command(args.command, options, env), options, env, reading)
+        read = with_snapshot(
+            read_command(args.command, options, env, local=reading.local), options, env, reading
+        )
     else:
         read = read_file(source, options, env, form, reading)
     body = new_jobs(daemon, read, options, os.environ)
@@ -151,7 +233,7 @@ def _submit(
     for text in [*read.notices, *added["notes"]]:
         notice(text)
     own = next((name for name in VISIBLE_DEVICES if env.get(name)), None)
-    chosen = options.get("gpus") == 0 or options.keys() & {"gpu_pool", "slurm"}
+    chosen = options.get("gpus") == 0 or body.keys() & {"gpu_pool", "slurm"}
     if own and not chosen and "GPUQUEUE_JOB_ID" not in env:
         notice(f"your {own} does not bind these jobs. To keep them to those GPUs, use --gpu-pool {env[own]}.")
     if args.json:

@@ -17,7 +17,11 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 # A verb's module has `VERB_flags(parser)` and `VERB(args)`, which returns the exit status or None.
 VERBS = {
     "add": ("adding", "queue a file, standard input or one command"),
-    "run": ("adding", "run each line of a file through Python, and wait (RunIt's command line)"),
+    "sweep": (
+        "adding",
+        "run a script on all the GPUs: a job for each run, in an order that keeps its results",
+    ),
+    "run": ("adding", "run RunIt's pool or config, and wait (RunIt's command line)"),
     "ls": ("listing", "list unfinished and recently finished jobs"),
     "show": ("showing", "show everything about a job"),
     "why": ("showing", "say why a job is not running"),
@@ -74,7 +78,7 @@ def _dispatch(argv: list[str]) -> int:
         raise InputError(f"there is no command {verb!r}. {hint}`gpuqueue --help` lists them.")
     module, about = VERBS[verb]
     args = argparse.Namespace(command=None)
-    if verb == "add" and "--" in rest:  # argparse would drop any later `--` from the command
+    if verb in ("add", "sweep") and "--" in rest:  # argparse would drop any later `--` from the command
         rest, args.command = rest[: rest.index("--")], rest[rest.index("--") + 1 :]
     configure(FlagParser(f"gpuqueue {verb}", about), verb).parse_intermixed_args(rest, args)
     return getattr(import_module(f"gpuqueue.cli.{module}"), verb)(args) or 0

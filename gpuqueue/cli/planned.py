@@ -12,7 +12,7 @@ from gpuqueue.model.units import format_duration, plural
 
 
 def print_plan(planned: list[Answer], entries: list[Entry], skipped: str) -> None:
-    table = {
+    table: dict[str, list[object]] = {
         "LINE": [job["line"] or "-" for job in planned],
         "GPUS": [job["gpus"] for job in planned],
     }
@@ -30,15 +30,34 @@ def print_plan(planned: list[Answer], entries: list[Entry], skipped: str) -> Non
     ]
     if any("name" in entry.options for entry in kept):
         table["NAME"] = [entry.options.get("name", "-") for entry in kept]
-    if any(entry.needs for entry in kept):
+    # A job file names the jobs that it needs. A list's are numbered here, with the evidence below the table.
+    reasons: dict[str, int] = {}
+    if any(need["evidence"] for job in planned for need in job["needs"]):
+        table = {"JOB": [*range(1, len(planned) + 1)], **table}
+        table["WAITS FOR"] = [_with_evidence(job["needs"], reasons) for job in planned]
+    elif any(entry.needs for entry in kept):
         table["WAITS FOR"] = [
             ", ".join(_need(need, entries) for need in entry.needs) or "-" for entry in kept
         ]
     table["COMMAND"] = [entry.command + f"  # {entry.values}" * bool(entry.values) for entry in kept]
     if planned:
         print_table(list(table), list(zip(*table.values(), strict=True)), fit=False)
-    order = " A stage starts when the one before it has ended." * (len(stages) > 1)
+    for evidence, number in reasons.items():
+        print(f"[{number}] {safe(evidence)}")
+    order = " A stage starts when the one before it has ended: a `wait` or a file step parts them."
+    order *= len(stages) > 1
     print(f"Would add {plural(len(planned), 'job')}.{skipped}{order}")
+
+
+def _with_evidence(needs: list[Answer], reasons: dict[str, int]) -> str:
+    """As `1-6 [2]`. Each new piece of evidence gets its number in `reasons`."""
+    spans: dict[str, list[str]] = {}
+    for need in needs:
+        first, last = need["first"] + 1, need["last"] + 1
+        evidence = need["evidence"] + "; it must succeed" * (need["on"] == Wanted.SUCCESS)
+        spans.setdefault(evidence, []).append(f"{first}-{last}" if last > first else str(first))
+    numbers = {evidence: reasons.setdefault(evidence, len(reasons) + 1) for evidence in spans}
+    return ", ".join(f"{','.join(spans[evidence])} [{number}]" for evidence, number in numbers.items()) or "-"
 
 
 def _need(need: Need, entries: list[Entry]) -> str:

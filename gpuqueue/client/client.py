@@ -20,7 +20,6 @@ from gpuqueue.client.pool import Pool
 from gpuqueue.client.reserving import reserve
 from gpuqueue.client.submitting import for_reading, new_jobs, own_environment, post_file
 from gpuqueue.client.wording import Answer
-from gpuqueue.jobfiles.notices import SIDE_BY_SIDE
 from gpuqueue.jobfiles.reader import JobFile, Reading, read_file, with_snapshot
 from gpuqueue.model.errors import ConflictError
 from gpuqueue.model.options import RESERVABLE, Options
@@ -76,6 +75,8 @@ class Client:
         self,
         path: str | os.PathLike[str],
         *,
+        args: Iterable[object] = (),
+        sweep: bool = False,
         set: Mapping[str, object] | None = None,
         snapshot: bool = False,
         no_container: bool = False,
@@ -83,15 +84,20 @@ class Client:
     ) -> Batch:
         """Queue a list, a script, a YAML job file or a manifest as one batch, as `gpuqueue add FILE` does.
 
+        `args` are a script's `$1`, `$2` and so on. With `sweep`, the file is read as `gpuqueue sweep` reads it.
         `set` replaces values of a job file's `vars` and matrices.
         """
+        if isinstance(args, str):
+            raise TypeError(f"args takes a list. Write args=[{args!r}].")
         for key, value in (set or {}).items():
             if value is None or (isinstance(value, Iterable) and not isinstance(value, str)):
                 raise TypeError(
                     f"set[{key!r}] takes one value. To sweep several, list them in the file's matrix."
                 )
         source, settings = os.path.expanduser(path), {key: str(value) for key, value in (set or {}).items()}
-        reading = Reading(settings, snapshot, not no_container, self._pool.model.local)
+        reading = Reading(
+            settings, snapshot, not no_container, self._pool.model.local, [*map(str, args)], sweep
+        )
         return self._batch(*self._add(partial(read_file, source, reading=reading), options, source))
 
     def job(self, id: int) -> Job:
@@ -139,9 +145,11 @@ class Client:
     def __repr__(self) -> str:
         return f"<Client of {self._address}>"
 
-    def _moved(self, read: _Read, snapshot: bool) -> _Read:
+    def _moved(self, read: partial[JobFile], snapshot: bool) -> _Read:
         reading = Reading(snapshot=snapshot, local=self._pool.model.local)
-        return lambda options, env: with_snapshot(read(options, env), options, env, reading)
+        return lambda options, env: with_snapshot(
+            read(options, env, local=reading.local), options, env, reading
+        )
 
     def _add(
         self,
@@ -159,8 +167,7 @@ class Client:
                 notice(f"these jobs were added all together or not at all. See q.batch({body['name']!r}).")
                 raise
         for text in [*jobs.notices, *added["notes"]]:
-            if text != SIDE_BY_SIDE:
-                notice(text)
+            notice(text)
         return added, str(body["name"])
 
     def _batch(self, added: Answer, name: str) -> Batch:

@@ -14,6 +14,15 @@ _CHOICES = (
     ("set_device", r"set_device\([1-9]"),
     ("_VISIBLE_DEVICES", r"_VISIBLE_DEVICES(?:=|[\"']\] *=(?!=))"),
 )
+# As in `--num-gpus 8`, `trainer.devices=4`, `--devices -1`, `--gpus 0,1`, `--multi_gpu` or `mpirun -np 4`.
+_SEVERAL = re.compile(
+    r"""(?<![^ .+-])(?:(?:n|num|world|tensor[-_]parallel|tp)[-_]?(?:gpus?|devices|size)(?:[-_]per[-_]node)?
+        |gpus(?:[-_]per[-_]node)?|devices|NUM_GPUS|NGPUS?|(?<=-)(?:np|tp))
+       [ =]+["'\[]*(?:[2-9]|\d\d|-1|auto|all|\d+, ?\d)
+      |--(?:use[-_])?multi[-_]?gpus?\b(?![ =][fF0])|--multiprocessing[-_]distributed""",
+    re.VERBOSE,
+)
+_SEVERAL_HINTS = ("gpu", "GPU", "devices", "size", "-np", "-tp", "-distributed")
 _MAX_SCRIPTS = 50
 _MAX_SCRIPT_BYTES = 1 << 18
 
@@ -44,6 +53,11 @@ def lines_that_choose(text: str) -> Iterator[int]:
 
 def chooses(text: str) -> bool:
     return next(lines_that_choose(text), None) is not None
+
+
+def wants_several(command: str) -> bool:
+    """Whether its arguments seem to ask for several GPUs."""
+    return any(hint in command for hint in _SEVERAL_HINTS) and bool(_SEVERAL.search(command))
 
 
 class Scripts:

@@ -2,11 +2,39 @@
 
 _LINES_NAMED = 3
 
-SIDE_BY_SIDE = "The jobs run side by side as GPUs come free. A `wait` line holds back those below it."
+POOL = (
+    "this runs another program than the lines above it, and nothing shows that it needs them, so they run side by"
+    " side. If it does need them, put a `wait` line above it, or add --order file."
+)
+ORDER_ASSUMED = (
+    "this runs another program than the command above it, so it waits for that one, as it would in bash."
+    " If they are independent, end both with `&`, or add --order none."
+)
+SAME_OUTPUT = (
+    "jobs that run side by side write the same file here, so their output may mix or be overwritten."
+    " Give each a file of its own, or add --order file."
+)
+IN_TURN = "these runs seem to share a file, so they take turns. --dry-run shows the evidence."
+TOO_MANY_VALUES = (
+    "the list has too many computed values to check them all, so a later job's need or GPU count may be missed."
+    " Check --dry-run, or split the list."
+)
+WANTS_SEVERAL = (
+    "this seems to want several GPUs, but it gets one. For more, add --gpus N, or end the line of a list with"
+    " `# gpuqueue: --gpus N`."
+)
+HYDRA_FOLDER = (
+    "this is a Hydra program, so each run gets a folder of its own: the usual one, with the job's id after the"
+    " time. To choose another, set hydra.run.dir."
+)
+HYDRA_TIMESTAMP = (
+    "this Hydra program's config names its folder after the time, so runs that start in the same second share one."
+    " Give each run its own hydra.run.dir."
+)
 CARDS_PICKED = "the queue picks the GPUs, so the device list only says how many a job gets."
 CARDS_UNCOUNTED = (
-    "how many GPUs this uses is not known before it runs, so it gets one. For more, end the line with"
-    " `# gpuqueue: --gpus N`."
+    "how many GPUs this uses is not known before it runs, so it gets one. For more, add --gpus N, or end the"
+    " line of a list with `# gpuqueue: --gpus N`."
 )
 OWN_DEVICE = (
     "this picks its own device, and may fail or land on another job's GPU. A job sees only the GPUs that it"
@@ -14,14 +42,12 @@ OWN_DEVICE = (
 )
 LEFT_OUT = "left out, since `tail -f`, `watch`, `trap` and the like serve a terminal. Use `gpuqueue logs -f`."
 ENDED = "`exit` ends the list here; the lines below it are left out."
-JOINED = "this and the lines below that need its variables, its folder or its process are one job."
+JOINED = "this and the lines below that need its variables, its folder, its log or its process are one job."
 NOT_CARRIED = "the `cd`, `export` or `source` inside this job does not reach the jobs below it."
 OPAQUE = "only bash can read this, so it is one job, run exactly as written."
 STRAY_OPTION = "this starts with an option. If it belongs to the command above, a `\\` is missing there."
 STRAY_DIRECTIVE = "this `# gpuqueue:` comment ends no job's line, so it has no effect."
-NO_ARGUMENTS = (
-    "a list gets no arguments, so `$1` and `$@` are empty. Write the value here, or use a variable."
-)
+NO_ARGUMENTS = "the file was given no arguments, so `$1` and `$@` are empty. Give them after `--`."
 THROTTLE = (
     "this only limits how many passes run at once, so it is left out: they start as GPUs come free."
     " For a limit, add --max-workers N."
@@ -30,13 +56,17 @@ NO_PASSES = "this loop has nothing to go through, so it makes no job."
 PASSES_IN_TURN = "every pass of this loop changes the same file, so they run one after another."
 LEFT_RUNNING = (
     "no `wait` follows this `&`, so what it starts is ended when the script exits."
-    " End the script with `wait`, or add --as list."
+    " End the script with `wait`, or use `gpuqueue sweep`."
 )
 DETACHED = (
     "tmux or screen returns at once, so the job ends and its work is killed or escapes the queue."
     " Write the command itself: a job outlasts your terminal."
 )
-SWEEP = "this script looks like a sweep, but its `#!` line makes it one job. For a job each, add --as list."
+SWEEP = "this script looks like a sweep, but its `#!` line makes it one job. For a job each, use `gpuqueue sweep`."
+
+
+def ended(message: str) -> str:
+    return f"{ENDED} It says: {message}" if message else ENDED
 
 
 def loop_kept(reason: str) -> str:

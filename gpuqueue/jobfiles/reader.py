@@ -12,12 +12,12 @@ from gpuqueue.jobfiles.lists.interpreter import with_interpreter
 from gpuqueue.jobfiles.lists.reader import read_list
 from gpuqueue.jobfiles.lists.single import read_command
 from gpuqueue.jobfiles.lists.values import Values
-from gpuqueue.jobfiles.reading import Reading
+from gpuqueue.jobfiles.reading import PLAINLY, Reading
 from gpuqueue.jobfiles.sbatch.reader import read_sbatch
-from gpuqueue.jobfiles.scripts import read_script
+from gpuqueue.jobfiles.scripts import read_script, runs_in_a_shell
 from gpuqueue.jobfiles.source import Source, decode, load, printable, stem
 from gpuqueue.model.errors import InputError
-from gpuqueue.model.options import Options
+from gpuqueue.model.options import AUTO, Options, overlay
 
 if TYPE_CHECKING:
     from gpuqueue.jobfiles.folders.snapshot import Snapshot
@@ -32,52 +32,68 @@ __all__ = [
     "with_snapshot",
 ]
 
-_PLAINLY = Reading()
 _SEALED = Reading(local=False)
 # No command starts as a YAML or JSON mapping does.
 _YAML_START = re.compile(r"""(?:[ \t]*(?:\#.*)?\n)*[ ]*(?:---\s|%YAML|[\w-]+:\s|\{\s*"?[\w-]+"?:)""")
 
 
 def read_file(
-    path: str, options: Options, env: Mapping[str, str], form: str | None = None, reading: Reading = _PLAINLY
+    path: str, options: Options, env: Mapping[str, str], form: str | None = None, reading: Reading = PLAINLY
 ) -> JobFile:
-    """`path` may be "-" or a pipe. `form` is "list", "script" or "spec", where the file is not to decide."""
+    """`path` may be "-" or a pipe. `form` is "list", "script", "spec" or "runit", where the file is not to decide."""
     label = "stdin" if path == "-" else printable(path)
     data = load(path, label)
     source = Source(label, text := decode(data, label))
     is_file = (
         path != "-" and os.path.isfile(path) and not path.startswith(("/dev/fd/", "/dev/stdin", "/proc/"))
     )
-    name = stem(label) if is_file else "stdin"
-    if form is None and path.lower().endswith((".yaml", ".yml")):
-        form = "spec"
-    elif form is None and (text.startswith("#!") or path.endswith(".py")):
-        form = "script"
-    if read := _read_declared(source, data, name, options, env, form, reading):
-        return with_snapshot(read, options, env, reading)
-    if form == "script":
-        snapshot, where = _plan_snapshot(options, env, reading), os.path.abspath(path) if is_file else None
-        entry, setup, told = read_script(
-            source, data, snapshot.path_of(where) if snapshot and where else where, options
-        )
-        return with_snapshot(JobFile([entry], [setup], told, name, snapshot=snapshot), options, env, reading)
-    del data
-    values = Values(os.path.abspath(path) if is_file else "bash", str(options["cwd"]), env)
-    return with_snapshot(read_list(label, text, name, values, options), options, env, reading)
+    name, where = (stem(label), os.path.abspath(path)) if is_file else ("stdin", None)
+    form = form or _form_of(path, text, reading)
+    read = _read_declared(source, data, name, options, env, form, reading)
+    if read is None and form == "script":
+        snapshot = _plan_snapshot(options, env, reading)
+        where = snapshot.path_of(where) if snapshot and where else where
+        entry, setup, told = read_script(source, data, where, options, env, reading)
+        read = JobFile([entry], [setup], told, name, snapshot=snapshot)
+    elif read is None:
+        del data
+        values = Values(where or "bash", str(options["cwd"]), env, local=reading.local)
+        read = read_list(label, text, name, values, options, reading)
+    return with_snapshot(_with_default_share(read, options, reading), options, env, reading)
 
 
 def read_sealed(text: str, options: Options, env: Mapping[str, str], reading: Reading = _SEALED) -> JobFile:
     """Someone else's file. What would have to be evaluated, or looked up in their files, is refused."""
     label = "list"
     text = decode(text.encode(errors="surrogatepass"), label)
-    form, reading = "script" if text.startswith("#!") else None, replace(reading, local=False)
-    if read := _read_declared(Source(label, text), b"", label, options, env, form, reading):
-        return read
-    if form:
+    reading = replace(reading, local=False)
+    form = _form_of(label, text, reading)
+    read = _read_declared(Source(label, text), b"", label, options, env, form, reading)
+    if read is None and form:
         raise InputError(
             f"{label}:1: `#!` marks a script. Remove that line, or give the file to `gpuqueue add`."
         )
-    return read_list(label, text, label, Values("bash", str(options["cwd"]), env, sealed=True), options)
+    if read is None:
+        read = read_list(
+            label, text, label, Values("bash", str(options["cwd"]), env, sealed=True), options, reading
+        )
+    return _with_default_share(read, options, reading)
+
+
+def _form_of(path: str, text: str, reading: Reading) -> str | None:
+    """None if it takes a closer look to tell."""
+    if path.lower().endswith((".yaml", ".yml")):
+        return "spec"
+    if path.endswith(".py") or (text.startswith("#!") and not (reading.sweep and runs_in_a_shell(text))):
+        return "script"
+    return None
+
+
+def _with_default_share(read: JobFile, options: Options, reading: Reading) -> JobFile:
+    """Slurm gives out whole GPUs. A share that the file or the caller gives wins over this one."""
+    if not reading.sweep or options.get("slurm") or read.options.get("slurm"):
+        return read
+    return replace(read, options=overlay({"gpu_mem": AUTO}, read.options))
 
 
 def _read_declared(
@@ -89,14 +105,40 @@ def _read_declared(
     form: str | None,
     reading: Reading,
 ) -> JobFile | None:
-    """An `#SBATCH` script, a manifest or a YAML job file. None if it is none of them."""
-    read = read_sbatch(source, name, options, env) if form in (None, "script") else None
-    if not read and form in (None, "spec"):
-        read = read_manifest(source, name, options, containers=reading.containers)
-        if not read and (form or _YAML_START.match(source.text[: 1 << 16])):
-            from gpuqueue.jobfiles.spec.reader import read_spec  # slow to load, and a list needs none of it
+    """An `#SBATCH` script, a manifest, RunIt's config or a YAML job file. None if it is none of them."""
+    read = None
+    if form in (None, "script"):
+        read = read_sbatch(source, name, options, env, reading)
+    if read is None and form in (None, "spec", "runit"):
+        read = _read_yaml(source, data, name, options, env, form, reading)
+    else:
+        reading.require_no_settings(source.name)
+    return read and read.in_order(options)
 
+
+def _read_yaml(
+    source: Source,
+    data: bytes,
+    name: str,
+    options: Options,
+    env: Mapping[str, str],
+    form: str | None,
+    reading: Reading,
+) -> JobFile | None:
+    read = read_manifest(source, name, options, containers=reading.containers)
+    if read is None and (form or _YAML_START.match(source.text[: 1 << 16])):
+        # Slow to load, and a list needs none of them.
+        from gpuqueue.jobfiles.runit import read_runit
+        from gpuqueue.jobfiles.spec.reader import read_spec
+
+        read = read_runit(source, name, options, env, local=reading.local)
+        if read is None and form == "runit":
+            raise InputError(f"{source.name} has no `job`, so it is not RunIt's config. Try `gpuqueue add`.")
+        if read is None:
+            reading.require_no_arguments(source.name)
             return read_spec(source, data, name, options, env, reading)
+    if read:
+        reading.require_no_arguments(source.name)
     reading.require_no_settings(source.name)
     return read
 

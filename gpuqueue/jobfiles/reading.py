@@ -1,7 +1,7 @@
 """What the caller says about how a file is read, besides the options of its jobs."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpuqueue.model.errors import InputError
@@ -13,11 +13,19 @@ class Reading:
     snapshot: bool = False
     containers: bool = True
     local: bool = True  # the reader has the files that the jobs will have
+    arguments: Sequence[str] = ()  # the file's `$1`, `$2`, and so on
+    sweep: bool = False  # as `gpuqueue sweep` reads
 
     def __post_init__(self) -> None:
         for key, value in self.settings.items():
             if re.search("[\0\ud800-\udfff]", key + value):
                 raise InputError(f"--set: {key!a} holds a NUL or bytes that are not UTF-8. Remove them.")
+        if re.search("[\0\ud800-\udc7f\udd00-\udfff]", "".join(self.arguments)):
+            raise InputError("args: an argument holds a NUL, or is not text. Remove it.")
+
+    def require_no_arguments(self, what: str) -> None:
+        if self.arguments:
+            raise InputError(f"{what} is no script, so it takes no arguments. Use --set or --env.")
 
     def require_local(self, asker: str) -> None:
         if not self.local:
@@ -26,3 +34,6 @@ class Reading:
     def require_no_settings(self, what: str) -> None:
         if self.settings:
             raise InputError(f"--set is for YAML job files, and {what} is none. Use --env.")
+
+
+PLAINLY = Reading()

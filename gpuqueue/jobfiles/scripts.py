@@ -2,18 +2,21 @@
 
 import os
 import re
+from collections.abc import Mapping
 
 from gpuqueue.jobfiles import devices, notices
+from gpuqueue.jobfiles.lists.counting import count_script
 from gpuqueue.jobfiles.lists.syntax import program
+from gpuqueue.jobfiles.lists.values import Values
+from gpuqueue.jobfiles.lists.vocabulary import SHELLS
 from gpuqueue.jobfiles.notices import Notices
+from gpuqueue.jobfiles.reading import Reading
 from gpuqueue.jobfiles.source import Source, digest
 from gpuqueue.model.errors import InputError
-from gpuqueue.model.options import Options
+from gpuqueue.model.options import Options, Value
 from gpuqueue.model.shell import quote
 from gpuqueue.model.submission import Entry, Setup
 
-_SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
-_COUNT = r"--(?:nproc[-_]per[-_]node|num[-_]processes|num_gpus)[ =]([1-9]\d{0,2})\b"
 _LAUNCHER = r"torchrun|torch\.distributed|accelerate|deepspeed"
 _NOT_CODE = (
     r"""\\[\s\S]|'[^']*'|"(?:\\[\s\S]|[^"\\])*"|(?<!\S)#.*|\(\([^\n]{0,200}?\)\)"""
@@ -21,8 +24,13 @@ _NOT_CODE = (
 )
 
 
+def runs_in_a_shell(text: str) -> bool:
+    """For a file that starts with `#!`."""
+    return any(program(word) in SHELLS for word in text[2:].partition("\n")[0].split())
+
+
 def read_script(
-    source: Source, data: bytes, path: str | None, options: Options
+    source: Source, data: bytes, path: str | None, options: Options, env: Mapping[str, str], reading: Reading
 ) -> tuple[Entry, Setup, list[str]]:
     """`path` is None for a script that came through a pipe."""
     text = source.text
@@ -31,7 +39,7 @@ def read_script(
         raise InputError(f"{source.name} holds no commands. Write some below its first line.")
     shebang = text[2:].partition("\n")[0].split() if text.startswith("#!") else []
     runner = shebang or (["python", "-u"] if source.name.endswith(".py") else ["bash"])
-    is_shell = any(program(word) in _SHELLS for word in runner)
+    is_shell = any(program(word) in SHELLS for word in runner)
     if "interpreter" in options and not is_shell:
         runner = [str(options["interpreter"]), "-u"]
 
@@ -58,8 +66,17 @@ def read_script(
         told.add(notices.SWEEP, 1)
     if is_shell and (line := _line_left_running(text)):
         told.add(notices.LEFT_RUNNING, line)
-    counts = re.findall(_COUNT, code) if is_shell and re.search(_LAUNCHER, code) else []
-    shown = {"gpus": max(map(int, counts))} if counts and "gpus" not in options else {}
+    shown: dict[str, Value] = {}
+    if is_shell:
+        values = Values(path or "bash", str(options["cwd"]), env, local=reading.local)
+        gpus, doubt = count_script(text, values, reading.arguments)
+        if gpus and "gpus" not in options:
+            shown["gpus"] = gpus
+        if doubt and shown.get("gpus", options.get("gpus", 1)) == 1:
+            told.add(doubt, 1)
+    elif devices.wants_several(" ".join(["", *reading.arguments])) and options.get("gpus", 1) == 1:
+        told.add(notices.WANTS_SEVERAL, 1)
+    command = " ".join([command, *map(quote, reading.arguments)])
     return Entry(command, 1, 0, options=shown, context=digest(text)), Setup(setup), told.sentences()
 
 

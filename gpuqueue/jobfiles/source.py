@@ -23,9 +23,9 @@ class Source:
     def where(self, line: int) -> str:
         return f"{self.name}:{line}"
 
-    def blank(self, start: int, end: int) -> None:
-        """From now on, the command between two offsets reads as `:`."""
-        index = bisect_left(self.tidying, edit := (start, end, ":"))
+    def substitute(self, start: int, end: int, text: str) -> None:
+        """From now on, what is between two offsets reads as that text."""
+        index = bisect_left(self.tidying, edit := (start, end, text))
         if self.tidying[index : index + 1] != [edit]:
             self.tidying.insert(index, edit)
 

@@ -10,7 +10,7 @@ from gpuqueue.model.options import Option
 from gpuqueue.model.text import columns
 
 
-class _Layout(argparse.HelpFormatter):
+class _Layout(argparse.RawDescriptionHelpFormatter):
     """argparse makes one for each flag, and would load `shutil` and its compressors to learn the width."""
 
     def __init__(self, prog: str) -> None:
@@ -30,12 +30,13 @@ class FlagParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. {self.hint}")
 
-    def add_options(self, options: Iterable[Option]) -> None:
+    def add_options(self, options: Iterable[Option], title: str | None = None) -> None:
         """Values stay as typed, for `parse_options`; a flag that is not given is None."""
+        group = self.add_argument_group(title) if title else self
         for option in options:
             about = option.help.replace("%", "%%")
             if option.metavar is None:
-                self.add_argument(option.flag, action="store_true", default=None, help=about)
+                group.add_argument(option.flag, action="store_true", default=None, help=about)
             else:
                 action = "append" if option.metavar in ("K=V", "SEL", "OPTION") else "store"
-                self.add_argument(option.flag, action=action, metavar=option.metavar, help=about)
+                group.add_argument(option.flag, action=action, metavar=option.metavar, help=about)

@@ -5,7 +5,8 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 
-from gpuqueue.jobfiles.reader import read_command, read_file
+from gpuqueue.jobfiles.reader import Reading, read_command, read_file
+from gpuqueue.model.needs import Wanted
 
 CARDS = "6,7"
 PORT = "41234"
@@ -53,9 +54,10 @@ class Bench:
         path.write_text(text)
         return path
 
-    def read(self, text, form=None, **options):
+    def read(self, text, form=None, *, sweep=False, args=(), local=True, **options):
         self.path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_file(str(self.path), {"cwd": str(self.folder), **options}, self.env, form)
+        reading = Reading(local=local, arguments=args, sweep=sweep)
+        return read_file(str(self.path), {"cwd": str(self.folder), **options}, self.env, form, reading)
 
     def command(self, *argv, **options):
         return read_command(argv, {"cwd": str(self.folder), **options}, self.env)
@@ -73,8 +75,11 @@ class Bench:
 
     def run(self, jobs):
         """Runs the jobs one by one, each in a shell of its own, and gives the calls that they made."""
+        self.results = []  # None for a job that its needs kept from running
         for entry in jobs.entries:
-            self.run_job(jobs, entry)
+            vital = (self.results[i] for need in entry.needs if need.on is not Wanted.ANY for i in need.span)
+            may_run = all(result and result.returncode == 0 for result in vital)
+            self.results.append(self.run_job(jobs, entry) if may_run else None)
         return self.calls()
 
     def arguments(self, jobs):
@@ -97,7 +102,7 @@ class Bench:
         queued = self.run(jobs)
         shutil.rmtree(self.folder)
         before.rename(self.folder)
-        self._bash([str(self.path)], self.folder, self.env)
+        self._bash([str(self.path), *options.get("args", ())], self.folder, self.env)
         expected = self.calls()
         assert expected
         assert list(map(_without_cards, queued)) == list(map(_without_cards, expected))
@@ -128,6 +133,11 @@ def commands(jobs):
 
 def stages(jobs):
     return [entry.stage for entry in jobs.entries]
+
+
+def waits(jobs):
+    """For each job, the earlier ones that it needs."""
+    return [sorted({index for need in entry.needs for index in need.span}) for entry in jobs.entries]
 
 
 def gpus(jobs):

@@ -178,7 +178,8 @@ def test_a_script_that_changed_while_it_waited_says_so(bench):
 
 def test_a_script_that_looks_like_a_sweep_gets_a_hint_that_works(bench):
     text = "#!/bin/bash\nfor s in 1 2; do python a.py $s; done\n"
-    assert told(bench.read(text), "--as list")
+    assert told(bench.read(text), "`gpuqueue sweep`")
+    assert len(bench.read(text, sweep=True).entries) == 2
     assert len(bench.read(text, form="list").entries) == 2
     assert bench.read("#!/bin/bash\npython a.py\n").notices == []
 

@@ -66,3 +66,17 @@ def test_it_is_named_after_its_file_and_its_own_spelling_of_gpus_is_replaced(log
     )
     login.run("add", "--slurm", "--gpus", 2, "--wait", "train.sbatch")
     assert login.read("train.sbatch.log") == "0,1"
+
+
+def test_a_script_gets_its_arguments(login):
+    script = '#!/bin/bash\n#SBATCH --gres=gpu:1\necho "$2/$1"\n'
+    assert login.run("add", "--slurm", "-", "--follow", "--", "a b", "c", input=script).stdout == "c/a b\n"
+
+
+def test_a_lists_order_arguments_and_guards_hold_on_slurm(login):
+    text = (
+        'touch "$1"\ncp "$1" copy && /bin/true\nif [ -f copy ]; then echo enough; exit 0; fi\ntouch never\n'
+    )
+    assert "enough" in login.run("sweep", "--slurm", "-", "--wait", "--", "a b", input=text).stdout
+    assert login.states() == ["succeeded"] * 3 + ["cancelled"]
+    assert not (login.work / "never").exists()

@@ -1,190 +1,222 @@
-"""Collects the entries of one batch: their order, their options, and the limits on their size."""
+"""Collects the entries of one batch: their options, their order, and the limits on their size."""
 
-import os
-import re
-import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
+from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpuqueue.jobfiles import devices, notices
-from gpuqueue.jobfiles.lists import replay, roles
+from gpuqueue.jobfiles.lists import hydra
+from gpuqueue.jobfiles.lists import vocabulary as words
+from gpuqueue.jobfiles.lists.counting import Counter
+from gpuqueue.jobfiles.lists.directives import Directives
 from gpuqueue.jobfiles.lists.interpreter import Python
+from gpuqueue.jobfiles.lists.ordering.facts import Evidence, Facts, Pass, Role
+from gpuqueue.jobfiles.lists.ordering.runs import Run, runs_of
 from gpuqueue.jobfiles.lists.parser import too_long, too_many_jobs
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
-from gpuqueue.jobfiles.lists.syntax import (
-    Command,
-    Kind,
-    Names,
-    PlainLines,
-    Statement,
-    in_turn,
-    variables_read,
-)
-from gpuqueue.jobfiles.lists.vocabulary import DEVICE_VARIABLES
+from gpuqueue.jobfiles.lists.syntax import NONE, Names, variables_read
+from gpuqueue.jobfiles.lists.tracing import Call
 from gpuqueue.jobfiles.notices import Notices
-from gpuqueue.jobfiles.source import Source, digest, printable
+from gpuqueue.jobfiles.source import Source, digest
 from gpuqueue.model.errors import InputError, TooLargeError
-from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES, MAX_FILE_BYTES
-from gpuqueue.model.options import OPTIONS, Options, Scope, Value, parse_options
+from gpuqueue.model.options import Options, Value
 from gpuqueue.model.shell import RAW_BYTES, quote
 from gpuqueue.model.submission import Entry
 
-if TYPE_CHECKING:
-    from gpuqueue.jobfiles.lists.writer import Written
+if TYPE_CHECKING:  # slow to load, and a plain list needs none
+    from gpuqueue.model.extras import Extras
 
-_LINES_SEARCHED_FOR_SCRIPTS = 200
+_GPU_OPTIONS = {"gpus", "gpu_mem", "per_gpu", "gpu_cores", "gpu_pool", "gpu_type"}
+_PHASE_VARIABLES = ("stage", "step", "phase", "mode")
 
 
 class Template(NamedTuple):
+    """All of a job but the values of its loops."""
+
     text: str
     line: int
-    options: Options
-    extra: list[str]  # set-up steps of its own
-    reads: Names
-    calls: Names
-    housekeeping: bool
-    stops: bool  # its failure would have ended the list
+    options: Options = MappingProxyType({})  # of its comments
+    extra: Sequence[str] = ()  # set-up steps of its own
+    reads: Names = NONE
+    calls: Names = NONE
+    is_file_step: bool = False
+    is_barrier: bool = False  # it runs after all the jobs above it, and before all those below
+    extras: "Extras | None" = None
+
+    @property
+    def is_guard(self) -> bool:
+        return bool(self.extras and self.extras.guard)
 
 
 class Batch:
     def __init__(self, source: Source, here: Surroundings, options: Options) -> None:
         self.entries: list[Entry] = []
         self.notices = Notices(source.name)
+        self.directives = Directives(source)
+        self.evidence = Evidence()
         self.python = Python(here, str(options["interpreter"]) if "interpreter" in options else None)
-        self.directives_used: set[int] = set()
-        self._source, self._here, self._options = source, here, options
-        self._scripts = devices.Scripts(sealed=here.values.sealed)
-        self._stage = 0
+        self.options = options
+        self.order = str(options.get("order", "auto"))
+        self.passes: tuple[Pass, ...] = ()  # of the loops around the next job
+        self.readings = 0  # how many lines so far read files that jobs above them may write
+        self.has_commands = False  # some job so far does more than print
+        self._source, self._here = source, here
+        self._scripts = devices.Scripts(sealed=not here.values.local)
+        self._counter = Counter(here)
+        self._only_printing: list[int] = []  # the entries that need no GPU, if there are others
+        self.stage = 0
         self._size = 0
         self._would_stop = False  # bash would stop if some job so far failed
         self._needs_success = False
 
     def barrier(self) -> None:
-        if self.entries and self.entries[-1].stage == self._stage:
-            self._stage += 1
+        if self.entries and self.entries[-1].stage == self.stage:
+            self.stage += 1
             self._needs_success = self._would_stop
 
     def stop_on_failure(self) -> None:
         self._would_stop = True
 
-    def add_plain(self, plain: PlainLines) -> None:
-        here = self._here
-        commands, text = self._with_python(plain), "\n".join(plain.lines)
-        shared = (
-            here.replay.last_step(),
-            self._stage,
-            self._needs_success,
-            self._with_gpus({}, plain.cards or here.cards),
-        )
-        pairs = zip(commands, plain.numbers, strict=True)
-        if here.replay or here.file_steps:
-            seen = cache(lambda reads: (here.context(reads), here.values_of(reads)))
-            added = [
-                Entry(command, number, *shared, here.expand(command), *seen(variables_read(command)))
-                for command, number in pairs
-            ]
-            text = "\n".join((entry.expanded or entry.command).replace("\n", " ") for entry in added)
-        else:
-            added = [Entry(command, number, *shared) for command, number in pairs]
-        choosing = set(devices.lines_that_choose(text))
-        choosing.update(
-            index
-            for index, line in enumerate(plain.lines[:_LINES_SEARCHED_FOR_SCRIPTS])
-            if self._scripts.choose(line, here.values.folder or here.values.start)
-        )
-        for index in choosing:
-            self.notices.add(notices.OWN_DEVICE, plain.numbers[index])
-        if max(map(len, commands)) > MAX_COMMAND_BYTES // 4:
-            for entry in added:
-                self._check(entry.command, entry.line or 0)
-        for number in plain.numbers if plain.cards else ():
-            self.notices.add(notices.CARDS_PICKED, number)
-        self._would_stop |= "e" in here.values.flags and not plain.background
-        self._extend(added, len(text))
+    def chooses_device(self, command: str) -> bool:
+        values = self._here.values
+        return devices.chooses(command) or self._scripts.choose(command, values.folder or values.start)
 
-    def _with_python(self, plain: PlainLines) -> list[str]:
-        if self.python.interpreter:
-            prefix = self.python.prefix("")
-            return [prefix + line for line in plain.lines]
-        programs = [line.partition(" ")[0] for line in plain.lines]
-        distinct = set(programs)
-        if any(program.startswith("-") for program in distinct):
-            for number, program in zip(plain.numbers, programs, strict=True):
-                if program.startswith("-"):
-                    self.notices.add(notices.STRAY_OPTION, number)
-        prefixes = {program: self.python.prefix(program) for program in distinct if program.endswith(".py")}
-        if not prefixes:
-            return plain.lines
-        return [prefixes.get(program, "") + line for program, line in zip(programs, plain.lines, strict=True)]
+    def runs(self, calls: Sequence[Call], bindings: Mapping[str, str] = {}) -> tuple[Run, ...]:
+        telling = {name: value for name, value in bindings.items() if name.lower() in _PHASE_VARIABLES}
+        return runs_of(calls, self._here.exports() | telling)
 
-    def template(
-        self, statements: Sequence[Statement], written: "Written", lines: Sequence[int] = ()
-    ) -> Template:
-        """All of a job but the values of its loops. `lines` are further ones whose comments apply to it."""
-        here = self._here
-        own = [command for statement in statements for command in statement.commands]
-        commands = roles.commands_of(statements, here.functions)
-        names = {name for command in (*own, *commands) for name in (command.name, *command.substituted)}
-        here.provide(commands)
-        options = self._directives([*lines, *range(statements[0].line, statements[-1].last_line + 1)])
-        reads = in_turn(statement.flow for statement in statements).reads
-        housekeeping = roles.is_housekeeping(commands) and not reads & DEVICE_VARIABLES
-        if any(map(roles.detaches, commands)):
-            self.notices.add(notices.DETACHED, statements[0].line)
-        for sentence in written.notices:
-            if sentence != notices.CARDS_UNCOUNTED or not ("gpus" in options or "gpus" in self._options):
-                self.notices.add(sentence, statements[0].line)
-        options = {"gpus": 0} | options if housekeeping else self._with_gpus(options, written.gpus)
-        extra = self._on_top(options, statements[0].line)
-        if written.keeps_failure:
-            extra.append(replay.keeping_failure(here.functions, "kill" in names))
-        if _outlives_its_shell(statements, commands, written):
-            extra.append(replay.WAIT_FOR_BACKGROUND)
-            # After a `wait` the status is the list's to judge, and `>(...)` sets `$!` too.
-            if "wait" not in names and not any(
-                re.search(r"[<>]\(", self._source.text[command.start : command.end]) for command in commands
-            ):
-                extra.append(replay.REMEMBER_BACKGROUND)
-        if "eval" in names or "${!" in written.text:
-            reads = frozenset(here.values.variables)
-        stops = any(command.name == "exit" and command.place.fallback for command in own)
-        return Template(
-            written.text, statements[0].line, options, extra, reads, frozenset(names), housekeeping, stops
-        )
-
-    def add(self, job: Template, bindings: Mapping[str, str], background: bool = False) -> None:
+    def add(self, job: Template, calls: Sequence[Call], bindings: Mapping[str, str] = {}) -> None:
         """Adds a job whose command starts by setting the variables of the loops around it."""
         here = self._here
         prefix = "".join(f"{name}={quote(value)}; " for name, value in bindings.items())
         command = prefix + job.text
         self._check(command, job.line)
-        if job.housekeeping:
+        if job.is_barrier:
             self.barrier()
+        if hydra.FUNCTION in job.text:
+            here.provide_hydra()
         expanded = here.expand(job.text) or job.text
-        if devices.chooses(expanded) or self._scripts.choose(
-            expanded, here.values.folder or here.values.start
-        ):
+        if self.chooses_device(expanded):
             self.notices.add(notices.OWN_DEVICE, job.line)
+        facts = self._facts(job, calls, bindings)
         entry = Entry(
             command,
             job.line,
             here.replay.last_step(*job.extra),
-            self._stage,
+            self.stage,
             self._needs_success,
-            job.options,
+            self._options_of(job, calls),
             None if expanded == job.text else prefix + expanded,
             here.context(job.reads - bindings.keys(), job.calls),
             here.values_of(job.reads - bindings.keys()),
+            extras=job.extras,
         )
+        self.evidence.add(facts)
         self._extend([entry], len(command) + len(entry.expanded or ""))
-        self._would_stop |= not background and (job.stops or "e" in here.values.flags)
-        if job.housekeeping:
-            self.barrier()
-            here.values.files_pending = True
+        self._would_stop |= facts.stops
+        self.has_commands |= bool(facts.runs) and not (job.is_guard and not facts.work)
+        here.values.guarded |= job.is_guard
+        if (
+            self.order != "none"
+            and not facts.background
+            and (facts.work or any(run.mentions for run in facts.runs))
+        ):
+            here.values.results_pending |= bool(facts.work) or not job.is_guard
+        if job.is_file_step:
             here.replay.forget_folders()
             here.file_steps = digest(f"{entry.context}\0{command}")
+        if job.is_barrier:
+            self.barrier()
+            here.values.files_pending = True
+
+    def add_variations(self, commands: Sequence[str], lines: Sequence[int], gpus: int | None) -> None:
+        """All the jobs of a list, where none waits for another."""
+        here, options = self._here, self._with_gpus({}, gpus or self._here.cards)
+        pairs = list(zip(commands, lines, strict=True))
+        if max(map(len, commands)) > MAX_COMMAND_BYTES // 4:
+            for command, line in pairs:
+                self._check(command, line)
+        if here.replay:
+            step, seen = (
+                here.replay.last_step(),
+                cache(lambda reads: (here.context(reads), here.values_of(reads))),
+            )
+            entries = [
+                Entry(
+                    command,
+                    line,
+                    step,
+                    0,
+                    False,
+                    options,
+                    here.expand(command),
+                    *seen(variables_read(command)),
+                )
+                for command, line in pairs
+            ]
+        else:
+            entries = [Entry(command, line, options=options) for command, line in pairs]
+        self._extend(entries, sum(len(entry.command) + len(entry.expanded or "") for entry in entries))
+
+    def finish(self, *, is_flat: bool) -> None:
+        """Gives the entries their order, and takes the GPUs from those that only print."""
+        if len(self._only_printing) < len(self.entries):
+            for index in self._only_printing:
+                self.entries[index] = replace(
+                    self.entries[index], options={**self.entries[index].options, "gpus": 0}
+                )
+        if self._here.budget.left <= 0:
+            self.notices.add(notices.TOO_MANY_VALUES, self.entries[-1].line or 1)
+        if len(self.evidence.jobs) < 2:
+            return
+        from gpuqueue.jobfiles.lists.ordering.rules import decide  # slow to load, and one job needs none
+
+        order = decide(self.evidence, self.order, is_flat, self.notices)
+        # Slurm would take the end of the first attempt for the end of the job.
+        programs = [None] * len(self.entries) if self.options.get("slurm") else order.programs
+        for index, (needs, program) in enumerate(zip(order.needs, programs, strict=True)):
+            if needs or program is not None:
+                self.entries[index] = replace(self.entries[index], needs=needs, program=program)
+
+    def _facts(self, job: Template, calls: Sequence[Call], bindings: Mapping[str, str]) -> Facts:
+        runs = self.runs(calls, bindings)
+        main = [call for call in calls if call.is_work] or calls
+        background = bool(main) and all(call.background for call in main)
+        stops = not background and ("e" in self._here.values.flags or any(call.exits for call in calls))
+        names = {call.command.name for call in calls}
+        if job.is_guard:
+            role = Role.GUARD
+        elif job.is_file_step:
+            role = Role.FILE_STEP
+        elif runs:
+            role = Role.WORK
+        elif "sleep" in names or (stops and names - words.CHATTER):
+            role = Role.DELAY
+        else:
+            role = Role.MESSAGE
+        return Facts(job.line, self.stage, role, runs, self.passes, background, stops, self.readings)
+
+    def _options_of(self, job: Template, calls: Sequence[Call]) -> dict[str, Value]:
+        options = dict(job.options)
+        names = {call.command.name for call in calls}
+        names_devices = bool(job.reads & words.DEVICE_VARIABLES) or any(call.devices for call in calls)
+        may_need_gpu = names_devices or any(call.is_work for call in calls) or bool(names & words.GPU_TOOLS)
+        if job.is_file_step or (job.is_guard and not may_need_gpu):
+            return {"gpus": 0} | options
+        prints = names <= words.PRINTERS | words.TESTING | words.JUMPING and (
+            not names or names & words.PRINTERS
+        )
+        if prints and not may_need_gpu and not _GPU_OPTIONS & options.keys():
+            self._only_printing.append(len(self.entries))
+        count = self._counter.count(calls)
+        options = self._with_gpus(options, count.gpus)
+        gets_one = options.get("gpus", self.options.get("gpus", 1)) == 1
+        if count.doubt and gets_one and "gpus" not in job.options:
+            self.notices.add(count.doubt, job.line)
+        return options
 
     def _extend(self, entries: list[Entry], size: int) -> None:
         self.entries += entries
@@ -204,68 +236,8 @@ class Batch:
             raise too_long(self._source.where(line))
 
     def _with_gpus(self, options: dict[str, Value], shown: int | None) -> dict[str, Value]:
-        return options if shown is None or "gpus" in self._options else {"gpus": shown} | options
-
-    def _directives(self, lines: Sequence[int]) -> dict[str, Value]:
-        directives = self._source.directives
-        found = [line for line in lines if line in directives] if directives else []
-        if not found:
-            return {}
-        self.directives_used.update(found)
-        try:
-            return dict(_parse_directive(" ".join(directives[line] for line in found)))
-        except (InputError, ValueError) as error:
-            problem = (
-                printable(str(error)) if isinstance(error, InputError) else "a quote is not closed. Close it."
-            )
-            raise InputError(
-                f"{self._source.where(found[-1])}: in the `# gpuqueue:` comment, {problem}"
-            ) from None
-
-    def _on_top(self, options: dict[str, Value], line: int) -> list[str]:
-        """Steps that let a line's own folder and variables win over the set-up, which runs after they apply."""
-        values, steps = self._here.values, []
-        if "cwd" in options:
-            folder = os.path.join(values.folder or values.start, os.path.expanduser(str(options["cwd"])))
-            options["cwd"] = os.path.normpath(folder)
-            if self._here.replay:
-                steps.append(
-                    f"cd {quote(str(options.pop('cwd')))} || {replay.failure(self._source.where(line))}"
-                )
-        if isinstance(env := options.get("env"), dict):
-            steps += [
-                f"export {name}={quote(value)}"
-                for name, value in env.items()
-                if name in values.variables and name not in DEVICE_VARIABLES
-            ]
-        return steps
-
-
-def _outlives_its_shell(
-    statements: Sequence[Statement], commands: Sequence[Command], written: "Written"
-) -> bool:
-    """Whether the job leaves work in the background, which would be ended along with its shell."""
-    if any(command.name == "kill" for command in commands):
-        return False
-    if any(statement.kind is Kind.OPAQUE for statement in statements):
-        return "&" in written.text
-    return written.has_background and (statements[0].has_loop or any(map(roles.is_work, commands)))
+        return options if shown is None or "gpus" in self.options else {"gpus": shown} | options
 
 
 def not_utf8(where: str) -> InputError:
     return InputError(f"{where}: this holds text that is not UTF-8. Save the file as UTF-8.")
-
-
-@cache
-def _flags() -> FlagParser:
-    parser = FlagParser("gpuqueue add", add_help=False)
-    parser.add_options(OPTIONS.values())
-    return parser
-
-
-def _parse_directive(text: str) -> Options:
-    options = parse_options(vars(_flags().parse_args(shlex.split(text))), as_flags=True)
-    for name in options:
-        if OPTIONS[name].scope is Scope.BATCH:
-            raise InputError(f"{OPTIONS[name].flag} is for a whole batch. Give it to `gpuqueue add`.")
-    return options

@@ -2,21 +2,24 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tree_sitter import Node
 
 from gpuqueue.jobfiles.lists.flows import arithmetic_writes, flow_of
+from gpuqueue.jobfiles.lists.roles import local_names
 from gpuqueue.jobfiles.lists.syntax import (
+    ARGUMENTS,
     LAST_PID,
-    NAME,
     NONE,
+    Arm,
     Command,
     Flow,
     Kind,
     Names,
     Place,
+    Redirect,
     Statement,
     Word,
     in_turn,
@@ -78,18 +81,17 @@ class Builder:
         flow = in_turn(part.flow for part in parts)
         if parts[0].commands and parts[0].commands[0].name in ("[", "[[", "test", "let"):
             flow = flow.optional()
-        return self._made(Kind.SEQUENCE, node, parts, flow)
+        return replace(self._made(Kind.SEQUENCE, node, parts, flow), operators=tuple(operators))
 
     def _operand(self, node: Node | None, redirects: list[Node], place: Place) -> Statement:
         last = redirects[-1] if redirects else node
         assert last is not None
-        writes_file = any(map(self._writes_file, redirects))
         if node is None or node.type in _SIMPLE or node.children[0].type == "((":
-            statement = self._simple(node or redirects[0], last, place, writes_file)
+            statement = self._simple(node or redirects[0], last, place, redirects)
         else:
             statement = self._compound(node, place)
             if redirects:
-                outside = self._simple(redirects[0], last, place, writes_file)
+                outside = self._simple(redirects[0], last, place, redirects)
                 statement = self._made(Kind.COMPOUND, node, [outside, statement], last=last)
         # The grammar hangs the rest of a line, as in `cat <<END && next`, below the here-document.
         after = [child for each in redirects if each.type == "heredoc_redirect" for child in each.children]
@@ -102,8 +104,20 @@ class Builder:
             return any(self._writes_file(child) for child in redirect.children if "redirect" in child.type)
         return bool(_FILE_WRITE.match(self._text, redirect.start_byte))
 
-    def _simple(self, node: Node, last: Node, place: Place, writes_file: bool) -> Statement:
+    def _files(self, redirects: Sequence[Node]) -> Iterator[Redirect]:
+        for redirect in redirects:
+            targets = [self._word(each) for each in redirect.children_by_field_name("destination")]
+            operator = re.match(r"\d*&?(>>|>|<)(?![&<(])", self._word(redirect).text)
+            if redirect.type == "heredoc_redirect":
+                yield from self._files(
+                    [child for child in redirect.children if child.type == "file_redirect"]
+                )
+            elif targets and operator:
+                yield Redirect(operator[1], _whole(targets)[0].text)
+
+    def _simple(self, node: Node, last: Node, place: Place, redirects: Sequence[Node] = ()) -> Statement:
         kind, children = node.type, node.children
+        redirects = list(redirects)
         assignments: list[Word] = []
         words: list[Word] = []
         if kind == "variable_assignment":
@@ -111,10 +125,15 @@ class Builder:
         elif kind in _SIMPLE and kind != "test_command":
             for child in children:
                 if "redirect" in child.type:
-                    writes_file = writes_file or self._writes_file(child)
+                    redirects.append(child)
                 elif child.type != "comment":
                     is_prefix = child.type == "variable_assignment" and not words
                     (assignments if is_prefix else words).append(self._word(child))
+        # The grammar takes the arguments after a redirection for more of its targets.
+        targets = (
+            _whole([*map(self._word, each.children_by_field_name("destination"))]) for each in redirects
+        )
+        late_words = tuple(word for each in targets for word in each[1:])
         words = _whole(words)
         names = {"test_command": "[", "compound_statement": "let"}
         name = program(words[0].text) if words else "=" if assignments else names.get(kind, ":")
@@ -123,7 +142,15 @@ class Builder:
             name = "let"
         substituted = self._substituted([node, last], text)
         command = Command(
-            name, tuple(assignments), tuple(words), *self._span(node, last), place, substituted, writes_file
+            name,
+            tuple(assignments),
+            tuple(words),
+            *self._span(node, last),
+            place,
+            substituted,
+            writes_file=any(map(self._writes_file, redirects)),
+            redirects=tuple(self._files(redirects)),
+            late_words=late_words,
         )
         called = [self._functions[each].isolated() for each in substituted if each in self._functions]
         flow = in_turn([*called, flow_of(command, text), self._functions.get(name, Flow())])
@@ -160,6 +187,8 @@ class Builder:
             name = min(counters) if len(counters) == 1 else ""
         else:
             words = _whole([self._word(value) for value in node.children_by_field_name("value")])
+            if all(child.type != "in" for child in children):
+                words = [Word('"$@"', node.start_byte, node.start_byte)]
             name = self._word(children[1]).text if children[0].type == "for" else ""
         text = " ".join(word.text for word in words)
         header = Command(
@@ -178,45 +207,50 @@ class Builder:
         return replace(loop, name=name, header=header, commands=commands, has_loop=True)
 
     def _branches(self, node: Node, place: Place) -> Statement:
-        parts: list[Statement] = []
-        conditions: list[Statement] = []
-        arms: list[Flow] = []
-        if node.type == "case_statement":
-            conditions.append(
-                self._simple(node.children[1], node.children[1], place._replace(tested=True), False)
-            )
-            parts += conditions
         clauses = [child for child in node.children if child.type.endswith(("_clause", "_item"))]
-        for clause in [node, *clauses] if node.type == "if_statement" else clauses:
-            children = clause.children
-            then = next((index for index, child in enumerate(children) if child.type == "then"), 0)
-            condition = self.block(children[:then], place._replace(tested=True))
-            arm = self.block(children[then:], place)
-            conditions += condition
-            parts += condition + arm
-            arms.append(in_turn(part.flow for part in arm))
+        if node.type == "if_statement":
+            arms = [self._if_arm(clause, place) for clause in [node, *clauses]]
+            conditions = [each for arm in arms for each in arm.condition]
+            parts = [each for arm in arms for each in (*arm.condition, *arm.body)]
+        else:
+            subject = self._simple(node.children[1], node.children[1], place._replace(tested=True))
+            arms = [self._case_arm(node.children[1], subject, clause, place) for clause in clauses]
+            conditions = [subject]
+            parts = [subject, *(each for arm in arms for each in arm.body)]
+        flows = [in_turn(part.flow for part in arm.body) for arm in arms]
         complete = bool(clauses) and re.match(r"else|\*\)", self._text[clauses[-1].start_byte :][:4])
+        # What an arm that exits leaves unset, nothing below it can miss.
+        going_on = [flow.overwrites for arm, flow in zip(arms, flows, strict=True) if not _exits(arm)]
         either = Flow(
-            NONE.union(*(arm.reads for arm in arms)),
-            NONE.union(*(arm.reads_first for arm in arms)),
-            NONE.union(*(arm.writes for arm in arms)),
-            arms[0].overwrites.intersection(*(arm.overwrites for arm in arms)) if complete else NONE,
+            NONE.union(*(flow.reads for flow in flows)),
+            NONE.union(*(flow.reads_first for flow in flows)),
+            NONE.union(*(flow.writes for flow in flows)),
+            frozenset.intersection(*going_on) if complete and going_on else NONE,
         )
-        return self._made(Kind.COMPOUND, node, parts, in_turn([*(each.flow for each in conditions), either]))
+        made = self._made(Kind.COMPOUND, node, parts, in_turn([*(each.flow for each in conditions), either]))
+        falls_through = any(child.type in (";&", ";;&") for clause in clauses for child in clause.children)
+        return made if falls_through else replace(made, arms=tuple(arms))
+
+    def _if_arm(self, clause: Node, place: Place) -> Arm:
+        children = clause.children
+        then = next((index for index, child in enumerate(children) if child.type == "then"), 0)
+        test = self._text[children[0].end_byte : children[then].start_byte] if then else ":"
+        condition = self.block(children[:then], place._replace(tested=True))
+        return Arm(test, tuple(condition), tuple(self.block(children[then:], place)))
+
+    def _case_arm(self, word: Node, subject: Statement, clause: Node, place: Place) -> Arm:
+        bracket = next(child for child in clause.children if child.type == ")")
+        patterns = self._text[clause.start_byte : bracket.end_byte]
+        test = f"case {self._word(word).text} in {patterns} ;; *) false;; esac"
+        return Arm(test, (subject,), tuple(self.block(clause.children, place)))
 
     def _function(self, node: Node) -> Statement:
         name = self._word(next(child for child in node.children if child.type == "word")).text
         body = self.block(node.children)
         flow = in_turn(part.flow for part in body)
         made = self._made(Kind.FUNCTION, node, body, Flow())
-        local = {
-            found[0]
-            for command in made.commands
-            if command.name in ("local", "declare") and "-g" not in command.arguments
-            for word in command.arguments
-            if (found := re.match(NAME, word))
-        }
-        self._functions[name] = Flow(*(names - local for names in flow))
+        local = local_names(made)
+        self._functions[name] = Flow(*(names - local - {ARGUMENTS} for names in flow))
         return replace(made, name=name)
 
     def _made(
@@ -267,6 +301,10 @@ class Builder:
         return self._line + bisect_left(ends, first.start_byte), self._line + bisect_left(
             ends, last.end_byte - 1
         )
+
+
+def _exits(arm: Arm) -> bool:
+    return any(each.kind is Kind.SIMPLE and each.commands[0].name == "exit" for each in arm.body)
 
 
 def _flatten(node: Node) -> tuple[list[Operand], list[str]]:

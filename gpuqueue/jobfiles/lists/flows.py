@@ -2,7 +2,7 @@
 
 import re
 
-from gpuqueue.jobfiles.lists.syntax import NAME, Command, Flow, Names, variables_read
+from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, NAME, Command, Flow, Names, variables_read
 from gpuqueue.jobfiles.lists.vocabulary import DECLARING
 
 _ASSIGNMENT = re.compile(rf"({NAME})(\[.*?\])?(\+?=)?")
@@ -13,6 +13,11 @@ _ARITHMETIC_WRITE = re.compile(
 
 def arithmetic_writes(text: str) -> Names:
     return frozenset(before or after for before, after in _ARITHMETIC_WRITE.findall(text))
+
+
+def sets_arguments(command: Command) -> bool:
+    """As `set -- a b` does."""
+    return command.name == "set" and bool(re.match(r"--$|[^-+]", "".join(command.arguments[:1])))
 
 
 def flow_of(command: Command, text: str) -> Flow:
@@ -26,6 +31,15 @@ def flow_of(command: Command, text: str) -> Flow:
     sure: set[str] = set()
     if command.name in ("read", "mapfile", "readarray"):
         sure.update(word for word in command.arguments if re.fullmatch(NAME, word))
+    elif command.name == "getopts":
+        reads.add(ARGUMENTS)
+        writes.update(["OPTARG", "OPTIND"])
+        sure.update(command.arguments[1:2])
+    elif command.name == "shift":
+        reads.add(ARGUMENTS)
+        writes.add(ARGUMENTS)
+    elif sets_arguments(command):
+        sure.add(ARGUMENTS)
     elif command.name == "printf" and command.arguments[:1] == ["-v"]:
         sure.update(command.arguments[1:2])
     elif command.name == "=" or command.name in DECLARING:

@@ -42,6 +42,6 @@ class Python:
         return self._known[key]
 
     def _find(self, name: str) -> str | None:
-        folders = "".join(value for _, value in self._values.get("PATH").items).split(":")
+        folders = self._values.text_of("PATH").split(":")
         paths = (os.path.join(self._values.folder or "", folder, name) for folder in folders)
         return next(filter(os.path.isfile, paths), None)

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 
 from gpuqueue.jobfiles import notices
 from gpuqueue.jobfiles.devices import is_blank
-from gpuqueue.jobfiles.lists import loops, roles
+from gpuqueue.jobfiles.lists import guards, loops, roles
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.batch import Batch, Template, not_utf8
 from gpuqueue.jobfiles.lists.setting_up import SetUp
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
-from gpuqueue.jobfiles.lists.syntax import Kind, Statement
-from gpuqueue.jobfiles.lists.values import needs_add
+from gpuqueue.jobfiles.lists.syntax import NONE, Kind, Statement
+from gpuqueue.jobfiles.lists.templates import make_template
+from gpuqueue.jobfiles.lists.tracing import Call, trace, trace_definition
+from gpuqueue.jobfiles.lists.values import needs_add, reads_files
 from gpuqueue.jobfiles.lists.writer import Writer, Written
 from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.shell import RAW_BYTES
@@ -27,27 +29,28 @@ class Jobs:
         self._setting_up = SetUp(source, here)
         self._before_detour: str | None = None  # the folder before the `cd` of a line such as `cd a && train`
 
-    def add(self, statements: Sequence[Statement], ordered: bool, joined: bool) -> None:
+    def add(self, statements: Sequence[Statement], *, joined: bool = False, may_guard: bool = True) -> None:
         first = statements[0]
-        commands = [command for statement in statements for command in statement.commands]
+        self._end_detour(first)
+        calls = self.trace(statements)
+        is_guard = may_guard and guards.is_guard(calls)
+        has_work = any(call.is_work for call in calls)
         if first.kind is Kind.OPAQUE:
             self._notice(notices.OPAQUE, first.line)
-        elif first.has_loop and first.kind is not Kind.FOR:
+        elif first.has_loop and first.kind is not Kind.FOR and (has_work or not is_guard):
             self._notice(notices.loop_kept("it is a `while`, or part of a larger command"), first.line)
-        self._end_detour(first)
-        job = self.template(statements, self.write(statements, joined=joined))
-        background = statements[-1].background
-        if ordered and commands and all(map(roles.is_chatter, commands)):
-            job, ordered = job._replace(options={"gpus": 0, **job.options}), False
-        if ordered and not background:
-            self._batch.barrier()
-        self._batch.add(job, self.bindings(), background)
-        if ordered and not background:
-            self._batch.barrier()
-            self._here.values.files_pending = True
-        folder = self._here.values.folder
-        self.carry_over(statements)
-        if self._here.values.folder != folder:
+        written = self.write(statements, calls, joined=has_work if is_guard else joined, is_guard=is_guard)
+        values = self._here.values
+        folder, results_above = values.folder, values.results_pending
+        self._batch.add(self.template(statements, written, is_guard=is_guard), calls, self.bindings())
+        # The set-up on a job's line, as in `cd a && train`, does not wait for that job's own results.
+        has_results, values.results_pending = values.results_pending, results_above
+        if is_guard and len(statements) == 1 and roles.can_be_replayed(first, self._functions):
+            self._set_up(first, strict=False, past_guard=True)
+        else:
+            self.carry_over(statements)
+        values.results_pending = has_results
+        if values.folder != folder:
             self._before_detour = self._before_detour or folder
 
     def follow(self, statement: Statement) -> None:
@@ -56,21 +59,24 @@ class Jobs:
         if any(command.name in words.MOVING for command in statement.commands):
             self._before_detour = None
 
-    def _set_up(self, statement: Statement, strict: bool) -> None:
-        text = self._source.cut(statement.start, statement.end)
+    def _set_up(self, statement: Statement, strict: bool, past_guard: bool = False) -> None:
+        values, text = self._here.values, self._source.cut(statement.start, statement.end)
         if RAW_BYTES.search(text):
             raise not_utf8(self._source.where(statement.line))
         if statement.kind is Kind.FUNCTION:
-            written = self.write([statement])
-            for sentence in written.notices - {notices.CARDS_UNCOUNTED}:
+            written = self.write([statement], trace_definition(self._source, self._here, statement))
+            for sentence in written.notices:
                 self._notice(sentence, statement.line)
             self._here.define(statement, written.text)
             return
         if statement.flow.writes & words.CARD_LISTS:
             self._notice(notices.CARDS_PICKED, statement.line)
-        self._setting_up.apply(statement, strict=strict)
+        self._setting_up.apply(statement, strict=strict, past_guard=past_guard)
+        if values.results_pending and any(values.get(name).recipe for name in statement.flow.writes):
+            programs = NONE.union(*(command.substituted for command in statement.commands))
+            self._batch.readings += reads_files(text, programs, globs="=(" in text)
         for name in statement.flow.writes & words.CARD_LISTS:
-            cards = self._here.values.get(name)
+            cards = values.get(name)
             if cards.recipe or (
                 cards.items and is_blank(cards.items[0][1]) and re.search(rf"{name}=\S*[$`]", text)
             ):
@@ -94,13 +100,33 @@ class Jobs:
         if any(map(roles.changes_surroundings, left)):
             self._notice(notices.NOT_CARRIED, statements[0].line)
 
-    def write(self, statements: Sequence[Statement], guarded: bool = False, joined: bool = False) -> Written:
-        writer = Writer(self._source, self._here, self._batch.python, statements)
-        return writer.write(guarded=guarded, joined=joined)
+    def trace(self, statements: Sequence[Statement]) -> list[Call]:
+        return trace(self._source, self._here, statements)
 
-    def template(self, statements: Sequence[Statement], written: Written) -> Template:
+    def write(
+        self,
+        statements: Sequence[Statement],
+        calls: Sequence[Call],
+        *,
+        strict: bool = False,
+        joined: bool = False,
+        is_guard: bool = False,
+    ) -> Written:
+        writer = Writer(self._source, self._here, self._batch.python, statements, calls)
+        return writer.write(strict=strict, joined=joined, is_guard=is_guard)
+
+    def template(self, statements: Sequence[Statement], written: Written, *, is_guard: bool) -> Template:
         lines = [line for loop in self.loops for line in (loop.line, loop.last_line)]
-        return self._batch.template(statements, written, lines)
+        job = make_template(self._source, self._here, self._batch, statements, written, lines)
+        if is_guard:
+            return guards.as_guard(job)
+        return job._replace(is_barrier=job.is_file_step and not self._is_own_to_its_pass())
+
+    def _is_own_to_its_pass(self) -> bool:
+        """Whether a file step here need not hold up the other passes of the loops around it."""
+        if self._batch.order != "auto" or not self.loops:
+            return False
+        return not any(loops.shares_a_file(loop, loop.body, self._functions) for loop in self.loops)
 
     def bindings(self) -> dict[str, str]:
         variables = [(loop.name, self._here.values.get(loop.name)) for loop in self.loops]

@@ -30,12 +30,8 @@ def obstacle(
     for command in loop.commands:
         levels = int(command.arguments[0]) if re.fullmatch(r"\d{1,9}", "".join(command.arguments)) else 1
         reaches = command.place.loops - levels + 1
-        if (
-            (command.name == "break" and reaches <= depth)
-            or (command.name == "continue" and reaches < depth)
-            or (command.name == "exit" and not command.place.fallback and not command.place.isolated)
-        ):
-            return "`break` or `exit` may end it early"
+        if (command.name == "break" and reaches <= depth) or (command.name == "continue" and reaches < depth):
+            return "`break` may end it early"
     flow = in_turn(statement.flow for statement in body)
     carried = flow.reads_first & flow.writes - words.DEVICE_VARIABLES - counters - pids
     if loop.header.name != "let":

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuqueue.jobfiles import notices
-from gpuqueue.jobfiles.lists import loops, roles
+from gpuqueue.jobfiles.lists import guards, loops, roles
 from gpuqueue.jobfiles.lists.batch import Batch
 from gpuqueue.jobfiles.lists.jobs import Jobs
+from gpuqueue.jobfiles.lists.ordering.facts import Pass, has_variations
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import LAST_PID, NONE, Kind, Names, Statement, variables_read
+from gpuqueue.jobfiles.lists.tracing import trace
+from gpuqueue.jobfiles.lists.vocabulary import HARMLESS
 from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 
@@ -20,6 +23,9 @@ class Passes:
         self._functions = here.functions
         self._notice = batch.notices.add
         self._jobs = jobs
+        self._free: set[tuple[int, int, int]] = (
+            set()
+        )  # the loops that have no obstacle, whatever their values
 
     def lost(self, unit: Sequence[Statement]) -> Names:
         """The variables that the unit's jobs set, and that the lines below cannot be given."""
@@ -50,8 +56,15 @@ class Passes:
         return loops.without_staggers(body) if LAST_PID in self.pids else body
 
     def obstacle(self, loop: Statement) -> str | None:
-        body = self.body(loop)
-        return loops.obstacle(loop, body, self._functions, self._counters(body), frozenset(self.pids))
+        """Why the loop has to stay one job, if it has to."""
+        key = (loop.start, len(self._functions), len(self.pids))
+        if key in self._free:
+            return None
+        body, pids = self.body(loop), frozenset(self.pids)
+        if not loops.obstacle(loop, body, self._functions, NONE, pids):
+            self._free.add(key)
+            return None
+        return loops.obstacle(loop, body, self._functions, self._counters(body), pids)
 
     def _counters(self, body: Sequence[Statement]) -> Names:
         """The variables that are worked out here for each pass, since they put the passes in no order."""
@@ -74,23 +87,90 @@ class Passes:
         )
         return (side_by_side and LAST_PID in self.pids) or any(not self.obstacle(each) for each in inner)
 
+    def only_guards(self, loop: Statement) -> bool:
+        """Whether it only checks something for each value, so that it is one guard."""
+        exits = any(command.name == "exit" for command in roles.commands_of([loop], self._functions))
+        return exits and roles.only_assigns(loop, self._functions)
+
+    def must_open(
+        self, loop: Statement, body: Sequence[Statement], values: Sequence[str], *, sweep: bool
+    ) -> bool:
+        """Whether some pass holds a guard, or for `sweep`, runs that are independent of each other."""
+        commands = roles.commands_of(body, self._functions)
+        may_guard = any(command.name == "exit" for command in commands)
+        work = [command for command in loop.commands if roles.is_work(command)]
+        has_several = len(work) > 1 or any(each.has_loop for each in body)
+        has_several |= any(command.name in self._functions for command in work)
+        may_vary = sweep and has_several and not loops.shares_a_file(loop, body, self._functions)
+        if loops.skips_passes(loop) or loop.background or not (may_guard or may_vary):
+            return False
+        for value in values:
+            calls = trace(self._source, self._here, body, {loop.name: value})
+            if guards.is_guard(calls) or (may_vary and has_variations(self._batch.runs(calls))):
+                return True
+        return False
+
     def can_list(self, loop: Statement) -> bool:
         """Whether what the loop goes through is known by now."""
         assert loop.header
-        text = " ".join(word.text for word in loop.header.words)
-        reads = variables_read(text) & loop.flow.reads
-        return self._here.values.can_evaluate(text, reads, loop.header.substituted, globs=True)
+        values, text = self._here.values, " ".join(word.text for word in loop.header.words)
+        asked = (text, variables_read(text) & loop.flow.reads, loop.header.substituted)
+        if values.can_evaluate(*asked, globs=True):
+            return True
+        if not values.results_pending or self._batch.order != "auto":
+            return False
+        # Jobs that it would not wait for cannot be what makes its files.
+        calls = trace(
+            self._source, self._here, loop.body, {loop.name: self._here.scope(loop.line).value(text)}
+        )
+        if not self._batch.evidence.needs_nothing_above(self._batch.runs(calls)):
+            return False
+        return values.can_evaluate(*asked, globs=True, ignore_results=True)
+
+    def fewest_jobs(self, loop: Statement, values: Sequence[str]) -> int:
+        """A lower bound, found without making the jobs, so that a list with far too many is refused at once."""
+        body = self.body(loop)
+        if not self.is_outer(loop, body):
+            return len(values) if body else 0
+        # A guard may end the list, and what the passes assign is not known here.
+        if any(command.name == "exit" for command in loop.commands):
+            return 0
+        assigned = NONE.union(*(each.flow.writes for each in loops.flattened(body)))
+        inner = [each for each in body if each.kind is Kind.FOR and not roles.is_setup(each, self._functions)]
+        inner = [each for each in inner if not roles.is_wait(each) and not _header_reads(each) & assigned]
+        varies = any(loop.name in _header_reads(each) for each in inner)
+        before, total = self._here.values.variables.get(loop.name), 0
+        for value in values if varies else values[:1]:
+            self._here.values.put(loop.name, self._here.values.scalar(loop.name, value))
+            for each in inner:
+                is_listed = each.header and each.header.substituted <= HARMLESS and self.can_list(each)
+                total += (
+                    self.fewest_jobs(each, self.values_of(each))
+                    if is_listed and not self.obstacle(each)
+                    else 1
+                )
+            if total > MAX_BATCH_JOBS:
+                break
+        self._here.values.put(loop.name, before)
+        return total if varies else total * len(values)
 
     def values_of(self, loop: Statement) -> list[str]:
         assert loop.header
         values, where = self._here.values, self._source.where(loop.line)
-        texts = [self._source.cut(word.start, word.end) for word in loop.header.words]
+        texts = [self._source.cut(word.start, word.end) or word.text for word in loop.header.words]
         if loop.header.name != "let":
             return values.words(texts, where)
         step = f"gpuqueue_words+=(${loop.name}); ((${{#gpuqueue_words[@]}} <= {MAX_BATCH_JOBS})) || break"
         return values.collect(f"for {texts[0]}; do {step}; done", where, frozenset([loop.name]))
 
-    def add(self, loop: Statement, body: Sequence[Statement], values: Sequence[str]) -> None:
+    def add(
+        self,
+        loop: Statement,
+        body: Sequence[Statement],
+        values: Sequence[str],
+        passes: Sequence[tuple[Pass, ...]],
+    ) -> None:
+        """Makes one job of each pass."""
         here, batch = self._here, self._batch
         inherits = loops.inherited(loop, body) or loops.exports_midway(body, self._functions)
         take_turns = loops.shares_a_file(loop, body, self._functions) and not roles.is_housekeeping(
@@ -98,7 +178,6 @@ class Passes:
         )
         if take_turns:
             self._notice(notices.PASSES_IN_TURN, loop.line)
-        background = loop.background or any(statement.background for statement in body)
         # What a pass counts at its end is for the next, and the status of `((i++))` is not the job's.
         own = list(body)
         while (
@@ -110,17 +189,22 @@ class Passes:
             own.pop()
         dealers = loops.dealers(body, self._functions, self._source.text)
         job, written = None, None
-        for value in values:
+        folders, stage = here.replay.folders(), batch.stage
+        for value, batch.passes in zip(values, passes, strict=True):
             here.values.put(loop.name, here.values.scalar(loop.name, value))
-            if job is None or written is None or written.used_values:
-                written = self._jobs.write(own, guarded=True, joined=True)
-                job = self._jobs.template(body, written)
+            calls = self._jobs.trace(own)
+            is_guard = guards.is_guard(calls)
+            if job is None or written is None or written.used_values or job.is_guard != is_guard:
+                written = self._jobs.write(own, calls, strict=True, joined=True, is_guard=is_guard)
+                job = self._jobs.template(body, written, is_guard=is_guard)
                 job = job._replace(reads=job.reads - dealers)
                 if loops.skips_passes(loop):
                     job = job._replace(text=f"for _ in once; do {job.text}\ndone")
-            batch.add(job, self._jobs.bindings(), background)
+            batch.add(job, calls, self._jobs.bindings())
             if take_turns:
                 batch.barrier()
+            elif job.is_file_step and batch.stage == stage:
+                here.replay.restore_folders(folders)
             if inherits:
                 here.set(loop.name, here.values.get(loop.name))
                 self._jobs.carry_over([each for each in body if each.flow.writes])
@@ -128,3 +212,11 @@ class Passes:
             here.set(loop.name, here.values.get(loop.name))
         if not loop.background:
             self._jobs.carry_over([each for each in body if not (inherits and each.flow.writes)])
+
+
+def _header_reads(loop: Statement) -> Names:
+    """The variables from which the values of a loop, and of the loops in it, are made."""
+    assert loop.header
+    reads = variables_read(" ".join(word.text for word in loop.header.words))
+    inner = [each for each in loop.body if each.kind is Kind.FOR]
+    return reads.union(*(_header_reads(each) for each in inner))

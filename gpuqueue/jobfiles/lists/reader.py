@@ -6,12 +6,17 @@ from contextlib import closing
 
 from gpuqueue.jobfiles import notices
 from gpuqueue.jobfiles.jobfile import JobFile
+from gpuqueue.jobfiles.lists import roles
 from gpuqueue.jobfiles.lists.batch import Batch
+from gpuqueue.jobfiles.lists.flows import sets_arguments
 from gpuqueue.jobfiles.lists.parser import Item, parse
+from gpuqueue.jobfiles.lists.plain import PlainJobs
+from gpuqueue.jobfiles.lists.replay import Step
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
-from gpuqueue.jobfiles.lists.syntax import Kind, PlainLines
+from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, Kind, PlainLines
 from gpuqueue.jobfiles.lists.units import without_staggers
-from gpuqueue.jobfiles.lists.values import Values
+from gpuqueue.jobfiles.lists.values import Values, Variable
+from gpuqueue.jobfiles.reading import Reading
 from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
@@ -19,19 +24,28 @@ from gpuqueue.model.options import Options
 _ARGUMENT = re.compile(r"\$\{?[1-9@*]")
 
 
-def read_list(label: str, text: str, name: str, values: Values, options: Options) -> JobFile:
+def read_list(
+    label: str, text: str, name: str, values: Values, options: Options, reading: Reading
+) -> JobFile:
     source, items = _parse_list(label, text)
     with closing(values):
         here = Surroundings(source, values)
         batch = Batch(source, here, options)
-        _plan(source, here, batch, items)
+        if reading.arguments:
+            here.set(ARGUMENTS, Variable.array(reading.arguments))
+        elif _ARGUMENT.search(source.text):
+            for line in _lines_with_arguments(source, items):
+                batch.notices.add(notices.NO_ARGUMENTS, line)
+        # As in `#!/bin/bash -e`.
+        if flags := re.match(r"#!.*sh +-([eufxa]+)\b", text):
+            values.flags.update(flags[1])
+            here.replay.add(Step(f"set -{flags[1]}", reads=None))
+        _plan(source, here, batch, items, sweep=reading.sweep)
     told = batch.notices.sentences()
     if not batch.entries:
         if items:
             raise InputError(" ".join([f"{label} makes no jobs. Add a command below its set-up.", *told]))
         raise InputError(f"{label} holds no commands. Write one command a line.")
-    if len(batch.entries) > 1:
-        told.append(notices.SIDE_BY_SIDE)
     return JobFile(batch.entries, here.replay.setups, told, name)
 
 
@@ -52,19 +66,30 @@ def _parse_list(label: str, text: str) -> tuple[Source, list[Item]]:
     return _parse_list(label, trimmed)
 
 
-def _plan(source: Source, here: Surroundings, batch: Batch, items: Sequence[Item]) -> None:
-    for line in _lines_with_arguments(source, items) if _ARGUMENT.search(source.text) else ():
-        batch.notices.add(notices.NO_ARGUMENTS, line)
+def _plan(source: Source, here: Surroundings, batch: Batch, items: Sequence[Item], *, sweep: bool) -> None:
+    is_flat = _is_flat(source, items)
     if all(isinstance(item, PlainLines) for item in items):
-        for run in without_staggers(items):
-            assert isinstance(run, PlainLines)
-            batch.add_plain(run)
+        runs = [run for run in without_staggers(items) if isinstance(run, PlainLines)]
+        PlainJobs(source, here, batch).add_all(runs)
     else:
         from gpuqueue.jobfiles.lists.planner import Planner  # slow to load, and a plain list needs none
 
-        Planner(source, here, batch).plan(items)
-    for line in source.directives.keys() - batch.directives_used:
+        Planner(source, here, batch, sweep=sweep, is_flat=is_flat).plan(items)
+    batch.finish(is_flat=is_flat)
+    for line in source.directives.keys() - batch.directives.used:
         batch.notices.add(notices.STRAY_DIRECTIVE, line)
+
+
+def _is_flat(source: Source, items: Sequence[Item]) -> bool:
+    """Whether the file is nothing but commands, one to a line, with nothing that only a script has."""
+    for item in items:
+        if isinstance(item, PlainLines):
+            continue
+        if item[0].line != item[-1].last_line or all(roles.is_setup(each, {}) for each in item):
+            return False
+        if any(each.kind not in (Kind.SIMPLE, Kind.SEQUENCE) for each in item):
+            return False
+    return not source.text.startswith("#!")
 
 
 def _lines_with_arguments(source: Source, items: Sequence[Item]) -> Iterator[int]:
@@ -75,9 +100,7 @@ def _lines_with_arguments(source: Source, items: Sequence[Item]) -> Iterator[int
             own = [
                 (each.line, one) for each in item if each.kind is not Kind.FUNCTION for one in each.commands
             ]
-            if any(
-                one.name == "set" and re.match(r"--$|[^-+]", "".join(one.arguments[:1])) for _, one in own
-            ):
+            if any(sets_arguments(command) for _, command in own):
                 return
             pieces = [(line, source.text[one.start : one.end]) for line, one in own]
         for line, text in pieces:

@@ -15,7 +15,7 @@ ACTIVATION = "activate "  # starts the key of a step that switches to an environ
 WAIT_FOR_BACKGROUND = (
     "trap 'gpuqueue_status=$?;"
     " for gpuqueue_pid in ${!gpuqueue_pids[@]} $(jobs -p); do wait $gpuqueue_pid || gpuqueue_status=$?; done;"
-    " exit ${gpuqueue_failure:-$gpuqueue_status}' EXIT"
+    " builtin exit ${gpuqueue_failure:-$gpuqueue_status}' EXIT"
 )
 # `jobs` forgets those that have ended, while `wait` still knows their status.
 REMEMBER_BACKGROUND = "trap '[[ -z ${!:-} ]] || ((gpuqueue_pids[$!] = 1))' DEBUG"
@@ -70,6 +70,16 @@ class Replay:
             del self._stored[first:]
             self._folders.clear()
 
+    def folders(self) -> list[Step]:
+        return [step for step in self._steps if step.makes_folders]
+
+    def restore_folders(self, folders: Iterable[Step]) -> None:
+        """For the next pass of a loop, which does not wait for the job after which they were forgotten."""
+        present = {step.text for step in self.folders()}
+        for step in folders:
+            if step.text not in present:
+                self.add(step)
+
     def last_step(self, *extra: str) -> int | None:
         """The index in `setups` for a job that starts now, with steps of its own on top."""
         last = self._stored[-1] if self._stored else None
@@ -87,9 +97,11 @@ class Replay:
         return self._indexes[text, parent]
 
 
-def failure(where: str) -> str:
+def failure(where: str, complaint: str = "") -> str:
+    """`complaint` is shell text to run first."""
     message = quote(f"gpuqueue: {where}: this set-up failed, so the job did not run.")
-    return f"{{ echo {message} >&2; exit 1; }}"
+    first = f"{complaint}; " if complaint else ""
+    return f"{{ {first}echo {message} >&2; builtin exit 1; }}"
 
 
 def keeping_failure(functions: Iterable[str], kills: bool) -> str:
@@ -108,7 +120,7 @@ gpuqueue_judge() {{
 }}
 set -E; trap 'gpuqueue_judge $? "${{FUNCNAME-${{BASH_SOURCE-}}}}" "$BASH_COMMAND" \\
   "${{PIPESTATUS[1]+$PIPESTATUS}}"' ERR
-trap 'exit ${{gpuqueue_failure:-$?}}' EXIT"""
+trap 'builtin exit ${{gpuqueue_failure:-$?}}' EXIT"""
 
 
 def keeping_devices(text: str) -> str:

@@ -1,197 +1,128 @@
-"""Edits one job's commands to leave the choice of GPUs and ports to the queue, and counts its GPUs."""
+"""Edits one job's commands, to leave the choice of GPUs, ports and Hydra's folder to the queue."""
 
 import re
 from collections.abc import Sequence
 
 from gpuqueue.jobfiles import notices
-from gpuqueue.jobfiles.devices import count_cards, is_blank
-from gpuqueue.jobfiles.lists import launchers, roles
+from gpuqueue.jobfiles.lists import hydra, launchers, roles
 from gpuqueue.jobfiles.lists import vocabulary as words
+from gpuqueue.jobfiles.lists.expansion import is_known
 from gpuqueue.jobfiles.lists.interpreter import Python
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
-from gpuqueue.jobfiles.lists.syntax import (
-    ARGUMENTS,
-    NAME,
-    NONE,
-    Command,
-    Kind,
-    Statement,
-    Word,
-    in_turn,
-    literal,
-    program,
-    variables_read,
-)
+from gpuqueue.jobfiles.lists.syntax import NAME, Command, Kind, Statement, Word, literal, program
+from gpuqueue.jobfiles.lists.tracing import Call
 from gpuqueue.jobfiles.source import Edit, Source
 from gpuqueue.model.shell import quote
 
 
 class Rewriter:
+    """`calls` are those that the statements make."""
+
     def __init__(
         self,
         source: Source,
         here: Surroundings,
         python: Python,
         statements: Sequence[Statement],
+        calls: Sequence[Call],
         verbatim: bool,
     ) -> None:
         self.notices: set[str] = set()
         self.used_values = False
         self._source, self._here, self._python = source, here, python
         self._statements, self._verbatim = statements, verbatim
-        self._exported = here.cards
-        self._counts: list[int | None] = []
-        self._uncounted = False
-        self._followed: set[str] = set()  # functions
+        self._calls: dict[int, list[Call]] = {}
+        for call in calls:
+            self._calls.setdefault(call.command.start, []).append(call)
         self._edits: list[Edit] = []
 
     def rewrite(self, commands: list[Command]) -> list[Edit]:
-        self._rewrite_all(commands)
+        for command in commands:
+            self._rewrite(command)
         self._add_interpreter(commands)
         return self._edits
-
-    def gpus(self) -> int | None:
-        known = [count for count in self._counts if count is not None]
-        if not self._counts:
-            return self._exported
-        if self._uncounted and max(known, default=0) <= 1:
-            self.notices.add(notices.CARDS_UNCOUNTED)
-        return max(known) if len(known) == len(self._counts) or any(known) else None
-
-    def _rewrite_all(self, commands: Sequence[Command]) -> None:
-        """Follows calls into the list's functions. A device list before a call holds for all of it."""
-        for command in commands:
-            function = self._here.functions.get(command.name)
-            if function is None:
-                self._rewrite(command)
-                continue
-            exported = self._exported
-            has_devices = any(_variable(word) in words.DEVICE_VARIABLES for word in command.assignments)
-            if has_devices:
-                self._rewrite(command)
-                self._exported = self._counts[-1]
-            if command.name not in self._followed:
-                self._followed.add(command.name)
-                self._rewrite_all(function.commands)
-            if has_devices:
-                self._exported = exported
 
     def _rewrite(self, command: Command) -> None:
         if roles.is_monitor(command) and not command.place.isolated and not self._verbatim:
             self.notices.add(notices.LEFT_OUT)
             self._edits.append((command.start, command.end, ":"))
-            return
-        if command.name == "=" or command.name in words.DECLARING:
+        elif command.name == "=" or command.name in words.DECLARING:
             self._rewrite_declaration(command)
-            return
+        elif rest := self._remove_devices(command):
+            self._add_hydra_folder(rest, command)
+            self._rewrite_launcher(rest, command)
+
+    def _remove_devices(self, command: Command) -> list[Word]:
+        """Takes out the device variables, `nohup` and `setsid`. Returns the command's other words."""
         rest, settings = list(command.words), list(command.assignments)
         removed: list[Word] = []
         while len(rest) > 1 and program(rest[0].text) in words.DETACHERS and rest[1].text[0] not in "-{(":
             removed.append(rest.pop(0))
         if rest and program(rest[0].text) in words.WRAPPERS:
-            for word in rest[1:]:
-                if word.text.endswith((".py", ".sh")) or program(word.text).startswith("python"):
-                    break
-                settings.append(word)
-        cards = self._exported
+            settings += roles.wrapper_words(rest)
         for word in settings:
             if _variable(word) in words.DEVICE_VARIABLES and "=" in word.text:
                 removed.append(word)
-                cards = self._count(word, command) if _variable(word) in words.CARD_LISTS else cards
+                self._note_device_list(word)
         starts = sorted(word.start for word in (*command.assignments, *command.words))
         for word in removed:
             end = next((start for start in starts if start > word.start), word.end)
             between = self._source.text[word.end : end]
             self._edits.append((word.start, word.end if between.strip(" \t\n\\") else end, ""))
-        rest = [word for word in rest if word not in removed]
-        launched = self._rewrite_launcher(rest, command) if rest else None
-        if removed or roles.is_work(command):
-            self._counts.append(cards if launched is None else launched)
+        return [word for word in rest if word not in removed]
 
     def _rewrite_declaration(self, command: Command) -> None:
         named = [word for word in (*command.assignments, *command.words[1:]) if not word.text.startswith("-")]
         devices = [word for word in named if _variable(word) in words.DEVICE_VARIABLES]
         for word in devices:
-            if _variable(word) in words.CARD_LISTS and "=" in word.text:
-                self._exported = self._count(word, command)
+            self._note_device_list(word)
         if devices and len(devices) == len(named):
             self._edits.append((command.start, command.end, ":"))
         else:
             self._edits += [(word.start, word.end, "") for word in devices]
-        if roles.is_work(command):
-            self._counts.append(self._exported)
 
-    def _count(self, assignment: Word, command: Command) -> int | None:
-        self.notices.add(notices.CARDS_PICKED)
-        text = (literal(assignment.text) or assignment.text).partition("=")[2]
-        if re.fullmatch(r"\$\(\([^()]*\)\)", text):
-            return 1
-        value = self._expand(text, command)
-        if literal(text) is None and is_blank("".join(value or ())):
-            value = None
-        self._uncounted |= value is None
-        return None if value is None else count_cards(",".join(value))
+    def _note_device_list(self, word: Word) -> None:
+        if _variable(word) in words.CARD_LISTS and "=" in word.text:
+            self.notices.add(notices.CARDS_PICKED)
 
-    def _rewrite_launcher(self, rest: list[Word], command: Command) -> int | None:
+    def _add_hydra_folder(self, rest: list[Word], command: Command) -> None:
+        for call in self._calls.get(command.start, [])[:1]:
+            self.used_values |= call.script[0] not in call.fields
+            verdict = self._here.hydra.verdict(call.script, call.folder) if call.is_work else None
+            if verdict:
+                self.notices.add(verdict)
+            if verdict == notices.HYDRA_FOLDER and command.name != "eval":
+                # `time` is a keyword, and only as the first word.
+                first = rest[1] if rest[0].text == "time" and len(rest) > 1 else rest[0]
+                self._edits.append((first.start, first.start, f"{hydra.FUNCTION} "))
+
+    def _rewrite_launcher(self, rest: list[Word], command: Command) -> None:
         texts: list[str] = []
         for word in rest:
             # As in `$LAUNCH train.py` or `torchrun $ARGS train.py`: the flags are inside the variable.
-            hides_flags = re.fullmatch(rf'\$\{{?{NAME}\}}?|"?\$\{{{NAME}\[@\]\}}"?', word.text) and (
-                not texts
-                or (launchers.rewrite(texts, literal) and not any(each.endswith(".py") for each in texts))
-            )
-            fields = self._expand(word.text, command) if hides_flags else None
+            is_variable = re.fullmatch(rf'\$\{{?{NAME}\}}?|"?\$\{{{NAME}\[@\]\}}"?', word.text)
+            before_script = not texts or (launchers.read(texts) and not any(t.endswith(".py") for t in texts))
+            fields = self._fields(word, command) if is_variable and before_script else None
             if fields and (not texts or fields[0].startswith("-")):
                 texts += map(quote, fields)
             else:
                 texts.append(self._source.cut(word.start, word.end))
-        launch = launchers.rewrite(texts, lambda text: " ".join(self._expand(text, command) or ()) or None)
-        if launch is None:
-            return None
-        self._edits.append((rest[0].start, rest[-1].end, " ".join(launch.words)))
-        self._uncounted |= launch.gpus is None and launch.names_a_count
-        return launch.gpus
+        if launchers.read(texts):
+            expanded = [field for word in rest for field in self._fields(word, command) or [word.text]]
+            rewritten = launchers.rewrite(texts, expanded) or texts
+            self._edits.append((rest[0].start, rest[-1].end, " ".join(rewritten)))
 
-    def _expand(self, word: str, command: Command) -> list[str] | None:
-        """The fields of one of the command's words, if they are known before the job runs."""
-        if (value := literal(word)) is not None:
+    def _fields(self, word: Word, command: Command) -> list[str] | None:
+        """The fields of one of the command's words, if they are known and the same each time that it runs."""
+        if (value := literal(word.text)) is not None:
             return [value]
         self.used_values = True
-        values, statements = self._here.values, self._statements
-        reads = variables_read(word)
-        if ARGUMENTS in reads or statements[0].kind is Kind.FUNCTION:
+        calls = self._calls.get(command.start, [])
+        if not calls or self._statements[0].kind is Kind.FUNCTION:
             return None
-        if statements[0].start <= command.start <= statements[-1].end:
-            statements = [each for each in statements if each.start <= command.start]
-        else:
-            called = (
-                each for each in self._here.functions.values() if each.start <= command.start < each.end
-            )
-            if any(reads & part.flow.writes for function in called for part in function.body):
-                return None
-        before: list[Statement] = []
-        if changed := reads & in_turn(statement.flow for statement in statements).writes:
-            parts = roles.lasting_parts(statements, self._here.functions)
-            for part in reversed([part for part in parts if part.end <= command.start]):
-                if part.flow.writes & reads:
-                    before.insert(0, part)
-                    reads = reads - part.flow.overwrites | part.flow.reads
-            if (
-                not all(map(roles.only_assigns, before))
-                or changed - in_turn(part.flow for part in before).writes
-            ):
-                return None
-        programs = NONE.union(*(each.substituted for part in before for each in part.commands))
-        programs |= command.substituted if re.search(r"\$\((?!\()|`", word) else NONE
-        text = "\n".join(self._source.cut(part.start, part.end) for part in before)
-        if (
-            programs - words.TOOLS
-            or "mktemp" in programs
-            or not values.can_evaluate(f"{text} {word}", reads, programs, globs=False)
-        ):
-            return None
-        changes = in_turn(part.flow for part in before).writes | reads
-        return values.words([word], self._source.where(statements[0].line), text, changes)
+        fields = calls[0].fields[word.text]
+        is_fixed = all(call.fields[word.text] == fields for call in calls)
+        return fields if is_fixed and is_known("".join(fields)) else None
 
     def _add_interpreter(self, commands: list[Command]) -> None:
         """Before each Python file that is no command; with --interpreter, before each line's main command."""
@@ -207,7 +138,7 @@ class Rewriter:
         for command in commands:
             first = next((word for word in command.words if program(word.text) not in words.DETACHERS), None)
             if first and (command in main or first.text.rstrip("\"'").endswith(".py")):
-                name = "".join(self._expand(first.text, command) or [first.text])
+                name = "".join(self._fields(first, command) or [first.text])
                 self._edits.append((first.start, first.start, self._python.prefix(name)))
 
 

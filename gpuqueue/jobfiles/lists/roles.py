@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gpuqueue.jobfiles.lists import vocabulary as words
-from gpuqueue.jobfiles.lists.syntax import Command, Kind, Statement
+from gpuqueue.jobfiles.lists.flows import sets_arguments
+from gpuqueue.jobfiles.lists.syntax import NAME, Command, Kind, Statement, Word, program
 
 Functions = Mapping[str, Statement]
 
@@ -16,11 +17,31 @@ def commands_of(statements: Iterable[Statement], functions: Functions) -> list[C
     stack = [command for statement in statements for command in statement.commands][::-1]
     while stack:
         command = stack.pop()
-        if command.name not in functions or command.name in seen:
+        if command.name not in functions:
             found.append(command)
-        else:
+        elif command.name not in seen:
             seen.add(command.name)
             stack += reversed(functions[command.name].commands)
+    return found
+
+
+def local_names(function: Statement) -> set[str]:
+    return {
+        found[0]
+        for command in function.commands
+        if command.name in ("local", "declare") and "-g" not in command.arguments
+        for word in command.arguments
+        if (found := re.match(NAME, word))
+    }
+
+
+def wrapper_words(command: Sequence[Word]) -> list[Word]:
+    """The words after `env`, `nohup` or the like, up to the program that it runs."""
+    found = []
+    for word in command[1:]:
+        if word.text.endswith((".py", ".sh")) or program(word.text).startswith("python"):
+            break
+        found.append(word)
     return found
 
 
@@ -58,7 +79,13 @@ def changes_surroundings(command: Command) -> bool:
 
 
 def is_chatter(command: Command) -> bool:
-    return command.name in words.CHATTER and not command.writes_file and not command.substituted - words.TOOLS
+    """Whether it only prints or sleeps. A `cat` with no file to read prints a here-document."""
+    prints_text = command.name == "cat" and not (
+        command.arguments or command.redirects or command.place.isolated
+    )
+    if command.writes_file or command.substituted - words.TOOLS:
+        return False
+    return command.name in words.CHATTER or prints_text
 
 
 def _steers(command: Command) -> bool:
@@ -94,14 +121,18 @@ def is_setup(statement: Statement, functions: Functions) -> bool:
     return ends_well and all(sets_up(command) or not is_chatter(command) for command in main)
 
 
-def only_assigns(statement: Statement) -> bool:
-    """Whether the client may run it, provided that it may run the substitutions in it."""
+def only_assigns(statement: Statement, functions: Functions | None = None) -> bool:
+    """Whether the client may run it, provided that it may run the substitutions in it.
+
+    With `functions`, it may also call those of them that do no more than that.
+    """
     return statement.kind not in (Kind.FUNCTION, Kind.OPAQUE) and all(
         (command.name in words.ASSIGNING and "-n" not in command.arguments and "-f" not in command.arguments)
         or command.name == "shift"
+        or sets_arguments(command)
         or _steers(command)
         or is_chatter(command)
-        for command in statement.commands
+        for command in commands_of([statement], functions or {})
     )
 
 
@@ -167,8 +198,9 @@ def is_work(command: Command) -> bool:
     name = command.name
     if command.substituted - words.TOOLS:
         return True
-    light = name in words.TOOLS or name in words.ASSIGNING or name in words.JUMPING or name == "mkdir"
-    return not (light or sets_up(command) or moves_files(command) or activates(command))
+    if name in words.LIGHT or (name in words.LOOKUPS and command.place.tested):
+        return False
+    return not (sets_up(command) or moves_files(command) or activates(command))
 
 
 def is_housekeeping(commands: Sequence[Command]) -> bool:

@@ -32,13 +32,19 @@ class SetUp:
         self._values, self._replay = here.values, here.replay
         self._folders: list[str] = []  # the stack of pushd
 
-    def apply(self, statement: Statement, *, strict: bool = True) -> None:
-        """Takes in set-up. Unless it is `strict`, a failure is left to the job whose line holds it."""
+    def apply(self, statement: Statement, *, strict: bool = True, past_guard: bool = False) -> None:
+        """Takes in set-up. Unless it is `strict`, a failure is left to the job whose line holds it.
+
+        With `past_guard`, the statement is also a guard, whose own job has decided that the script goes on.
+        """
         self._here.provide(statement.commands)
         simple = _the_command(statement)
-        if roles.only_assigns(statement) and self._assign(statement):
+        if past_guard:
+            self._replay_as_written(statement, strict, past_guard)
             return
-        if simple and simple.name in words.MOVING and self._move(simple, statement.line, strict):
+        if roles.only_assigns(statement, self._here.functions) and self._assign(statement):
+            return
+        if simple and simple.name in words.MOVING and self._move(simple, statement, strict):
             return
         if simple and simple.name == "mkdir" and self._make_folders(simple, statement.line, strict):
             return
@@ -64,18 +70,19 @@ class SetUp:
             variable = values.scalar(simple[2], value)
             self._here.set(simple[2], variable._replace(attributes="x") if simple[1] else variable)
             return True
-        programs = NONE.union(*(command.substituted for command in statement.commands))
+        commands = roles.commands_of([statement], self._here.functions)
+        text_of_all = "\n".join([text, *(self._source.text[each.start : each.end] for each in commands)])
+        programs = NONE.union(*(command.substituted for command in (*statement.commands, *commands)))
         if programs and self._here.has_waited:
             return False
-        programs |= {command.name for command in statement.commands} & (
-            words.TOOLS | words.LOOKUPS
-        ) - words.SELF_CONTAINED
+        tools = {command.name for command in commands if not roles.is_chatter(command)}
+        programs |= tools & (words.TOOLS | words.LOOKUPS) - words.SELF_CONTAINED
         # A device list may build on the caller's, which no job will see.
         reads = flow.reads - words.DEVICE_VARIABLES if flow.writes <= words.DEVICE_VARIABLES else flow.reads
         reads |= {
             name for name in flow.writes - flow.overwrites if name in values.variables
         } - words.DEVICE_VARIABLES
-        if not values.can_evaluate(text, reads, programs, globs="=(" in text or statement.has_loop):
+        if not values.can_evaluate(text_of_all, reads, programs, globs="=(" in text or statement.has_loop):
             return False
         succeeded, variables = values.run(text, flow.writes, where)
         if (
@@ -106,8 +113,8 @@ class SetUp:
             return None
         return self._values.words(command.arguments, self._source.where(line))
 
-    def _move(self, command: Command, line: int, strict: bool) -> bool:
-        values = self._values
+    def _move(self, command: Command, statement: Statement, strict: bool) -> bool:
+        values, line = self._values, statement.line
         if values.get("CDPATH").items or values.folder is None:
             return False
         folder: str | None
@@ -124,11 +131,22 @@ class SetUp:
                 return False
         if folder is None:
             return False
-        if strict or values.sealed or os.path.isdir(folder) or values.folders_pending or values.files_pending:
+        if (
+            strict
+            or values.sealed
+            or os.path.isdir(folder)
+            or values.folders_pending
+            or values.files_may_change
+        ):
             if command.name == "pushd":
                 self._folders.append(values.folder)
-            self._here.go(folder, line)
+            self._here.go(folder, line, self._complaint(statement))
         return True
+
+    def _complaint(self, statement: Statement) -> str:
+        """The messages of `cd x || { echo "no x"; exit 1; }`."""
+        messages = filter(roles.is_chatter, statement.commands)
+        return "; ".join(self._source.cut(command.start, command.end) for command in messages)
 
     def _make_folders(self, command: Command, line: int, strict: bool) -> bool:
         names = [
@@ -149,16 +167,19 @@ class SetUp:
             )
         return True
 
-    def _replay_as_written(self, statement: Statement, strict: bool) -> None:
+    def _replay_as_written(self, statement: Statement, strict: bool, past_guard: bool = False) -> None:
         values, flow = self._values, statement.flow
         commands = roles.commands_of([statement], self._here.functions)
         names = {command.name for command in commands if roles.sets_up(command)}
-        edits = guards(
+        edits = exit_on_failure(
             statement.commands, replay.failure(self._source.where(statement.line)) if strict else "", values
         )
         text = naming_the_file(self._source.cut(statement.start, statement.end, edits))
         # The status of `[ -d x ] && cd x` must not become that of the whole set-up, which `set -e` would see.
         text = f"{text}\n:" if strict else f"{{ {text}\n}} || :"
+        if past_guard:
+            # A job that asked again could get another answer, as after `if [ -d out ]; then exit; else mkdir out`.
+            text = f"exit() {{ :; }}\n{{ {text}\n}} &>/dev/null\nunset -f exit"
         values.folders_pending |= "mkdir" in names
         if names == {"mkdir"}:
             self._replay.add(Step(text, reads=None, makes_folders=True))
@@ -216,7 +237,6 @@ class SetUp:
         elif command.name == "set":
             for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
                 if word == "--" or (word is arguments[0] and word[0] not in "-+"):
-                    self._lose(ARGUMENTS, recipe)
                     break
                 if word[0] in "-+":
                     flags = {*word[1:], _LONG_FLAGS.get(following, "") if "o" in word else ""}
@@ -227,7 +247,7 @@ class SetUp:
     def _read_sourced(self, command: Command, line: int) -> str | None:
         if (
             command.name not in words.SOURCING
-            or self._values.sealed
+            or not self._values.local
             or command.substituted - words.TOOLS
             or self._values.folder is None
         ):
@@ -238,7 +258,7 @@ class SetUp:
     def _take_constants(self, content: str, line: int) -> bool:
         """Evaluates a sourced file that holds only constants. Any other could do anything, so is not run."""
         values, assigned = self._values, _assigned(content)
-        if values.files_pending or not _holds_only_constants(content):
+        if values.files_may_change or not _holds_only_constants(content):
             return False
         if not values.can_evaluate("", variables_read(content) - assigned, NONE, globs=False):
             return False
@@ -256,6 +276,10 @@ class SetUp:
             and command.name in words.SOURCING
             and "activate" not in "".join(command.arguments)
         )
+        # A file that parses the script's options, as Kaldi's do, can set any variable.
+        is_unseen |= bool(values.get(ARGUMENTS).items) and bool(
+            re.search(r"(?m)(?:^|;)\s*shift\b", content or "")
+        )
         if is_unseen or values.activation_sets is None:
             values.activation_sets = None
         else:
@@ -267,7 +291,7 @@ class SetUp:
             values.folder = None
 
 
-def guards(commands: Iterable[Command], otherwise: str, values: Values) -> list[Edit]:
+def exit_on_failure(commands: Iterable[Command], otherwise: str, values: Values) -> list[Edit]:
     """Edits that end the shell when set-up fails, and let `mkdir` lose a race with another job."""
     edits: list[Edit] = []
     for command in filter(roles.sets_up, commands):

@@ -8,8 +8,10 @@ from dataclasses import replace
 from gpuqueue.jobfiles.jobfile import JobFile
 from gpuqueue.jobfiles.lists.batch import Batch
 from gpuqueue.jobfiles.lists.parser import parse, parse_statements
+from gpuqueue.jobfiles.lists.plain import PlainJobs
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import NAME, PlainLines
+from gpuqueue.jobfiles.lists.tracing import trace
 from gpuqueue.jobfiles.lists.values import Values
 from gpuqueue.jobfiles.lists.vocabulary import KEYWORDS, WRAPPERS
 from gpuqueue.jobfiles.source import Source, printable, stem
@@ -19,30 +21,34 @@ from gpuqueue.model.shell import quote
 from gpuqueue.model.submission import Entry, Setup
 
 
-def read_command(argv: Sequence[str], options: Options, env: Mapping[str, str]) -> JobFile:
+def read_command(
+    argv: Sequence[str], options: Options, env: Mapping[str, str], *, local: bool = True
+) -> JobFile:
     """Exactly one job. Several arguments arrive as they are; a single one is a line of shell."""
     line = argv[0] if len(argv) == 1 else _join(argv)
     if "\0" in line:
         raise InputError("The command holds a NUL, which no program can be given. Remove it.")
-    entry, setups, told = plan_command(line, Values("bash", str(options["cwd"]), env), options)
+    entry, setups, told = plan_command(line, Values("bash", str(options["cwd"]), env, local=local), options)
     return JobFile(
         [replace(entry, line=None)], setups, [each[0].upper() + each[1:] for each in told], _name_of(line)
     )
 
 
-def read_plain(commands: Sequence[object], options: Options, env: Mapping[str, str]) -> list[Entry] | None:
+def read_plain(
+    commands: Sequence[object], options: Options, env: Mapping[str, str], *, local: bool = True
+) -> tuple[list[Entry], list[Setup]] | None:
     """A sweep of ordinary lines in one pass, which is many times quicker. None if it is not one."""
     lines = [command for command in commands if isinstance(command, str) and "\n" not in command]
     if len(lines) < len(commands):
         return None
     source = Source("commands", "\n".join(lines) + "\n")
-    with suppress(InputError), closing(Values("bash", str(options["cwd"]), env)) as values:
+    with suppress(InputError), closing(Values("bash", str(options["cwd"]), env, local=local)) as values:
         runs = [item for item in parse(source) if isinstance(item, PlainLines)]
         if sum(len(run.lines) for run in runs) == len(lines):
-            batch = Batch(source, Surroundings(source, values), options)
-            for run in runs:
-                batch.add_plain(run)
-            return [replace(entry, line=None) for entry in batch.entries]
+            here = Surroundings(source, values)
+            batch = Batch(source, here, options)
+            PlainJobs(source, here, batch).add_all(runs)
+            return [replace(entry, line=None) for entry in batch.entries], here.replay.setups
     return None
 
 
@@ -56,13 +62,18 @@ def plan_command(line: str, values: Values, options: Options) -> tuple[Entry, li
         here = Surroundings(source, values)
         batch = Batch(source, here, options)
         if isinstance(items[0], PlainLines) and len(items) == len(items[0].lines) == 1:
-            batch.add_plain(items[0])
+            PlainJobs(source, here, batch).add(items[0])
         else:
-            from gpuqueue.jobfiles.lists.writer import Writer  # slow to load, and a plain line needs none
+            # Slow to load, and a plain line needs neither.
+            from gpuqueue.jobfiles.lists.templates import make_template
+            from gpuqueue.jobfiles.lists.writer import Writer
 
             statements = [each for item in items for each in parse_statements(source, item)]
-            written = Writer(source, here, batch.python, statements, verbatim=True).write()
-            batch.add(batch.template(statements, written)._replace(housekeeping=False), {})
+            calls = trace(source, here, statements)
+            written = Writer(source, here, batch.python, statements, calls, verbatim=True).write()
+            batch.add(
+                make_template(source, here, batch, statements, written)._replace(is_file_step=False), calls
+            )
     told = [sentence.partition(": ")[2] for sentence in batch.notices.sentences()]
     return batch.entries[0], here.replay.setups, told
 

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable
 
 from gpuqueue.jobfiles.devices import count_cards
-from gpuqueue.jobfiles.lists import replay, roles
+from gpuqueue.jobfiles.lists import hydra, replay, roles
 from gpuqueue.jobfiles.lists import vocabulary as words
+from gpuqueue.jobfiles.lists.expansion import Budget, Scope
 from gpuqueue.jobfiles.lists.replay import Replay, Step
-from gpuqueue.jobfiles.lists.syntax import Command, Names, Statement, variables_read
+from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, Command, Names, Statement, variables_read
 from gpuqueue.jobfiles.lists.values import Values, Variable
 from gpuqueue.jobfiles.source import Source, digest
 from gpuqueue.model.shell import quote
@@ -22,19 +23,28 @@ class Surroundings:
         self.functions: dict[str, Statement] = {}
         self.cards: int | None = None  # how many the exported device list names
         self.has_waited = False
+        self.budget = Budget()
+        self.hydra = hydra.Hydra(values)
         self.previous_folder: str | None = None
         self._source = source
         self._definitions: dict[str, str] = {}  # of functions
         self._effects: dict[str, None] = {}  # digests of the steps whose outcome only a job sees
         self.file_steps = ""  # a digest of the jobs so far that change files for those below them
         self._exported: set[str] = set()
+        self._exports: dict[str, str] | None = None
         self._hooks: set[str] = set()
         self._summary: tuple[str, str] | None = None
         if re.search(r"\$\{?0|BASH_SOURCE", source.text):
             self.replay.add(Step(f"gpuqueue_file={quote(values.path)}; BASH_ARGV0=$gpuqueue_file"))
 
+    def scope(self, line: int) -> Scope:
+        """The variables of a job that starts here."""
+        return Scope(self.values, self.budget, self._source.where(line))
+
     def define(self, function: Statement, text: str) -> None:
         self.provide(function.commands)
+        if hydra.FUNCTION in text:
+            self.provide_hydra()
         self.functions[function.name] = function
         self._definitions[function.name] = text
         self.values.teach(text)
@@ -48,6 +58,11 @@ class Surroundings:
                 self._hooks.add(name)
                 self.replay.add(Step(replay.keeping_devices(replay.hook(name)), reads=None))
 
+    def provide_hydra(self) -> None:
+        if hydra.FUNCTION not in self._hooks:
+            self._hooks.add(hydra.FUNCTION)
+            self.replay.add(Step(hydra.DEFINITION))
+
     def set(self, name: str, variable: Variable) -> None:
         self.values.put(name, variable)
         if name in words.CARD_LISTS:
@@ -56,14 +71,16 @@ class Surroundings:
             return
         if "x" in variable.attributes or name in self._exported or name in self.values.env:
             self._exported.add(name)
-            self._summary = None
+            self._summary = self._exports = None
         if variable.recipe is None:
             self.replay.add(Step(variable.declaration(name), name))
 
-    def go(self, folder: str, line: int) -> None:
+    def go(self, folder: str, line: int, complaint: str = "") -> None:
+        """`complaint` is what the list itself prints if the folder is missing."""
         self.previous_folder, self.values.folder = self.values.folder, folder
         self._summary = None
-        self.replay.add(Step(f"cd {quote(folder)} || {replay.failure(self._source.where(line))}", _FOLDER))
+        otherwise = replay.failure(self._source.where(line), complaint)
+        self.replay.add(Step(f"cd {quote(folder)} || {otherwise}", _FOLDER))
 
     def add_effect(self, recipe: str) -> None:
         self._effects.pop(recipe, None)
@@ -79,8 +96,21 @@ class Surroundings:
         return digest(repr((shared, named, sorted(definitions.items())))) if named or definitions else shared
 
     def values_of(self, reads: Names) -> str:
-        shown = ((name, self.values.show(name)) for name, _ in self.named(reads))
-        return " ".join(f"{name}={quote(value)}" for name, value in shown if not value.startswith("%"))
+        shown = {name: self.values.show(name) for name, _ in self.named(reads - {ARGUMENTS})}
+        if ARGUMENTS in reads:
+            shown |= {
+                f"${int(index) + 1}": item[:100] for index, item in self.values.get(ARGUMENTS).items[:9]
+            }
+        return " ".join(
+            f"{name}={quote(value)}" for name, value in shown.items() if not value.startswith("%")
+        )
+
+    def exports(self) -> dict[str, str]:
+        """What the list has exported so far. A value that is not known is a placeholder."""
+        if self._exports is None:
+            scope = self.scope(1)
+            self._exports = {name: scope.value(f"${name}") for name in sorted(self._exported)}
+        return self._exports
 
     def expand(self, command: str) -> str | None:
         """The command with the functions that it calls, and with the values that they all see."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -18,6 +19,11 @@ class Word(NamedTuple):
     text: str
     start: int
     end: int
+
+
+class Redirect(NamedTuple):
+    operator: str  # ">", ">>" or "<"
+    target: str  # as written
 
 
 class Place(NamedTuple):
@@ -40,6 +46,8 @@ class Command(NamedTuple):
     place: Place
     substituted: Names = NONE  # the programs that its $(...) run
     writes_file: bool = False
+    redirects: tuple[Redirect, ...] = ()  # those that name a file
+    late_words: tuple[Word, ...] = ()  # the arguments that follow a redirection
 
     @property
     def arguments(self) -> list[str]:
@@ -95,6 +103,16 @@ class Statement:
     ampersands: tuple[tuple[int, int], ...] = ()  # of what it puts in the background: the start, and the `&`
     background: bool = False  # it is followed by `&` itself
     has_loop: bool = False
+    arms: tuple["Arm", ...] = ()  # of an `if` or a `case`
+    operators: tuple[str, ...] = ()  # the `&&`, `||` and `|` between the parts of its body
+
+
+class Arm(NamedTuple):
+    """One branch of an `if` or a `case`."""
+
+    test: str  # shell text that succeeds if this is the branch to take
+    condition: tuple[Statement, ...]  # what that test runs
+    body: tuple[Statement, ...]
 
 
 class PlainLines(NamedTuple):
@@ -110,6 +128,7 @@ class PlainLines(NamedTuple):
         return self._replace(numbers=self.numbers[which], starts=self.starts[which], lines=self.lines[which])
 
 
+@lru_cache(maxsize=4096)
 def literal(word: str) -> str | None:
     """The value of a word that bash would not expand."""
     if re.fullmatch(r"[\w@%+=:,./-]*", word):
@@ -119,10 +138,12 @@ def literal(word: str) -> str | None:
     return None
 
 
+@lru_cache(maxsize=4096)
 def program(word: str) -> str:
     return os.path.basename(literal(word.removeprefix("\\")) or word)
 
 
+@lru_cache(maxsize=1024)
 def variables_read(text: str) -> Names:
     """Every variable that the text may read. It errs on the side of more."""
     if "$" not in text and "((" not in text:
@@ -132,7 +153,7 @@ def variables_read(text: str) -> Names:
         r"\(\((?:[^()]|\([^()]*\))*|\$\[[^]]*|\$\{[#!]?\w+(?:\[|:(?![-=?+]))[^}]*", text
     ):
         names.update(re.findall(rf"\b{NAME}", arithmetic))
-    if re.search(r"\$\{?[1-9@*]|\$#", text):
+    if re.search(r"\$\{?(?:[1-9@*]|#(?!\w)|![#@])|\$#", text):
         names.add(ARGUMENTS)
     if "$!" in text:
         names.add(LAST_PID)

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from gpuqueue.jobfiles.lists import roles
 from gpuqueue.jobfiles.lists import vocabulary as words
-from gpuqueue.jobfiles.lists.parser import Item
-from gpuqueue.jobfiles.lists.syntax import Flow, Names, PlainLines, in_turn, variables_read
+from gpuqueue.jobfiles.lists.parser import Item, parse_statements
+from gpuqueue.jobfiles.lists.syntax import Flow, Kind, Names, PlainLines, Statement, in_turn, variables_read
+from gpuqueue.jobfiles.source import Source
 
 
 def without_staggers(units: Iterable[Item]) -> Iterator[Item]:
@@ -33,8 +34,47 @@ def flow_of_unit(unit: Item) -> Flow:
     return in_turn(statement.flow for statement in unit)
 
 
-def is_loop(unit: Item) -> bool:
-    return not isinstance(unit, PlainLines) and unit[0].has_loop and not roles.is_wait(unit[0])
+def with_status_checks(units: Iterable[Item], source: Source, functions: roles.Functions) -> list[Item]:
+    """Joins each unit that starts by reading `$?` to the command above it, whose status that is."""
+    joined: list[Item] = []
+    known = dict(functions)
+    for unit in units:
+        above = joined[-1] if joined else None
+        if not isinstance(unit, PlainLines):
+            known |= {each.name: each for each in unit if each.kind is Kind.FUNCTION}
+        if isinstance(unit, PlainLines) or above is None or not _reads_status(unit[0], source, known):
+            joined.append(unit)
+        elif isinstance(above, PlainLines):
+            joined[-1:] = [above.part(slice(-1))] if len(above.lines) > 1 else []
+            joined.append([*parse_statements(source, above.part(slice(-1, None))), *unit])
+        elif above[-1].background or (above[0].kind is Kind.FOR and not roles.is_wait(above[0])):
+            joined.append(unit)
+        else:
+            joined[-1] = [*above, *unit]
+    return joined
+
+
+def _reads_status(statement: Statement, source: Source, functions: roles.Functions) -> bool:
+    if statement.kind is Kind.FUNCTION or source.text[statement.start : statement.end] == "exit $?":
+        return False
+    first = (*statement.commands[:1], *roles.commands_of([statement], functions)[:1])
+    return any(re.search(r"\$\{?(?:\?|PIPESTATUS)", source.text[each.start : each.end]) for each in first)
+
+
+def reads_its_own_log(unit: Item, below: Iterable[Item]) -> bool:
+    """Whether the unit is an `exec > $log`, and a line below it reads that file, which all jobs would have to write."""
+    if (
+        isinstance(unit, PlainLines)
+        or not roles.is_for_the_terminal(unit[0])
+        or unit[0].commands[0].name != "exec"
+    ):
+        return False
+    statements = (each for item in below if not isinstance(item, PlainLines) for each in item)
+    return any(
+        each.flow.reads & unit[0].flow.reads
+        and any(command.substituted & words.READERS for command in each.commands)
+        for each in statements
+    )
 
 
 def take_dependents(

@@ -5,9 +5,17 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from gpuqueue.jobfiles.devices import peek
 from gpuqueue.jobfiles.lists.parser import too_many_jobs
 from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, LAST_PID, NAME, Names, literal, variables_read
-from gpuqueue.jobfiles.lists.vocabulary import DEVICE_VARIABLES, FILTERS, SELF_CONTAINED, TOOLCHAIN, TOOLS
+from gpuqueue.jobfiles.lists.vocabulary import (
+    DEVICE_VARIABLES,
+    FILTERS,
+    HARMLESS,
+    SELF_CONTAINED,
+    TOOLCHAIN,
+    TOOLS,
+)
 from gpuqueue.jobfiles.source import digest, naming_the_file
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
@@ -22,8 +30,9 @@ _REFERENCE_OR_ASSIGNMENT = re.compile(
     r"""((?:[^\s'";&|()`]|'[^']*'|"[^"(`]*")*)(?=[ \t]*[;\n])"""
 )
 _LONGEST_SHOWN = 200
+_ARGUMENTS_COPY = "gpuqueue_arguments"
 _UNTOUCHED_BY_ACTIVATION = {ARGUMENTS, "HOME", "USER", "LOGNAME", "HOSTNAME", "PWD", "RANDOM", "BASH_SOURCE"}
-_TESTS_A_FILE = r"(?:\[|\btest|!|&&|\|\||-[ao]) +-[defLrswx] "
+_TESTS_A_FILE = r"(?:\[|\btest|!|&&|\|\||-[ao]) +-[defhLrswx] |\s-[no]t\s"
 
 
 class Variable(NamedTuple):
@@ -35,7 +44,13 @@ class Variable(NamedTuple):
     def is_scalar(self) -> bool:
         return self.attributes in ("", "x") and self.recipe is None
 
+    @classmethod
+    def array(cls, items: Iterable[str]) -> "Variable":
+        return cls("a", tuple((str(index), item) for index, item in enumerate(items)))
+
     def declaration(self, name: str) -> str:
+        if name == ARGUMENTS:
+            return " ".join(["set --", *(quote(item) for _, item in self.items)])
         if self.is_scalar and self.items:
             return f"{'export ' if self.attributes else ''}{name}={quote(self.items[0][1])}"
         if not self.attributes:
@@ -46,10 +61,17 @@ class Variable(NamedTuple):
             value = f"={quote(self.items[0][1])}" if self.items else ""
         return f"unset -v {name}; declare -{self.attributes} {name}{value}"
 
+    def afresh(self, name: str) -> str:
+        """Its declaration, for a shell in which the name may have other attributes."""
+        return f"unset -v {name}; " * (name != ARGUMENTS) + self.declaration(name)
+
 
 class Values:
-    def __init__(self, path: str, folder: str, env: Mapping[str, str], *, sealed: bool = False) -> None:
+    def __init__(
+        self, path: str, folder: str, env: Mapping[str, str], *, sealed: bool = False, local: bool = True
+    ) -> None:
         self.env = env
+        self.local = local and not sealed  # the reader has the files that the jobs will have
         self.sealed = sealed  # the list is someone else's: nothing may be evaluated, and no file looked at
         self.start = folder if sealed else _as_spelled(folder, env)
         self.folder: str | None = self.start
@@ -57,12 +79,22 @@ class Values:
         self.flags: set[str] = set()  # of `set`
         self.activated = False  # the environment has changed in ways that only a job will see
         self.activation_sets: set[str] | None = set()  # None after sourcing a file that could not be read
-        self.files_pending = False  # jobs that come first may change files
+        # A `wait` or a file step comes first, or the jobs will see another machine's files.
+        self.files_pending = not local
+        self.results_pending = False  # other jobs come first, and may write files
+        self.guarded = False  # a guard comes first, and may end the script
         self.folders_pending = False  # a `mkdir` comes first
+        self.knows_devices = (
+            False  # the list's values are worked out from the device list that bash would see
+        )
         self.path = path
         self._bash: Calculator | None = None
         self._stale: set[str] = set()  # the variables that bash has other values for
         self._unsent: list[str] = []
+
+    @property
+    def files_may_change(self) -> bool:
+        return self.files_pending or self.results_pending
 
     def close(self) -> None:
         if self._bash:
@@ -73,8 +105,19 @@ class Values:
             return self.variables[name]
         return Variable("x", (("0", self.env[name]),)) if name in self.env else Variable()
 
-    def put(self, name: str, variable: Variable) -> None:
-        self.variables[name] = variable
+    def text_of(self, name: str) -> str:
+        return "".join(item for _, item in self.get(name).items)
+
+    def peek(self, path: str) -> str | None:
+        """The start of one of the user's files, if the reader may look at it."""
+        return peek(os.path.expanduser(path)) if self.local and "\0" not in path else None
+
+    def put(self, name: str, variable: Variable | None) -> None:
+        """With None, the variable is as if the list had never set it."""
+        if variable is None:
+            self.variables.pop(name, None)
+        else:
+            self.variables[name] = variable
         self._stale.add(name)
 
     def scalar(self, name: str, value: str) -> Variable:
@@ -86,7 +129,9 @@ class Values:
         self._unsent.append(text)
 
     def knows(self, name: str) -> bool:
-        if name in DEVICE_VARIABLES or name.startswith("GPUQUEUE_") or name == LAST_PID:
+        if name in DEVICE_VARIABLES:
+            return self.knows_devices and self.get(name).recipe is None
+        if name.startswith("GPUQUEUE_") or name == LAST_PID:
             return False
         if name in self.variables:
             return self.variables[name].recipe is None
@@ -112,21 +157,23 @@ class Values:
         uses = re.findall(rf"\$\{{?{re.escape(name)}\b(:?[-=])?", text)
         return bool(uses) and all(uses) and not self.activation_may_set(name)
 
-    def can_evaluate(self, text: str, reads: Iterable[str], programs: Names, globs: bool) -> bool:
+    def can_evaluate(
+        self, text: str, reads: Iterable[str], programs: Names, globs: bool, *, ignore_results: bool = False
+    ) -> bool:
         """Whether evaluating the text now gives what it would give when its turn came."""
-        if "mkdir" in programs or not all(
-            self.knows(name) or self._has_default(name, text) for name in reads
-        ):
+        if "mkdir" in programs or (self.guarded and programs - HARMLESS):
+            return False
+        if not all(self.knows(name) or self._has_default(name, text) for name in reads):
             return False
         if self.activated and (programs - TOOLS or re.search(r"\$\{!\w+\}", text)):
             return False
-        tests_files = re.search(_TESTS_A_FILE, text)
-        if tests_files and self.folders_pending:
+        if self.folders_pending and re.search(_TESTS_A_FILE, text):
             return False
-        reads_files = tests_files or _reads_files(text, programs, globs)
-        if self.folder is None:
-            return not reads_files and "pwd" not in programs
-        return not reads_files or (not self.files_pending and (self.sealed or os.path.isdir(self.folder)))
+        if not reads_files(text, programs, globs):
+            return self.folder is not None or "pwd" not in programs
+        if self.folder is None or self.files_pending or (self.results_pending and not ignore_results):
+            return False
+        return self.sealed or os.path.isdir(self.folder)
 
     def fill(self, text: str) -> str:
         """The text with the list's own variables filled in. It is for comparing, not for running."""
@@ -184,17 +231,23 @@ class Values:
             raise too_many_jobs(where)
         return fields[1 : 1 + int(fields[0])]
 
-    def run(self, text: str, names: Iterable[str], where: str) -> tuple[bool, dict[str, Variable]]:
-        """Whether the text succeeded, and what it made of these variables. They are not stored."""
-        names = sorted(name for name in names if re.fullmatch(NAME, name))
-        report = "".join(f' "${{{n}@a}}" "${{#{n}[@]}}" "${{!{n}[@]}}" "${{{n}[@]}}"' for n in names)
+    def run(
+        self, text: str, names: Iterable[str], where: str, changes: Names = frozenset()
+    ) -> tuple[bool, dict[str, Variable]]:
+        """Whether the text succeeded, and what it made of these variables. They are not stored.
+
+        `changes` are other variables that the text sets.
+        """
+        names = sorted(name for name in names if _is_variable(name))
+        in_bash = [_ARGUMENTS_COPY if name == ARGUMENTS else name for name in names]
+        report = "".join(f' "${{{n}@a}}" "${{#{n}[@]}}" "${{!{n}[@]}}" "${{{n}[@]}}"' for n in in_bash)
         fields = iter(self._ask(text, f'printf "%s\\0" "$gpuqueue_status"{report}', where))
         succeeded, found = next(fields) == "0", {}
         for name in names:
             attributes, count = next(fields).replace("r", ""), int(next(fields))
             keys, items = ([next(fields) for _ in range(count)] for _ in "kv")
             found[name] = Variable(attributes, tuple(zip(keys, items, strict=True)))
-        self._stale.update(names)
+        self._stale.update(names, changes)
         return succeeded, found
 
     def _ask(self, text: str, report: str, where: str) -> list[str]:
@@ -208,8 +261,10 @@ class Values:
             self._unsent.insert(
                 0, f'gpuqueue_file={quote(self.path)}; pwd() {{ builtin printf "%s\\n" "$PWD"; }}'
             )
-        stale = [(name, self.get(name)) for name in self._stale if re.fullmatch(NAME, name)]
-        updates = [*self._unsent, *(f"unset -v {name}; {value.declaration(name)}" for name, value in stale)]
+        updates = [
+            *self._unsent,
+            *(self.get(name).afresh(name) for name in self._stale if _is_variable(name)),
+        ]
         self._unsent.clear()
         self._stale.clear()
         folder = quote(self.folder or self.start)
@@ -219,7 +274,7 @@ class Values:
             f"builtin cd {folder} &>/dev/null || PWD={folder}",
             f"set -{flags}" if flags else "",
             f"eval {quote(naming_the_file(text))} </dev/null >&2",
-            f"gpuqueue_status=$?; set +afu; builtin {report}",
+            f'gpuqueue_status=$?; set +afu; {_ARGUMENTS_COPY}=("$@"); builtin {report}',
         ]
         return self._bash.ask("\n".join(lines), where)
 
@@ -231,13 +286,19 @@ def needs_add(where: str) -> InputError:
     )
 
 
+def _is_variable(name: str) -> bool:
+    return name == ARGUMENTS or bool(re.fullmatch(NAME, name))
+
+
 def _as_spelled(folder: str, env: Mapping[str, str]) -> str:
     """Bash keeps the caller's spelling of the folder, which decides where `cd ..` leads from a symlink."""
     spelled, real = env.get("PWD", ""), os.path.realpath(folder)
     return spelled if os.path.isabs(spelled) and os.path.realpath(spelled) == real else real
 
 
-def _reads_files(text: str, programs: Names, globs: bool) -> bool:
+def reads_files(text: str, programs: Names, globs: bool) -> bool:
+    if re.search(_TESTS_A_FILE, text):
+        return True
     if programs - SELF_CONTAINED or (programs & FILTERS and "|" not in text):
         return True
     unquoted = re.sub(r"""\$\{[^{}]*\}|\$?\(\(.*?\)\)|'[^']*'|"[^"$]*"|\[\w+\]=|\$[*?]""", "", text)

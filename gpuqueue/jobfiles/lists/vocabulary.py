@@ -11,7 +11,7 @@ DEVICE_VARIABLES = CARD_LISTS | {"CUDA_DEVICE_ORDER"}
 TOOLCHAIN = r"(\w*LIBRARY_|PYTHON|C|MAN)?PATH|(CUDA|ROCM|CONDA|MAMBA|VIRTUAL)_\w+"
 
 DECLARING = _names("export declare typeset readonly local unset")
-ASSIGNING = DECLARING | _names("= let read mapfile readarray")
+ASSIGNING = DECLARING | _names("= let read mapfile readarray getopts")
 MOVING = _names("cd pushd popd")
 SOURCING = _names("source .")
 CONDAS = _names("conda mamba micromamba")
@@ -37,11 +37,20 @@ LOOKUPS = _names("command type which hash")
 # These need no GPU, and an activated environment does not change them.
 TOOLS = SELF_CONTAINED | READERS | _names("cd find tee paste git mktemp kill disown wait")
 
+LIGHT = TOOLS | ASSIGNING | JUMPING | {"mkdir"}
+# Evaluating these once more, or sooner than bash would, does no harm.
+HARMLESS = (TOOLS | LOOKUPS) - _names("find sleep tee mktemp kill disown wait")
+# And these give the same answer each time.
+REPEATABLE = SELF_CONTAINED - _names("date shuf uuidgen sleep")
+GPU_TOOLS = _names("nvidia-smi rocm-smi")
+PRINTERS = CHATTER | FILTERS | _names(": cat ls grep pwd hostname whoami tee")
+
 FILE_TOOLS = _names(
     "rm rmdir mv cp ln tar zip unzip gzip gunzip bzip2 bunzip2 xz unxz zstd unzstd pigz 7z unrar rsync scp"
     " chmod chown chgrp truncate wget"
 )
 INSTALLERS = CONDAS | _names("pip pip3 uv poetry")
+SHELLS = _names("sh bash dash zsh ksh")
 MULTIPLEXERS = _names("tmux screen")
 MONITORS = _names("watch top htop nvtop nvitop")
 

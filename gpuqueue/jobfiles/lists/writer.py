@@ -8,9 +8,10 @@ from gpuqueue.jobfiles.lists import roles
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.interpreter import Python
 from gpuqueue.jobfiles.lists.rewriting import Rewriter
-from gpuqueue.jobfiles.lists.setting_up import guards
+from gpuqueue.jobfiles.lists.setting_up import exit_on_failure
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import Command, Kind, Statement
+from gpuqueue.jobfiles.lists.tracing import Call
 from gpuqueue.jobfiles.source import Edit, Source, naming_the_file
 
 _AND = re.compile(r"(?:[ \t]|\\\n)*&&\s*(\w+|\S)")
@@ -18,7 +19,6 @@ _AND = re.compile(r"(?:[ \t]|\\\n)*&&\s*(\w+|\S)")
 
 class Written(NamedTuple):
     text: str
-    gpus: int | None  # what the text shows
     notices: set[str]
     has_background: bool
     keeps_failure: bool  # a command's failure would be hidden by those after it
@@ -34,29 +34,34 @@ class Writer:
         here: Surroundings,
         python: Python,
         statements: Sequence[Statement],
+        calls: Sequence[Call],
         verbatim: bool = False,
     ) -> None:
         self._source, self._here = source, here
         self._statements, self._verbatim = statements, verbatim
-        self._rewriter = Rewriter(source, here, python, statements, verbatim)
+        self._rewriter = Rewriter(source, here, python, statements, calls, verbatim)
         self._edits: list[Edit] = []
 
-    def write(self, *, guarded: bool = False, joined: bool = False) -> Written:
-        """In a `guarded` job, set-up that fails ends it. A `joined` one fails if any real command does."""
+    def write(self, *, strict: bool = False, joined: bool = False, is_guard: bool = False) -> Written:
+        """In a `strict` job, set-up that fails ends it. A `joined` one fails if any real command does.
+
+        A guard that runs to its end has let its script go on, whatever its last test said.
+        """
         here, statements = self._here, self._statements
         own = [command for statement in statements for command in statement.commands]
         commands = roles.commands_of(statements, here.functions)
         # With `break`, a loop may be trying until something succeeds.
         joined = joined and all(command.name != "break" for command in commands)
-        excuses_end = joined and self._ends_with_a_guard()
-        keeps_failure = excuses_end or (joined and (len(commands) > 1 or statements[0].has_loop))
+        may_go_on = is_guard and not (statements[-1].kind is Kind.SIMPLE and own[-1].name == "exit")
+        excuses_end = (joined and self._ends_with_a_test()) or may_go_on
+        has_several = len(own) > 1 or len(commands) > 1 or statements[0].has_loop
+        keeps_failure = joined and (excuses_end or has_several)
         if keeps_failure:
             self._note_failures(own, excuses_end)
         self._edits += self._rewriter.rewrite(own)
-        if guarded:
-            self._edits += guards(
-                [command for command in own if not command.place.tested], "exit", here.values
-            )
+        if strict:
+            untested = [command for command in own if not command.place.tested]
+            self._edits += exit_on_failure(untested, "exit", here.values)
         called = [here.functions[command.name] for command in own if command.name in here.functions]
         ampersands = self._drop_ampersand(own)
         pieces = []
@@ -69,19 +74,18 @@ class Writer:
             multiline = "\n" in text or statement.kind is Kind.OPAQUE
             pieces += [text, " & " if in_background else "\n" if multiline else "; "]
         text = "".join(pieces[:-1]) + (" &" if pieces[-1:] == [" & "] else "")
-        if excuses_end and pieces[-1] != " & ":
+        if excuses_end and pieces[-1] != " & " and not statements[-1].arms:
             text += pieces[-1] + ":"
         has_background = not self._verbatim and bool(ampersands or any(each.ampersands for each in called))
         return Written(
             text if self._verbatim else naming_the_file(text) or ":",
-            self._rewriter.gpus(),
             self._rewriter.notices,
             has_background,
             keeps_failure,
             self._rewriter.used_values,
         )
 
-    def _ends_with_a_guard(self) -> bool:
+    def _ends_with_a_test(self) -> bool:
         """As in `[ -f x ] && job`, whose status is 1 where there is nothing to do."""
         last = self._statements[-1]
         while last.kind is Kind.FOR and last.body:

@@ -2,13 +2,14 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 from gpuqueue.jobfiles.jobfile import JobFile
 from gpuqueue.jobfiles.sbatch import values
 from gpuqueue.jobfiles.sbatch.allocation import gpus_of_node
 from gpuqueue.jobfiles.sbatch.directives import Directives
-from gpuqueue.jobfiles.sbatch.staging import FUNCTION
+from gpuqueue.jobfiles.sbatch.staging import FUNCTION, command_for
 from gpuqueue.jobfiles.source import digest
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.extras import Extras, Script
@@ -25,7 +26,7 @@ _REFUSED = {
 }
 
 
-def hand_over(directives: Directives, typed: Options) -> JobFile:
+def hand_over(directives: Directives, typed: Options, arguments: Sequence[str]) -> JobFile:
     source, given = directives.source, directives.given
     for refused in _REFUSED.keys() & given.keys():
         raise directives.error(refused, f"with --slurm, {_REFUSED[refused]}")
@@ -41,7 +42,7 @@ def hand_over(directives: Directives, typed: Options) -> JobFile:
     line, context = min((each.line for each in given.values()), default=1), digest(source.text)
     entries = [
         Entry(
-            ("" if index is None else f"SLURM_ARRAY_TASK_ID={index} ") + f"{FUNCTION} {quote(source.name)}",
+            ("" if index is None else f"SLURM_ARRAY_TASK_ID={index} ") + command_for(source.name, arguments),
             line,
             0,
             options=options,
@@ -68,5 +69,5 @@ def _staging(text: str, array: values.Array | None) -> str:
         f'{writes} >"$GPUQUEUE_RECORDS/script" {here_document(text if writes == "cat" else "")}'
         + "".join(f"export SLURM_ARRAY_TASK_{key}={value}\n" for key, value in (facts or {}).items())
         + f'chmod +x "$GPUQUEUE_RECORDS/script"\n'
-        f'{FUNCTION}() {{ exec {"" if text.startswith("#!") else "bash "}"$GPUQUEUE_RECORDS/script"; }}'
+        f'{FUNCTION}() {{ exec {"" if text.startswith("#!") else "bash "}"$GPUQUEUE_RECORDS/script" "${{@:2}}"; }}'
     )

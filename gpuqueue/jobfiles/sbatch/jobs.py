@@ -2,21 +2,20 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from gpuqueue.jobfiles import devices, notices
 from gpuqueue.jobfiles.jobfile import JobFile
 from gpuqueue.jobfiles.sbatch import values
 from gpuqueue.jobfiles.sbatch.allocation import allocate
 from gpuqueue.jobfiles.sbatch.directives import Directives
-from gpuqueue.jobfiles.sbatch.staging import FUNCTION, Streams, staging
+from gpuqueue.jobfiles.sbatch.staging import Streams, command_for, staging
 from gpuqueue.jobfiles.source import digest
 from gpuqueue.model.errors import TooLargeError
 from gpuqueue.model.extras import Alarm, Extras
 from gpuqueue.model.limits import MAX_FILE_BYTES
 from gpuqueue.model.needs import AFTER
 from gpuqueue.model.options import Options, Value, one_of, text, whole_number
-from gpuqueue.model.shell import quote
 from gpuqueue.model.submission import Entry, Setup
 
 _LABELS = ("partition", "account", "qos")
@@ -32,7 +31,9 @@ _TOO_SOON = (
 _LITERAL = "only $HOME and $USER are filled in; any other `$` stays as it is, as in Slurm."
 
 
-def make_jobs(directives: Directives, name: str, typed: Options, env: Mapping[str, str]) -> JobFile:
+def make_jobs(
+    directives: Directives, name: str, typed: Options, env: Mapping[str, str], arguments: Sequence[str]
+) -> JobFile:
     source, take = directives.source, directives.take
     allocation, array = allocate(directives, typed), take("array", values.array)
     options = allocation.options | _timing(directives, typed)
@@ -74,7 +75,7 @@ def make_jobs(directives: Directives, name: str, typed: Options, env: Mapping[st
         if not limit:
             directives.note("signal", _NO_LIMIT)
 
-    command, context = f"{FUNCTION} {quote(source.name)}", digest(source.text)
+    command, context = command_for(source.name, arguments), digest(source.text)
     prefixes = [f"SLURM_ARRAY_TASK_ID={index} " for index in array.indices] if array else [""]
     line = min((given.line for given in directives.given.values()), default=1)
     return JobFile(
@@ -83,7 +84,7 @@ def make_jobs(directives: Directives, name: str, typed: Options, env: Mapping[st
             for each in prefixes
         ],
         [Setup(staging(source.text, variables, streams, marker))],
-        _notices(directives),
+        _notices(directives, gpus=options.get("gpus", typed.get("gpus"))),
         job_name or name,
         {"max_workers": array.at_once} if array and array.at_once else {},
     )
@@ -127,7 +128,7 @@ def _path(directives: Directives, name: str, env: Mapping[str, str]) -> str | No
     return path
 
 
-def _notices(directives: Directives) -> list[str]:
+def _notices(directives: Directives, gpus: Value) -> list[str]:
     text, told = directives.source.text, directives.notices
     if ignored := [name for name in directives.given if name not in directives.taken]:
         sentence = f"ignored, having no meaning on this machine: --{', --'.join(ignored)}."
@@ -137,4 +138,7 @@ def _notices(directives: Directives) -> list[str]:
         told.add(_MODULES, text.count("\n", 0, module.start()) + 1)
     for index in devices.lines_that_choose(text):
         told.add(notices.OWN_DEVICE, index + 1)
+    for number, line in enumerate(text.split("\n") if gpus == 1 else (), 1):
+        if devices.wants_several(line.partition("#")[0]):
+            told.add(notices.WANTS_SEVERAL, number)
     return told.sentences()

@@ -3,11 +3,18 @@
 from collections.abc import Mapping
 
 from gpuqueue.jobfiles.jobfile import JobFile
+from gpuqueue.jobfiles.reading import PLAINLY, Reading
 from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.options import Options
 
+_NOT_A_LIST = (
+    "an `#SBATCH` script runs as Slurm would run it. For a job of each command instead, add --as list."
+)
 
-def read_sbatch(source: Source, name: str, options: Options, env: Mapping[str, str]) -> JobFile | None:
+
+def read_sbatch(
+    source: Source, name: str, options: Options, env: Mapping[str, str], reading: Reading = PLAINLY
+) -> JobFile | None:
     """None if it has no directives. It evaluates nothing and opens no file, since the daemon calls it too."""
     if not source.text.startswith("#SBATCH") and "\n#SBATCH" not in source.text:
         return None
@@ -17,6 +24,10 @@ def read_sbatch(source: Source, name: str, options: Options, env: Mapping[str, s
     from gpuqueue.jobfiles.sbatch.jobs import make_jobs
 
     directives = read_directives(source, lenient=bool(options.get("slurm")))
-    if directives and options.get("slurm"):
-        return hand_over(directives, options)
-    return make_jobs(directives, name, options, env) if directives else None
+    if directives is None:
+        return None
+    if options.get("slurm"):
+        return hand_over(directives, options, reading.arguments)
+    if reading.sweep:
+        directives.notices.add(_NOT_A_LIST, 1)
+    return make_jobs(directives, name, options, env, reading.arguments)

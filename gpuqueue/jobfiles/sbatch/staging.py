@@ -1,8 +1,10 @@
 """The set-up with which a job unpacks its copy of the script, and runs it in the surroundings that Slurm gives."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from gpuqueue.jobfiles.lists.replay import hook
 from gpuqueue.jobfiles.sbatch.programs import FILE_NAME, SCONTROL, SRUN
 from gpuqueue.model.shell import quote
 
@@ -15,6 +17,25 @@ _BASH_ENV = """\
 command -v module > /dev/null || module() { echo "gpuqueue: there is no module here; ignored: module $*" >&2; }
 command -v ml > /dev/null || ml() { module "$@"; }
 """
+
+# `conda` is a shell function, which a script does not inherit. This loads it when it is first called, since that
+# is slow and every bash of the job reads this. The real function is kept under another name.
+_CONDA = r"""
+NAME() {
+    [[ ${1-} == *activate ]] || { command NAME "$@"; return; }
+    if ! declare -F gpuqueue_NAME > /dev/null; then
+        local gpuqueue_own
+        gpuqueue_own=$(declare -f NAME)
+        unset -f NAME
+        HOOK
+        declare -F NAME > /dev/null || NAME() { command NAME "$@"; }
+        eval "gpuqueue_$(declare -f NAME)"
+        eval "$gpuqueue_own"
+    fi
+    gpuqueue_NAME "$@" || OTHERWISE
+}
+"""
+_NOT_ACTIVATED = '{ echo "gpuqueue: NAME $* failed, so the job does not go on." >&2; exit 1; }'
 
 _VARIABLES = r"""
 gpuqueue_variables() {
@@ -48,7 +69,7 @@ gpuqueue_unpack() {
         done
         gpuqueue_spool=$(mktemp -d "$base/.gpuqueue-$HOSTNAME.$$.XXXXXX") || continue
         [[ $gpuqueue_spool == /* ]] || gpuqueue_spool=$PWD/$gpuqueue_spool
-        mkdir "$gpuqueue_spool/bin" && gpuqueue_files "$gpuqueue_spool" &&
+        mkdir "$gpuqueue_spool"/{bin,tmp} && gpuqueue_files "$gpuqueue_spool" &&
             chmod +x "$gpuqueue_spool"/{slurm_script,bin/*} && [[ -x $gpuqueue_spool/bin/srun ]] && return
         rm -rf -- "$gpuqueue_spool"
     done
@@ -75,8 +96,9 @@ gpuqueue_run() {
     if [[ $error == "$output" ]]; then exec 2>&1; else exec 2> >(trap '' TERM; exec tee -a -- "$error" >&2); fi
     [[ ${BASH_ENV-} == */.gpuqueue-*/bash_env ]] || export GPUQUEUE_BASH_ENV=${BASH_ENV-}
     export PATH=$gpuqueue_spool/bin:$PATH BASH_ENV=$gpuqueue_spool/bash_env GPUQUEUE_TASK_MARKER=${marker}_TASK
+    export SLURM_TMPDIR=$gpuqueue_spool/tmp
     trap : TERM
-    (export "$marker=1"; exec "$@" "$gpuqueue_spool/slurm_script" < "$input")
+    (export "$marker=1"; exec "$@" "$gpuqueue_spool/slurm_script" "${gpuqueue_arguments[@]}" < "$input")
 }
 """
 
@@ -91,9 +113,30 @@ class Streams:
     appends: bool
 
 
+def command_for(name: str, arguments: Sequence[str]) -> str:
+    """The script's name is only there to be shown."""
+    return " ".join([FUNCTION, *map(quote, [name, *arguments])])
+
+
+def _bash_env(script: str) -> str:
+    text = _BASH_ENV
+    for name in ("conda", "mamba", "micromamba"):
+        if lines := re.findall(rf"(?m)^[^#\n]*\b{name} +activate\b.*", script):
+            # A script that tests the activation has its own way out.
+            is_tested = any(re.search(r"\|\||\bif |\bwhile ", line) for line in lines)
+            function = _CONDA.replace("OTHERWISE", "return" if is_tested else _NOT_ACTIVATED)
+            text += function.replace("NAME", name).replace("HOOK", hook(name))
+    return text
+
+
 def staging(script: str, variables: Mapping[str, object], streams: Streams, marker: str) -> str:
     """It only defines `FUNCTION`. The script gets the variable `marker`, and `srun`'s tasks `marker`_TASK."""
-    files = {"slurm_script": script, "bin/srun": SRUN, "bin/scontrol": SCONTROL, "bash_env": _BASH_ENV}
+    files = {
+        "slurm_script": script,
+        "bin/srun": SRUN,
+        "bin/scontrol": SCONTROL,
+        "bash_env": _bash_env(script),
+    }
     writes = " &&\n".join(f'printf %s {quote(text)} > "$1/{name}"' for name, text in files.items())
     exports = (f"SLURM_{name}={quote(str(value))}" for name, value in variables.items() if value is not None)
     arguments = [marker, "append" * streams.appends, streams.input, streams.output, streams.error]
@@ -102,5 +145,7 @@ def staging(script: str, variables: Mapping[str, object], streams: Streams, mark
         f"{FILE_NAME}{_VARIABLES}{_UNPACK}{_RUN}"
         f"gpuqueue_files() {{\n{writes}\n}}\n"
         f"gpuqueue_directives() {{ export {' '.join(exports)}; }}\n"
-        f"{FUNCTION}() {{ gpuqueue_variables; gpuqueue_run {' '.join(map(quote, arguments))}; }}"
+        f"{FUNCTION}() {{\n"
+        'gpuqueue_arguments=("${@:2}")\n'
+        f"gpuqueue_variables; gpuqueue_run {' '.join(map(quote, arguments))}\n}}"
     )

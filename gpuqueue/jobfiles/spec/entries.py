@@ -10,6 +10,8 @@ from urllib.parse import quote as percent_encode
 
 from gpuqueue.jobfiles import devices, notices
 from gpuqueue.jobfiles.lists.bash import objection
+from gpuqueue.jobfiles.lists.hydra import Hydra
+from gpuqueue.jobfiles.lists.launchers import script_of
 from gpuqueue.jobfiles.lists.replay import Replay, failure
 from gpuqueue.jobfiles.lists.single import plan_command
 from gpuqueue.jobfiles.lists.values import Values
@@ -199,8 +201,12 @@ class Entries:
             if found := objection(text + "\n"):
                 raise node.error(f"bash cannot read line {found[0]} of this command: {found[1]}. Correct it.")
         shown: Options = {}
-        if _REWRITTEN.search(text) or "interpreter" in self._options:
-            values = Values("bash", str(self._options["cwd"]), self._env, sealed=not self._reading.local)
+        values = Values("bash", str(self._options["cwd"]), self._env, sealed=not self._reading.local)
+        lines = [
+            line.split() for line in text.replace("\\\n", " ").split("\n") if ".py" in line or " -m " in line
+        ]
+        runs_hydra = any(Hydra(values).verdict(script_of(words), values.start) for words in lines[:10])
+        if _REWRITTEN.search(text) or "interpreter" in self._options or runs_hydra:
             try:
                 entry, setups, sentences = plan_command(text, values, self._options)
             except InputError as error:
@@ -208,8 +214,9 @@ class Entries:
             text, shown = entry.command, entry.options
             template = names.command(node, text)
             steps += [step.text for step in setups]
-            if notices.CARDS_PICKED in sentences:
-                self._told.add(notices.CARDS_PICKED, node.line)
+            for sentence in (notices.CARDS_PICKED, notices.HYDRA_FOLDER, notices.HYDRA_TIMESTAMP):
+                if sentence in sentences:
+                    self._told.add(sentence, node.line)
             if notices.CARDS_UNCOUNTED in sentences and "gpus" not in job.fields:
                 self._told.add(_UNCOUNTED, node.line)
         if devices.chooses(text):

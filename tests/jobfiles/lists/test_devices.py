@@ -47,7 +47,7 @@ def test_a_device_list_gives_the_count_and_the_queue_gives_the_gpus(bench, text,
 
 
 def test_a_count_that_only_the_job_can_know_gets_a_notice(bench):
-    jobs = bench.read("f() { CUDA_VISIBLE_DEVICES=$1 job; }\nf 0,1\nf 0,1 # gpuqueue: --gpus 2\n")
+    jobs = bench.read("f() { CUDA_VISIBLE_DEVICES=$(job) job; }\nf\nf # gpuqueue: --gpus 2\n")
     assert gpus(jobs) == [None, 2]
     assert told(jobs, "jobs.txt:2: how many GPUs")
 
@@ -133,7 +133,7 @@ def test_a_command_or_script_that_picks_its_own_device_gets_a_warning(bench, tex
 
 
 @pytest.mark.parametrize(
-    "text", ["job --gpu 0 --device cuda:0", "job --gpus 2 --gpu-mem 8", "python fine.py"]
+    "text", ["job --gpu 0 --device cuda:0", "job --gpus 1 --gpu-mem 8", "python fine.py"]
 )
 def test_using_the_first_given_gpu_gets_no_warning(bench, text):
     bench.write("fine.py", "# model.to('cuda:1')\nprint(os.environ['CUDA_VISIBLE_DEVICES'])\n")

@@ -91,8 +91,8 @@ SOUP = st.lists(st.sampled_from(FRAGMENTS), max_size=12).map(lambda pieces: "".j
 
 
 @fuzzed(300)
-@given(st.binary(max_size=100) | NOISE.map(b"".join) | SOUP)
-def test_any_bytes_give_jobs_or_a_clear_error(data):
+@given(st.binary(max_size=100) | NOISE.map(b"".join) | SOUP, st.booleans())
+def test_any_bytes_give_jobs_or_a_clear_error(data, sweep):
     # Arbitrary text must not be run, so the reader is told that it can evaluate nothing.
     with (
         tempfile.TemporaryDirectory() as root,
@@ -103,7 +103,7 @@ def test_any_bytes_give_jobs_or_a_clear_error(data):
     ):
         bench = Bench(Path(root))
         try:
-            jobs = bench.read(data)
+            jobs = bench.read(data, sweep=sweep)
         except InputError as error:
             refusal = str(error)
         else:
@@ -178,18 +178,18 @@ STATEMENTS = st.recursive(
 TOP = STATEMENTS | st.just("mkdir -p d\ncd d")
 
 
-def _is_said_to_differ(bench, text):
+def _is_said_to_differ(bench, text, sweep):
     try:
-        return told(bench.read(text), "does not reach the jobs below")
+        return told(bench.read(text, sweep=sweep), "does not reach the jobs below")
     except InputError as error:
         return "a later line needs" in str(error)
 
 
 @fuzzed(40)
-@given(blocks(TOP), blocks(TOP))
-def test_each_job_gets_the_arguments_that_bash_would_have_given_it(first, second):
+@given(blocks(TOP), blocks(TOP), st.booleans())
+def test_each_job_gets_the_arguments_that_bash_would_have_given_it(first, second, sweep):
     text = f'f() {{ job "$@" "$c"; }}\n{first}{second}job "$a" "$b" "${{array[@]}}"\n'
     with tempfile.TemporaryDirectory() as root:
         bench = Bench(Path(root))
-        assume(not _is_said_to_differ(bench, text))
-        bench.like_bash(text)
+        assume(not _is_said_to_differ(bench, text, sweep))
+        bench.like_bash(text, sweep=sweep)

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuqueue.model.errors import InputError
-from tests.jobfiles.bench import commands, gpus, stages, told
+from tests.jobfiles.bench import commands, gpus, stages, told, waits
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,8 @@ def test_passes_are_told_apart_by_their_values(bench):
 
 def test_an_outer_loops_own_commands_come_before_and_after_its_passes(bench):
     text = "for a in x y; do\n job before $a\n for b in 1 2; do job $a $b; done\n job after $a\ndone\n"
-    assert stages(bench.like_bash(text)) == [0, 1, 1, 2, 3, 4, 4, 5]
+    text = text.replace("job before", "python before.py").replace("job after", "python after.py")
+    assert waits(bench.like_bash(text)) == [[], [0], [0], [0, 1, 2], [], [4], [4], [4, 5, 6]]
 
 
 def test_an_outer_loop_that_only_prints_holds_nothing_back(bench):
@@ -190,7 +191,7 @@ def test_a_loop_over_nothing_gets_a_notice(bench):
         ("set -u; crash 0 | grep x; [ $s = 2 ]; job", 0),
         ("crash 3; job & crash 0", 3),
         ("job; [ $s = 1 ] && crash 3 && echo fine", 3),
-        ("job; exit 5", 5),
+        ("job; crash 5 || exit", 5),
         ("job; grep -q x /dev/null", 1),
         ("crash 3 || true; job", 0),
         ("noisy || true; job", 0),

@@ -272,4 +272,4 @@ def test_the_context_holds_the_file_steps_above_a_job(bench, step, job):
     ],
 )
 def test_a_list_that_reads_its_arguments_gets_a_notice(bench, text, is_told):
-    assert bool(told(bench.read(text), "jobs.txt:1: a list gets no arguments")) == is_told
+    assert bool(told(bench.read(text), "jobs.txt:1: the file was given no arguments")) == is_told

@@ -55,13 +55,6 @@ def test_what_only_bash_can_read_is_one_job_with_a_notice(bench):
     assert told(jobs, "jobs.txt:2: only bash can read this")
 
 
-def test_only_several_jobs_are_said_to_run_side_by_side(bench):
-    assert bench.read("job a\n").notices == []
-    (notice,) = bench.read("job a\njob b\n").notices
-    assert "side by side" in notice
-    assert "`wait`" in notice
-
-
 def test_a_notice_names_only_its_first_lines(bench):
     (notice,) = told(bench.read("CUDA_VISIBLE_DEVICES=1 job\n" * 50), "picks the GPUs")
     assert "jobs.txt:1,2,3 and 47 more lines: " in notice

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from gpuqueue.jobfiles.reading import Reading
 from gpuqueue.jobfiles.sbatch.reader import read_sbatch
 from gpuqueue.jobfiles.source import Source
 from tests.harness import until
@@ -21,9 +22,11 @@ def run(tmp_path, cleanup):
     """Runs a script's last job as job 12, on GPUs 2 and 5, and checks that its copy is removed."""
     (spool := tmp_path / "t m p").mkdir()
 
-    def run(directives, body, *, shebang="#!/bin/bash\n", status=0, **env):
+    def run(directives, body, *, shebang="#!/bin/bash\n", status=0, args=(), **env):
         source = Source("job.sh", f"{shebang}#SBATCH {directives}\n{body}\n")
-        jobs = read_sbatch(source, "job", {"cwd": str(tmp_path)}, {"HOME": str(tmp_path)})
+        jobs = read_sbatch(
+            source, "job", {"cwd": str(tmp_path)}, {"HOME": str(tmp_path)}, Reading(arguments=args)
+        )
         env |= {"PATH": os.defpath, "HOME": str(tmp_path), "USER": "ada", "TMPDIR": str(spool)}
         env |= {"GPUQUEUE_JOB_ID": "12", "GPUQUEUE_FIRST_JOB_ID": "10", "GPUQUEUE_ATTEMPT": "1"}
         done = subprocess.run(
@@ -145,3 +148,31 @@ def test_module_does_nothing_where_the_machine_has_none(run):
         "gpuqueue: there is no module here; ignored: module load cuda",
         "on",
     ]
+
+
+def test_a_script_gets_its_arguments_and_a_scratch_folder_that_is_removed(run):
+    body = 'printf "%s\\n" "$@" > "$SLURM_TMPDIR/f" && cat "$SLURM_TMPDIR/f"'
+    assert run("-G1", body, args=["a b", "$HOME"]) == ["a b", "$HOME"]
+
+
+@pytest.fixture
+def conda(tmp_path):
+    """A conda that, like the real one, activates only through its shell function. It knows `ml`."""
+    path = tmp_path / "conda"
+    path.write_text(
+        """#!/bin/sh\n[ "$1" = shell.bash ] && echo 'conda() { [ $2 = ml ] && export ACTIVE=$2; }'\n"""
+    )
+    path.chmod(0o755)
+    return str(path)
+
+
+def test_conda_activate_works_in_a_script(run, conda):
+    assert run(
+        "-G1", "set -u\nconda activate ml\nconda activate ml\nsh -c 'echo $ACTIVE'", CONDA_EXE=conda
+    ) == ["ml"]
+
+
+def test_a_script_whose_activation_fails_does_not_go_on_unless_it_has_its_own_way_out(run, conda):
+    lines = run("-G1", "conda activate ml\nconda activate none\necho ran", status=1, CONDA_EXE=conda)
+    assert lines == ["gpuqueue: conda activate none failed, so the job does not go on."]
+    assert run("-G1", "conda activate none || conda activate ml\necho $ACTIVE", CONDA_EXE=conda) == ["ml"]

@@ -1,0 +1,73 @@
+"""Opens up a branch or a function's call, so that `sweep` can make a job of each run inside it."""
+
+from collections.abc import Callable, Sequence
+
+from gpuqueue.jobfiles.lists import loops, roles
+from gpuqueue.jobfiles.lists.batch import Batch
+from gpuqueue.jobfiles.lists.expansion import is_known
+from gpuqueue.jobfiles.lists.jobs import Jobs
+from gpuqueue.jobfiles.lists.ordering.facts import has_variations
+from gpuqueue.jobfiles.lists.surroundings import Surroundings
+from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, Kind, Statement
+from gpuqueue.jobfiles.lists.tracing import choose
+from gpuqueue.jobfiles.lists.values import Variable
+from gpuqueue.jobfiles.source import Source
+
+Plan = Callable[[Sequence[Statement]], None]
+
+
+class Opener:
+    def __init__(self, source: Source, here: Surroundings, batch: Batch, jobs: Jobs) -> None:
+        self._source, self._here, self._batch, self._jobs = source, here, batch, jobs
+        self._open_functions: list[str] = []
+
+    def open(self, statement: Statement, plan: Plan) -> bool:
+        """Has `plan` make the jobs of the statements inside. False if it is not sure what those are."""
+        if statement.background or statement.line in self._source.directives:
+            return False
+        if statement.arms:
+            return self._open_branch(statement, plan)
+        if statement.kind is Kind.SIMPLE and statement.commands[0].name in self._here.functions:
+            return self._open_call(statement, plan)
+        return False
+
+    def _open_branch(self, statement: Statement, plan: Plan) -> bool:
+        chosen = choose(self._here.scope(statement.line), statement.arms)
+        for arm in chosen or ():
+            plan(loops.without_staggers(arm.body))
+        return chosen is not None
+
+    def _open_call(self, statement: Statement, plan: Plan) -> bool:
+        here, [command] = self._here, statement.commands
+        function = here.functions[command.name]
+        if command.assignments or command.redirects or command.name in self._open_functions:
+            return False
+        if (
+            len(function.body) != 1
+            or function.body[0].kind is not Kind.SEQUENCE
+            or function.body[0].operators
+        ):
+            return False
+        if any(each.name in ("return", "kill", "trap") for each in function.commands):
+            return False
+        scope = here.scope(statement.line)
+        arguments = [field for word in command.arguments for field in scope.fields(word, command.substituted)]
+        if not all(is_known(each) and not set(each) & set("*?{~") for each in arguments):
+            return False
+        private = {name: here.values.get(name) for name in (ARGUMENTS, *roles.local_names(function))}
+        if any(variable.recipe for variable in private.values()):
+            return False
+        if not has_variations(self._batch.runs(self._jobs.trace([statement]))):
+            return False
+        # Outside a function, `local` is an error. Inside one, `declare` means the same.
+        for each in function.commands:
+            if each.name == "local":
+                self._source.substitute(each.words[0].start, each.words[0].end, "declare")
+        for name in private:
+            here.set(name, Variable.array(arguments) if name == ARGUMENTS else Variable())
+        self._open_functions.append(command.name)
+        plan(loops.without_staggers(function.body[0].body))
+        self._open_functions.pop()
+        for name, variable in private.items():
+            here.set(name, variable)
+        return True

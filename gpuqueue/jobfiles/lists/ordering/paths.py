@@ -1,0 +1,182 @@
+"""Finds the paths that a run names, and the earlier jobs that name them in another role."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpuqueue.jobfiles.lists.expansion import readable
+from gpuqueue.jobfiles.lists.ordering.arguments import (
+    LABELS,
+    LOADING,
+    PLACES,
+    READING,
+    WRITING,
+    Argument,
+    words_of,
+)
+from gpuqueue.jobfiles.lists.ordering.spans import Span, extend
+
+_LOOKS_LIKE_A_PATH = re.compile(r"/|[\w\0]\.[A-Za-z]\w{0,11}$")
+_NO_NAME = re.compile(r"(?i)[-+\d.e,]*|true|false|none|null|yes|no|/dev/.*|\w+://.*|.{400,}", re.DOTALL)
+_PATTERN = re.compile(r"[^/]*[*?].*", re.DOTALL)
+_SOURCE_CODE = (".py", ".sh", ".yaml", ".yml", ".toml")
+
+
+class Access(Enum):
+    WRITES = auto()
+    READS = auto()
+    EITHER = auto()  # it is a path, and its role does not say what is done with it
+    WORD = auto()  # it may be no path at all
+    LABEL = auto()  # a name for the run, which its program may put into a path
+
+
+class Mention(NamedTuple):
+    path: str  # absolute; for a label, the label itself
+    role: str
+    access: Access
+    written: str  # as the command has it
+
+
+class Source(NamedTuple):
+    """Earlier jobs that name one of a job's paths."""
+
+    spans: Sequence[Span]
+    evidence: str
+    is_input: bool  # they seem to make what the job uses
+
+
+@lru_cache(maxsize=1024)
+def mention(value: str, role: str, access: Access, folder: str) -> tuple[Mention, ...]:
+    """Nothing, unless the value can be a file of its own. A pattern stands for the folder that it searches."""
+    if _NO_NAME.fullmatch(value):
+        return ()
+    fixed = _PATTERN.sub("", value) if "*" in value or "?" in value else value
+    path = os.path.normpath(os.path.join(folder, fixed))
+    return () if _holds(path, folder) else (Mention(path, role, access, value),)
+
+
+def _holds(path: str, folder: str) -> bool:
+    """Every job's files are below its folder, so naming that folder, or one above it, shows nothing."""
+    return f"{folder}/".startswith(f"{path.rstrip('/')}/") or path == "/tmp"
+
+
+@lru_cache(maxsize=4096)
+def of_argument(argument: Argument, script: str, folder: str) -> tuple[Mention, ...]:
+    role, value = argument
+    if value is None or _NO_NAME.fullmatch(value):
+        return ()
+    found: list[Mention] = []
+    for part in value.split(",")[:20]:
+        access = _access(role, bool(_LOOKS_LIKE_A_PATH.search(part)), part.endswith(_SOURCE_CODE))
+        if access is Access.LABEL:
+            found.append(Mention(part, role, access, part))
+        own_role = f"{role} of {os.path.basename(script)}" if role.startswith("argument ") else role
+        found += mention(part, own_role, Access.WORD if access is Access.LABEL else access, folder)
+    return tuple(found)
+
+
+@lru_cache(maxsize=4096)
+def _access(role: str, looks_like_a_path: bool, is_source_code: bool) -> Access:
+    name = words_of(role)
+    if not looks_like_a_path:
+        if name & LABELS and name <= LABELS | WRITING | {"model", "task", "job"}:
+            return Access.LABEL
+        if not name <= WRITING | LOADING | PLACES | {"read", "in", "input", "from"} or name == {"model"}:
+            return Access.WORD
+    if name & WRITING:
+        return Access.WRITES
+    if name & READING or is_source_code:
+        return Access.READS
+    return Access.EITHER
+
+
+def _conflict(earlier: Access, later: Access, *, same_path: bool) -> bool:
+    """Whether two mentions in different roles may be a write and a use."""
+    both = {earlier, later}
+    if Access.WORD in both:
+        return same_path and Access.WRITES in both
+    if both == {Access.WRITES}:
+        return same_path
+    return both != {Access.READS}
+
+
+class _Naming(NamedTuple):
+    """One way in which earlier runs have named a path."""
+
+    role: str
+    access: Access
+    is_below: bool  # they named something inside it
+    own_roles: frozenset[str]  # all the roles in which such a run names the path itself
+
+
+class Paths:
+    """The paths that the jobs so far have named."""
+
+    def __init__(self) -> None:
+        self._named: dict[str, dict[_Naming, list[Span]]] = {}
+
+    def add(self, job: int, mentions: Sequence[Mention], folder: str) -> None:
+        """`mentions` are those of one run."""
+        roles = _roles(mentions)
+        for each in mentions:
+            places = [each.path]
+            if each.access not in (Access.WORD, Access.LABEL):
+                places += _folders_above(each.path, folder)
+            for place in places:
+                naming = _Naming(each.role, each.access, place != each.path, roles.get(place, frozenset()))
+                extend(self._named.setdefault(place, {}).setdefault(naming, []), (job, job))
+
+    def sources(self, mentions: Sequence[Mention], folder: str) -> Iterator[Source]:
+        """What two runs both name in the same role is no evidence."""
+        roles = _roles(mentions)
+        for each in mentions:
+            if each.access is Access.LABEL:
+                continue
+            for naming, spans in self._named.get(each.path, {}).items():
+                is_shared = each.role in naming.own_roles or (
+                    not naming.is_below and naming.role in roles[each.path]
+                )
+                if not is_shared and _conflict(naming.access, each.access, same_path=not naming.is_below):
+                    yield _source(each, naming, spans, "something in it" if naming.is_below else "it")
+            if each.access is Access.WORD:
+                continue
+            for place in _folders_above(each.path, folder):
+                for naming, spans in self._named.get(place, {}).items():
+                    is_shared = naming.is_below or naming.role in roles.get(place, ())
+                    if not is_shared and _conflict(naming.access, each.access, same_path=False):
+                        yield _source(each, naming, spans, "its folder")
+            # A data set often has the name that its runs are given.
+            if each.role[0] != ">" and (each.access is not Access.READS or words_of(each.role) & LOADING):
+                yield from self._labelled(each, roles)
+
+    def _labelled(self, loaded: Mention, roles: dict[str, frozenset[str]]) -> Iterator[Source]:
+        """As in `--name a`, and then `--load runs/a/best.pt`."""
+        parts = loaded.written.split("/")
+        for part in dict.fromkeys([*parts, os.path.splitext(parts[-1])[0]]):
+            for naming, spans in self._named.get(part, {}).items():
+                if naming.access is Access.LABEL and part not in roles:
+                    yield _source(loaded, naming, spans, "a part of it")
+
+
+def _source(later: Mention, earlier: _Naming, spans: list[Span], what: str) -> Source:
+    evidence = (
+        f"it names {readable(later.written)[-100:]} with {later.role[:60]}, and that job names {what} with "
+    )
+    is_input = earlier.access is not Access.READS and later.access is not Access.WRITES
+    return Source(tuple(spans), evidence + earlier.role[:60], is_input)
+
+
+def _roles(mentions: Iterable[Mention]) -> dict[str, frozenset[str]]:
+    roles: dict[str, frozenset[str]] = {}
+    for each in mentions:
+        roles[each.path] = roles.get(each.path, frozenset()) | {each.role}
+    return roles
+
+
+@lru_cache(maxsize=1024)
+def _folders_above(path: str, folder: str) -> tuple[str, ...]:
+    parent = path.rpartition("/")[0]
+    return () if not parent or _holds(parent, folder) else (parent, *_folders_above(parent, folder))

@@ -1,0 +1,109 @@
+"""Reduces a job's calls to what bears on its order."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from gpuqueue.jobfiles.lists import roles
+from gpuqueue.jobfiles.lists import vocabulary as words
+from gpuqueue.jobfiles.lists.ordering import paths, phases
+from gpuqueue.jobfiles.lists.ordering.arguments import Argument, split
+from gpuqueue.jobfiles.lists.ordering.paths import Access, Mention
+from gpuqueue.jobfiles.lists.ordering.phases import Mark
+from gpuqueue.jobfiles.lists.tracing import Call
+
+# These do the same whenever they run.
+_TIMELESS = words.CHATTER | words.JUMPING | words.TESTING | {"pwd", "hostname", "whoami", "nvidia-smi", "let"}
+_COPYING = ("cp", "ln", "rsync", "scp")
+WORKING_TREE = "the packages or the working tree"
+
+
+class Run(NamedTuple):
+    """One call of a program, or of a shell tool that touches files."""
+
+    program: str
+    folder: str
+    marks: tuple[Mark, ...]
+    mentions: tuple[Mention, ...]
+    is_work: bool
+    identity: int  # equal for two runs with the same arguments, variables and folder
+    changes: tuple[str, ...]  # the files that a shell tool replaces or removes
+
+
+def runs_of(calls: Sequence[Call], variables: Mapping[str, str]) -> tuple[Run, ...]:
+    """`variables` are those that the list gives the job, and that may tell of its paths or its phase."""
+    runs = (_of_program(call, variables) if call.is_work else _of_tool(call) for call in calls)
+    return tuple(run for run in runs if run)
+
+
+def _of_program(call: Call, variables: Mapping[str, str]) -> Run:
+    script, *rest = call.script
+    settings = {**variables, **call.settings}
+    arguments = [*split(rest), *map(Argument, settings, settings.values())]
+    if re.fullmatch(r"-|python[\d.]*|(?:ba)?sh", script):  # the program is in a here-document
+        script = f"- {call.command.start}"
+    marks = [*phases.of_program(script), *(mark for each in arguments for mark in phases.of_argument(each))]
+    mentions = [found for each in arguments for found in paths.of_argument(each, script, call.folder)]
+    if "/" in script or "." in script:
+        mentions += paths.mention(script, "its command", Access.READS, call.folder)
+        script = os.path.normpath(os.path.join(call.folder, script))
+    identity = hash((script, call.folder, *arguments))
+    return Run(script, call.folder, tuple(marks), (*mentions, *_redirected(call)), True, identity, ())
+
+
+def _of_tool(call: Call) -> Run | None:
+    command = call.command
+    mentions = (*_operands(call), *_redirected(call))
+    if not mentions and (
+        command.name in _TIMELESS or roles.sets_up(command) or command.name in words.ASSIGNING
+    ):
+        return None
+    # `tee` and a function's redirection only keep a program's output.
+    keeps_output = command.name == "tee" or call.words == [":"]
+    changes = [each.path for each in mentions if each.access is Access.WRITES and each.role != ">>"]
+    if roles.moves_files(command) and (command.name == "git" or roles.installs(command)):
+        changes.append(WORKING_TREE)
+    return Run(command.name, call.folder, (), mentions, False, 0, () if keeps_output else tuple(changes))
+
+
+def _operands(call: Call) -> Iterator[Mention]:
+    name, arguments = call.command.name, call.words[1:]
+    operands = [word for word in arguments if not word.startswith("-")]
+    if name in ("[", "[[", "test"):
+        for flag, word in pairwise(arguments):
+            if flag in ("-e", "-f", "-s"):
+                yield from paths.mention(word, "a test", Access.WORD, call.folder)
+        return
+    if name in _TIMELESS or name in words.ASSIGNING or roles.sets_up(call.command) or name == "mkdir":
+        return
+    if name in ("sed", "awk", "grep"):
+        operands = operands[1:]
+    written = operands if name == "tee" or roles.moves_files(call.command) else []
+    if name in _COPYING and len(operands) > 1:
+        target, operands = operands[-1], operands[:-1]
+        into_folder = target.endswith("/") or len(operands) > 1 or not re.search(r"\w\.\w+$", target)
+        written = (
+            [os.path.join(target, os.path.basename(each)) for each in operands] if into_folder else [target]
+        )
+    elif name == "mv" and not re.search(r"\w\.\w+$", "".join(operands[-1:])):
+        written = operands[:-1] + [
+            os.path.join(operands[-1], os.path.basename(each)) for each in operands[:-1]
+        ]
+        operands = []
+    role = f"`{name}`"
+    if name == "tee":
+        role = ">>" if "-a" in arguments else ">"
+    for word in written:
+        yield from paths.mention(word, role, Access.WRITES, call.folder)
+    for word in operands:
+        if word not in written:
+            yield from paths.mention(word, f"`{name}`'s input", Access.READS, call.folder)
+
+
+def _redirected(call: Call) -> Iterator[Mention]:
+    for operator, target in call.redirects:
+        yield from paths.mention(
+            target, operator, Access.READS if operator == "<" else Access.WRITES, call.folder
+        )
