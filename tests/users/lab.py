@@ -70,6 +70,8 @@ class User(Queue):
 
 
 class Lab(ExitStack):
+    also_shown = ()  # more folders that every user can reach
+
     def open(self, folder, gpus, config):
         self.folder, self._base = folder, CONFIG.format(gpus=gpus)
         self.state, self.socket = folder / "lib/gpuqueue", folder / "run/gpuqueue/gpuqueue.sock"
@@ -81,6 +83,7 @@ class Lab(ExitStack):
             ROOT / "gpuqueue",
             ROOT / "migrations",
             folder / "homes",
+            *self.also_shown,
         ]
         binds = [
             f"mount --bind {shlex.quote(str(folder / a))} {b}"
@@ -102,10 +105,16 @@ class Lab(ExitStack):
     def configure(self, config):
         (self.folder / "etc/gpuqueue/config.toml").write_text(self._base + config)
 
+    def daemon_command(self):
+        return [*COMMAND, "daemon", "run"]
+
+    def launcher_command(self):
+        return [sys.executable, "-I", "-S", "-B", "-X", "utf8", launcher.__file__, "gpuqueue"]
+
     def start_daemon(self):
         fd = self._listener.fileno()
         activate = f'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&{fd} {fd}<&-'
-        command = [*self.gpuqueue.prefix, "bash", "-c", activate, "-", *COMMAND, "daemon", "run"]
+        command = [*self.gpuqueue.prefix, "bash", "-c", activate, "-", *self.daemon_command()]
         self._spawn(command, pass_fds=[fd], stderr=subprocess.DEVNULL)
         self.root.api("GET", "/healthz")
 
@@ -142,10 +151,7 @@ class Lab(ExitStack):
             f"--setenv={name}" for name in ("STARTED_BY_TEST", "LD_LIBRARY_PATH") if name in self.root.env
         ]
         activate = ["systemd-socket-activate", "--accept", "--inetd", f"--listen={MACHINE.launcher}", *kept]
-        python = [sys.executable, "-I", "-S", "-B", "-X", "utf8"]
-        self._spawn(
-            [*self.enter, *activate, *python, launcher.__file__, "gpuqueue"], stderr=subprocess.DEVNULL
-        )
+        self._spawn([*self.enter, *activate, *self.launcher_command()], stderr=subprocess.DEVNULL)
         until((path := self.socket.with_name(MACHINE.launcher.name)).exists)
         os.chown(path, UIDS["gpuqueue"], -1)
         path.chmod(0o600)
