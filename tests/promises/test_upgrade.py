@@ -103,7 +103,7 @@ def test_jobs_under_the_service_end_correctly_and_once(
 
 def test_jobs_on_slurm_end_correctly_and_once(installation, new_wheel, make_queue, cleanup):
     require(is_installed(), "Slurm and munge (Debian's slurm-wlm)")
-    cluster = cleanup.enter_context(Cluster())
+    cluster = cleanup.enter_context(Cluster("MinJobAge=2"))
     queue = make_queue("none", '[slurm]\npoll = "3s"\n', start=False)
     queue.env |= cluster.env
     scenario = Scenario(queue.start(), "--slurm", "--gpus", 0)
@@ -112,11 +112,16 @@ def test_jobs_on_slurm_end_correctly_and_once(installation, new_wheel, make_queu
         scenario.line("pending-1", "true") + scenario.line("pending-2", "true"), "--partition", "closed"
     )
     until(lambda: cluster.waiting("%P").count("closed") == 2, "Slurm to have the array")
-    old_pid = queue.pid
+    old_pid, unseen = queue.pid, queue.job(scenario.id("unseen"))["slurm_id"]
 
     installation.upgrade(new_wheel)
     queue.run("daemon", "stop")
     scenario.end_a_job_unseen()
+    # Only the old wrapper's record can then tell how it ended.
+    until(
+        lambda: unseen not in cluster.run("squeue", "-hr", "-tall", "-o%i", check=True).split(),
+        "Slurm to forget",
+    )
     assert queue.start().pid != old_pid
     cluster.open()
     scenario.finish()
