@@ -49,7 +49,9 @@ def test_links_lead_somewhere():
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], page
 
 
-@pytest.mark.parametrize("page", ["usage.md", "order.md", "together.md", "rest.md", "sharing.md", "faults.md", "gpus.md"])
+@pytest.mark.parametrize(
+    "page", ["usage.md", "order.md", "together.md", "rest.md", "sharing.md", "faults.md", "gpus.md"]
+)
 def test_the_commands_on_a_page_run(make_queue, page):
     if page == "rest.md" and not shutil.which("curl"):
         pytest.skip("curl is not installed")

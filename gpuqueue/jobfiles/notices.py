@@ -23,6 +23,10 @@ WANTS_SEVERAL = (
     "this seems to want several GPUs, but it gets one. For more, add --gpus N, or end the line of a list with"
     " `# gpuqueue: --gpus N`."
 )
+CROWDED = (
+    "this starts several programs at once, each on a GPU of its choice, but it is one job and gets one GPU. For a job"
+    " each, start them with `&` in a plain `for` loop, and use `gpuqueue sweep`."
+)
 HYDRA_FOLDER = (
     "this is a Hydra program, so each run gets a folder of its own: the usual one, with the job's id after the"
     " time. To choose another, set hydra.run.dir."

@@ -42,6 +42,8 @@ class Counter:
             return Count(self._here.cards)
         known = [count.gpus for count in counts if count.gpus is not None]
         doubt = next((count.doubt for count in counts if count.doubt), None)
+        if sum(call.is_work and call.background and bool(call.devices) for call in calls) > 1:
+            doubt = notices.CROWDED
         # A call that says nothing gets the default, which is more than none.
         return Count(max(known) if len(known) == len(counts) or any(known) else None, doubt)
 

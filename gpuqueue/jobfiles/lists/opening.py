@@ -1,14 +1,15 @@
-"""Opens up a branch or a function's call, so that `sweep` can make a job of each run inside it."""
+"""Opens up a branch, a subshell or a function's call, so that `sweep` can make a job of each run inside it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gpuqueue.jobfiles.lists import loops, roles
+from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.batch import Batch
 from gpuqueue.jobfiles.lists.expansion import is_known
 from gpuqueue.jobfiles.lists.jobs import Jobs
 from gpuqueue.jobfiles.lists.ordering.facts import has_variations
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
-from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, Kind, Statement
+from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, LAST_PID, Kind, Statement, in_turn
 from gpuqueue.jobfiles.lists.tracing import choose
 from gpuqueue.jobfiles.lists.values import Variable
 from gpuqueue.jobfiles.source import Source
@@ -23,7 +24,14 @@ class Opener:
 
     def open(self, statement: Statement, plan: Plan) -> bool:
         """Has `plan` make the jobs of the statements inside. False if it is not sure what those are."""
-        if statement.background or statement.line in self._source.directives:
+        if statement.line in self._source.directives:
+            return False
+        if (
+            self._source.text[statement.start] + self._source.text[statement.end - 1] == "()"
+            and not statement.operators
+        ):
+            return self._open_subshell(statement, plan)
+        if statement.background:
             return False
         if statement.arms:
             return self._open_branch(statement, plan)
@@ -54,20 +62,45 @@ class Opener:
         arguments = [field for word in command.arguments for field in scope.fields(word, command.substituted)]
         if not all(is_known(each) and not set(each) & set("*?{~") for each in arguments):
             return False
-        private = {name: here.values.get(name) for name in (ARGUMENTS, *roles.local_names(function))}
-        if any(variable.recipe for variable in private.values()):
-            return False
-        if not has_variations(self._batch.runs(self._jobs.trace([statement]))):
+        private = {name: Variable() for name in roles.local_names(function)} | {
+            ARGUMENTS: Variable.array(arguments)
+        }
+        if not self._is_worth_opening(statement, private):
             return False
         # Outside a function, `local` is an error. Inside one, `declare` means the same.
         for each in function.commands:
             if each.name == "local":
                 self._source.substitute(each.words[0].start, each.words[0].end, "declare")
-        for name in private:
-            here.set(name, Variable.array(arguments) if name == ARGUMENTS else Variable())
         self._open_functions.append(command.name)
-        plan(loops.without_staggers(function.body[0].body))
+        self._plan_with(private, function.body[0].body, plan)
         self._open_functions.pop()
-        for name, variable in private.items():
-            here.set(name, variable)
         return True
+
+    def _open_subshell(self, subshell: Statement, plan: Plan) -> bool:
+        """As in `( for …; do job & done; wait ) &`, which ends with a `wait` of its own."""
+        body = subshell.body
+        lasting = (
+            words.MOVING | words.JUMPING | words.SETTING | words.SOURCING | words.CONDAS | {"kill", "trap"}
+        )
+        if not body or not roles.is_wait(body[-1]) or any(each.name in lasting for each in subshell.commands):
+            return False
+        assigned = in_turn(each.flow for each in body).writes - {LAST_PID}
+        private = {name: self._here.values.get(name) for name in assigned}
+        if not self._is_worth_opening(subshell, private):
+            return False
+        self._plan_with(private, body, plan)
+        return True
+
+    def _is_worth_opening(self, statement: Statement, private: Iterable[str]) -> bool:
+        """It must hold independent runs, and its private variables must have values that can be put back."""
+        if any(self._here.values.get(name).recipe for name in private):
+            return False
+        return has_variations(self._batch.runs(self._jobs.trace([statement])))
+
+    def _plan_with(self, private: Mapping[str, Variable], body: Sequence[Statement], plan: Plan) -> None:
+        before = {name: self._here.values.get(name) for name in private}
+        for name, variable in private.items():
+            self._here.set(name, variable)
+        plan(loops.without_staggers(body))
+        for name, variable in before.items():
+            self._here.set(name, variable)

@@ -84,7 +84,7 @@ class Kind(Enum):
     SEQUENCE = auto()  # `a && b` or `{ a; b; }`
     FOR = auto()
     FUNCTION = auto()
-    COMPOUND = auto()  # if, case, while, a pipeline, a subshell
+    COMPOUND = auto()  # if, case, while, a subshell
     OPAQUE = auto()  # bash accepts it, but the grammar does not
 
 

@@ -138,3 +138,8 @@ def test_beside_other_commands_a_line_that_only_prints_or_sleeps_takes_no_gpu(be
 def test_by_themselves_such_lines_are_ordinary_jobs(bench):
     assert gpus(bench.read("sleep 1\necho a\n")) == [None, None]
     assert gpus(bench.command("sleep", "1")) == [None]
+
+
+def test_one_job_that_would_spread_its_programs_over_several_gpus_has_a_notice(bench):
+    jobs = bench.read("(for g in 0 1; do CUDA_VISIBLE_DEVICES=$g job & done; wait)\n")
+    assert told(jobs, "starts several programs at once")

@@ -24,6 +24,7 @@ def evidence(jobs):
         ("fit.py --out ./runs/a/", "fit.py --init runs/a/best.pt", "names its folder with --out"),
         ("fit.py --out runs/a", "a.py --dir runs", "something in it"),
         ("fit.py --out a", "score.py a", "with argument 1 of score.py"),
+        ("fit.py d/a d/b", "fit.py d/b d/c", "with argument 1 of fit.py"),
         ("fit.py out=runs/a", "fit.py +base=runs/a", "with base"),
         ("fit.py OUTPUT_DIR runs/a", "fit.py MODEL.BASE runs/a/last.pt", "with MODEL.BASE"),
         ("fit.py > list.txt", "fit.py < list.txt", "with <"),
@@ -67,6 +68,8 @@ def test_a_line_that_shows_a_need_waits_even_in_a_pool(bench, first, second, wor
         ("fit.py --base exp --out exp/a", "fit.py --base exp --out exp/b"),
         ("fit.py --ckpt base.pt --out a", "fit.py --ckpt base.pt --out b"),
         ("fit.py --source d/a.txt --target d/b.txt", "fit.py --source d/b.txt --target d/a.txt"),
+        ("fit.py --weights w | tee -a w/a.txt", "fit.py --weights w --b | tee -a w/b.txt"),
+        ("fit.py d/a d/b", "fit.py d/c d/a"),
         ("fit.py --split train", "fit.py --split test"),
         ("fit.py --method finetune", "fit.py --method lwf"),
         ("fit.py --train_epochs 1 --out runs/test", "fit.py --eval_batch_size 2 --out runs/train"),
@@ -167,6 +170,7 @@ def test_passes_are_side_by_side_unless_they_show_a_need(bench, text, expected):
         "echo $s > config; python a.py $s",
         "python a.py $s; python b.py",
         "cat part$s >> whole",
+        "python a.py $s --output_dir out --overwrite_output_dir",
     ],
 )
 @pytest.mark.parametrize("sweep", [False, True])

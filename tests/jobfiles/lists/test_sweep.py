@@ -64,6 +64,7 @@ def test_a_job_file_takes_no_arguments(bench):
         ("for a in 1 2; do if [ $a = 2 ]; then for b in 1 2; do job $b; done; fi; done", 2, [[], []]),
         ("x=0\nf() { local x=$1; for s in 1 2; do job $x $s; done; }\nf a\nf b\njob $x", 3, [[]] * 5),
         ("f() { for s in 1 2; do job $s; done; return; }\nf", 1, [[]]),
+        ("n=a\n(n=b; for s in 1 2; do job $n & done; wait)\njob $n", 2, [[]] * 3),
         ("if [ -d . ]; then job 1; job 2; fi", 1, [[]]),
     ],
 )

@@ -22,6 +22,7 @@ from gpuqueue.jobfiles.lists.ordering.spans import Span, extend
 _LOOKS_LIKE_A_PATH = re.compile(r"/|[\w\0]\.[A-Za-z]\w{0,11}$")
 _NO_NAME = re.compile(r"(?i)[-+\d.e,]*|true|false|none|null|yes|no|/dev/.*|\w+://.*|.{400,}", re.DOTALL)
 _PATTERN = re.compile(r"[^/]*[*?].*", re.DOTALL)
+_POSITION = re.compile(r"argument (\d+) of (.*)")
 _SOURCE_CODE = (".py", ".sh", ".yaml", ".yml", ".toml")
 
 
@@ -103,6 +104,12 @@ def _conflict(earlier: Access, later: Access, *, same_path: bool) -> bool:
     return both != {Access.READS}
 
 
+def _moves_right(earlier: str, later: str) -> bool:
+    """Whether a path is a later argument of the same program than it was. Inputs come before outputs."""
+    before, after = _POSITION.fullmatch(earlier), _POSITION.fullmatch(later)
+    return bool(before and after and before[2] == after[2] and int(before[1]) < int(after[1]))
+
+
 class _Naming(NamedTuple):
     """One way in which earlier runs have named a path."""
 
@@ -139,7 +146,9 @@ class Paths:
                 is_shared = each.role in naming.own_roles or (
                     not naming.is_below and naming.role in roles[each.path]
                 )
-                if not is_shared and _conflict(naming.access, each.access, same_path=not naming.is_below):
+                if is_shared or _moves_right(naming.role, each.role):
+                    continue
+                if _conflict(naming.access, each.access, same_path=not naming.is_below):
                     yield _source(each, naming, spans, "something in it" if naming.is_below else "it")
             if each.access is Access.WORD:
                 continue

@@ -17,7 +17,8 @@ from gpuqueue.jobfiles.lists.tracing import Call
 # These do the same whenever they run.
 _TIMELESS = words.CHATTER | words.JUMPING | words.TESTING | {"pwd", "hostname", "whoami", "nvidia-smi", "let"}
 _COPYING = ("cp", "ln", "rsync", "scp")
-WORKING_TREE = "the packages or the working tree"
+_OVERWRITING = ("--overwrite", "--overwrite_output_dir", "--overwrite-output-dir")
+_WORKING_TREE = "the packages or the working tree"
 
 
 class Run(NamedTuple):
@@ -29,13 +30,19 @@ class Run(NamedTuple):
     mentions: tuple[Mention, ...]
     is_work: bool
     identity: int  # equal for two runs with the same arguments, variables and folder
-    changes: tuple[str, ...]  # the files that a shell tool replaces or removes
+    changes: tuple[str, ...]  # the files that it replaces or removes
 
 
 def runs_of(calls: Sequence[Call], variables: Mapping[str, str]) -> tuple[Run, ...]:
     """`variables` are those that the list gives the job, and that may tell of its paths or its phase."""
-    runs = (_of_program(call, variables) if call.is_work else _of_tool(call) for call in calls)
-    return tuple(run for run in runs if run)
+    runs: list[Run] = []
+    for call in calls:
+        run = _of_program(call, variables) if call.is_work else _of_tool(call)
+        if run and run.program == "tee" and runs:  # it is one more output of the run before it
+            runs[-1] = runs[-1]._replace(mentions=(*runs[-1].mentions, *run.mentions))
+        elif run:
+            runs.append(run)
+    return tuple(runs)
 
 
 def _of_program(call: Call, variables: Mapping[str, str]) -> Run:
@@ -50,7 +57,9 @@ def _of_program(call: Call, variables: Mapping[str, str]) -> Run:
         mentions += paths.mention(script, "its command", Access.READS, call.folder)
         script = os.path.normpath(os.path.join(call.folder, script))
     identity = hash((script, call.folder, *arguments))
-    return Run(script, call.folder, tuple(marks), (*mentions, *_redirected(call)), True, identity, ())
+    overwrites = any(each.value is None and each.role in _OVERWRITING for each in arguments)
+    changes = tuple(each.path for each in mentions if overwrites and each.role.startswith("--out"))
+    return Run(script, call.folder, tuple(marks), (*mentions, *_redirected(call)), True, identity, changes)
 
 
 def _of_tool(call: Call) -> Run | None:
@@ -64,7 +73,7 @@ def _of_tool(call: Call) -> Run | None:
     keeps_output = command.name == "tee" or call.words == [":"]
     changes = [each.path for each in mentions if each.access is Access.WRITES and each.role != ">>"]
     if roles.moves_files(command) and (command.name == "git" or roles.installs(command)):
-        changes.append(WORKING_TREE)
+        changes.append(_WORKING_TREE)
     return Run(command.name, call.folder, (), mentions, False, 0, () if keeps_output else tuple(changes))
 
 
