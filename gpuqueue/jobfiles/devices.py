@@ -17,12 +17,12 @@ _CHOICES = (
 # As in `--num-gpus 8`, `trainer.devices=4`, `--devices -1`, `--gpus 0,1`, `--multi_gpu` or `mpirun -np 4`.
 _SEVERAL = re.compile(
     r"""(?<![^ .+-])(?:(?:n|num|world|tensor[-_]parallel|tp)[-_]?(?:gpus?|devices|size)(?:[-_]per[-_]node)?
-        |gpus(?:[-_]per[-_]node)?|devices|NUM_GPUS|NGPUS?|(?<=-)(?:np|tp))
+        |gpus(?:[-_]per[-_]node)?|devices|gpu[-_]?(?:num|count)|NUM_GPUS|NGPUS?|NPROC_PER_NODE|(?<=-)(?:np|tp|nproc))
        [ =]+["'\[]*(?:[2-9]|\d\d|-1|auto|all|\d+, ?\d)
       |--(?:use[-_])?multi[-_]?gpus?\b(?![ =][fF0])|--multiprocessing[-_]distributed""",
     re.VERBOSE,
 )
-_SEVERAL_HINTS = ("gpu", "GPU", "devices", "size", "-np", "-tp", "-distributed")
+_SEVERAL_HINTS = ("gpu", "GPU", "devices", "size", "-np", "NPROC", "-tp", "-distributed")
 _MAX_SCRIPTS = 50
 _MAX_SCRIPT_BYTES = 1 << 18
 

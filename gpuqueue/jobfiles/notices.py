@@ -32,7 +32,7 @@ HYDRA_FOLDER = (
     " time. To choose another, set hydra.run.dir."
 )
 HYDRA_TIMESTAMP = (
-    "this Hydra program's config names its folder after the time, so runs that start in the same second share one."
+    "this Hydra program's folder is named after the time, so runs that start in the same second share one."
     " Give each run its own hydra.run.dir."
 )
 CARDS_PICKED = "the queue picks the GPUs, so the device list only says how many a job gets."

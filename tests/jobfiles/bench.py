@@ -78,6 +78,8 @@ class Bench:
         self.results = []  # None for a job that its needs kept from running
         for entry in jobs.entries:
             vital = (self.results[i] for need in entry.needs if need.on is not Wanted.ANY for i in need.span)
+            before = (self.results[i] for i, each in enumerate(jobs.entries) if each.stage < entry.stage)
+            vital = [*vital, *(before if entry.needs_success else ())]
             may_run = all(result and result.returncode == 0 for result in vital)
             self.results.append(self.run_job(jobs, entry) if may_run else None)
         return self.calls()

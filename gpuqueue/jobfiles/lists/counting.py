@@ -54,7 +54,7 @@ class Counter:
         inner = self._of_script(call)
         if inner.gpus is not None:
             return inner
-        if devices.wants_several(" ".join(call.words)):
+        if devices.wants_several(" ".join([*map("=".join, call.settings.items()), *call.words])):
             return Count(listed.gpus, notices.WANTS_SEVERAL)
         return Count(listed.gpus, listed.doubt or inner.doubt)
 

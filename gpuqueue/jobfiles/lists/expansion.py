@@ -10,7 +10,15 @@ from itertools import count
 from typing import NamedTuple
 
 from gpuqueue.jobfiles.lists import vocabulary as words
-from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, NAME, NONE, Names, Statement, variables_read
+from gpuqueue.jobfiles.lists.syntax import (
+    ARGUMENTS,
+    LAST_STATUS,
+    NAME,
+    NONE,
+    Names,
+    Statement,
+    variables_read,
+)
 from gpuqueue.jobfiles.lists.values import Values, Variable, reads_files
 
 UNKNOWN = "\0"  # starts a placeholder; no real value can hold it
@@ -166,7 +174,7 @@ class Scope:
 
     def _unknown(self, text: str) -> str:
         inputs = list(self._inputs(text))
-        if re.search(r"\$\{?(?:\?|PIPESTATUS)", text) or any(EXIT_STATUS in each for each in inputs):
+        if LAST_STATUS in variables_read(text) or any(EXIT_STATUS in each for each in inputs):
             return EXIT_STATUS
         return self._placeholder(text, *inputs)
 

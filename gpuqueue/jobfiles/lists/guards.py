@@ -21,6 +21,7 @@ exit() {{
   [[ $BASHPID == "$gpuqueue_shell" ]] || builtin exit "$1"
   case $1 in 0) builtin exit {GUARD_STATUS};; {GUARD_STATUS}) builtin exit 1;; *) builtin exit "$1";; esac
 }}"""
+_EXIT_AS_FAILURE = 'exit() { builtin exit "${1-$(($? ? $? : 1))}"; }'
 _LONGEST_MESSAGE = 1000
 
 
@@ -31,6 +32,13 @@ class Verdict(NamedTuple):
 
 def as_guard(job: Template) -> Template:
     return job._replace(extra=[*job.extra, _REPORT_EXIT], extras=Extras(guard=True))
+
+
+def keeping_the_failure(job: Template, calls: Sequence[Call]) -> Template:
+    """For `train || { echo failed; exit; }`, whose status would be that of the `echo`."""
+    if any(call.exits and call.words == ["exit"] for call in calls):
+        return job._replace(extra=[*job.extra, _EXIT_AS_FAILURE])
+    return job
 
 
 def is_guard(calls: Sequence[Call]) -> bool:

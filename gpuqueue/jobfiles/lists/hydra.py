@@ -42,15 +42,19 @@ class Hydra:
         self._values = values
         self._programs: dict[tuple[str, ...], str | None] = {}
 
-    def verdict(self, words: Sequence[str], folder: str) -> str | None:
-        """The notice for a script with its arguments. With HYDRA_FOLDER, the queue is to give it a folder."""
+    def verdict(self, words: Sequence[str], folder: str, is_quoted: bool = False) -> str | None:
+        """The notice for a script with its arguments. With HYDRA_FOLDER, the queue is to give it a folder.
+
+        It cannot give one to a command inside a string.
+        """
         script, arguments = words[0], " ".join(words[1:])
         if not _SCRIPT_OR_MODULE.fullmatch(script) or _FOLDER_ARGUMENT.search(arguments):
             return None
         key = (folder, script, *_CONFIG_ARGUMENT.findall(arguments))
         if key not in self._programs and len(self._programs) < _MOST_PROGRAMS:
             self._programs[key] = self._read(folder, script, key[2:])
-        return self._programs.get(key)
+        found = self._programs.get(key)
+        return notices.HYDRA_TIMESTAMP if found and is_quoted else found
 
     def _read(self, folder: str, script: str, more_configs: Sequence[str]) -> str | None:
         path = os.path.join(folder, script if script.endswith(".py") else script.replace(".", "/") + ".py")

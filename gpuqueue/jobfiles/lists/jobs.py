@@ -2,19 +2,21 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gpuqueue.jobfiles import notices
 from gpuqueue.jobfiles.devices import is_blank
 from gpuqueue.jobfiles.lists import guards, loops, roles
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.batch import Batch, Template, not_utf8
+from gpuqueue.jobfiles.lists.parser import Item
 from gpuqueue.jobfiles.lists.setting_up import SetUp
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
-from gpuqueue.jobfiles.lists.syntax import NONE, Kind, Statement
+from gpuqueue.jobfiles.lists.syntax import NONE, Kind, PlainLines, Statement
 from gpuqueue.jobfiles.lists.templates import make_template
 from gpuqueue.jobfiles.lists.tracing import Call, trace, trace_definition
-from gpuqueue.jobfiles.lists.values import needs_add, reads_files
+from gpuqueue.jobfiles.lists.units import flow_of_unit
+from gpuqueue.jobfiles.lists.values import needs_add, reads_results
 from gpuqueue.jobfiles.lists.writer import Writer, Written
 from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.shell import RAW_BYTES
@@ -42,16 +44,45 @@ class Jobs:
         written = self.write(statements, calls, joined=has_work if is_guard else joined, is_guard=is_guard)
         values = self._here.values
         folder, results_above = values.folder, values.results_pending
-        self._batch.add(self.template(statements, written, is_guard=is_guard), calls, self.bindings())
+        self._batch.add(self.template(statements, written, calls, is_guard=is_guard), calls, self.bindings())
         # The set-up on a job's line, as in `cd a && train`, does not wait for that job's own results.
         has_results, values.results_pending = values.results_pending, results_above
         if is_guard and len(statements) == 1 and roles.can_be_replayed(first, self._functions):
-            self._set_up(first, strict=False, past_guard=True)
+            self._setting_up.apply_past_guard(first)
         else:
             self.carry_over(statements)
         values.results_pending = has_results
         if values.folder != folder:
             self._before_detour = self._before_detour or folder
+
+    def must_run_once(self, statement: Statement, below: Iterable[Item]) -> bool:
+        """Whether it is an assignment that cannot be evaluated now, and that the jobs below must not each repeat.
+
+        That holds if it runs a program, or if it reads a file that is gone before its last use.
+        """
+        here, flow = self._here, statement.flow
+        if not (here.values.results_pending or here.values.guarded) or here.has_waited or here.values.sealed:
+            return False
+        if not any(command.substituted for command in statement.commands) or not roles.only_assigns(
+            statement
+        ):
+            return False
+        if self._setting_up.can_assign_now(statement):
+            return False
+        text = self._source.cut(statement.start, statement.end)
+        programs = NONE.union(*(command.substituted for command in statement.commands))
+        if not reads_results(text, programs, globs=False):
+            return False
+        if roles.does_work(statement) and not programs & here.functions.keys():
+            return True
+        files_changed = False
+        for unit in below:
+            if files_changed and flow_of_unit(unit).reads & flow.writes:
+                return True
+            if not isinstance(unit, PlainLines):
+                commands = (command for each in unit for command in each.commands)
+                files_changed |= any(command.name in ("rm", "mv") for command in commands)
+        return False
 
     def follow(self, statement: Statement) -> None:
         """Takes in a line that is nothing but set-up."""
@@ -59,7 +90,7 @@ class Jobs:
         if any(command.name in words.MOVING for command in statement.commands):
             self._before_detour = None
 
-    def _set_up(self, statement: Statement, strict: bool, past_guard: bool = False) -> None:
+    def _set_up(self, statement: Statement, strict: bool) -> None:
         values, text = self._here.values, self._source.cut(statement.start, statement.end)
         if RAW_BYTES.search(text):
             raise not_utf8(self._source.where(statement.line))
@@ -71,10 +102,10 @@ class Jobs:
             return
         if statement.flow.writes & words.CARD_LISTS:
             self._notice(notices.CARDS_PICKED, statement.line)
-        self._setting_up.apply(statement, strict=strict, past_guard=past_guard)
+        self._setting_up.apply(statement, strict=strict)
         if values.results_pending and any(values.get(name).recipe for name in statement.flow.writes):
             programs = NONE.union(*(command.substituted for command in statement.commands))
-            self._batch.readings += reads_files(text, programs, globs="=(" in text)
+            self._batch.readings += reads_results(text, programs, globs="=(" in text)
         for name in statement.flow.writes & words.CARD_LISTS:
             cards = values.get(name)
             if cards.recipe or (
@@ -115,11 +146,15 @@ class Jobs:
         writer = Writer(self._source, self._here, self._batch.python, statements, calls)
         return writer.write(strict=strict, joined=joined, is_guard=is_guard)
 
-    def template(self, statements: Sequence[Statement], written: Written, *, is_guard: bool) -> Template:
+    def template(
+        self, statements: Sequence[Statement], written: Written, calls: Sequence[Call], *, is_guard: bool
+    ) -> Template:
         lines = [line for loop in self.loops for line in (loop.line, loop.last_line)]
         job = make_template(self._source, self._here, self._batch, statements, written, lines)
         if is_guard:
             return guards.as_guard(job)
+        if any(call.after_failure for call in calls):
+            job = guards.keeping_the_failure(job, calls)
         return job._replace(is_barrier=job.is_file_step and not self._is_own_to_its_pass())
 
     def _is_own_to_its_pass(self) -> bool:

@@ -8,6 +8,7 @@ from itertools import dropwhile, takewhile
 from gpuqueue.jobfiles.lists import roles
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.syntax import (
+    LAST_STATUS,
     NAME,
     NONE,
     Command,
@@ -174,7 +175,7 @@ def is_repeatable(statement: Statement) -> bool:
             or roles.activates(command)
             for command in statement.commands
         )
-        and "RANDOM" not in statement.flow.reads
+        and not {"RANDOM", LAST_STATUS} & statement.flow.reads
     )
 
 

@@ -1,15 +1,14 @@
-"""Opens up a branch, a subshell or a function's call, so that `sweep` can make a job of each run inside it."""
+"""Opens up a branch or a function's call, so that `sweep` can make a job of each run inside it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gpuqueue.jobfiles.lists import loops, roles
-from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.batch import Batch
 from gpuqueue.jobfiles.lists.expansion import is_known
 from gpuqueue.jobfiles.lists.jobs import Jobs
 from gpuqueue.jobfiles.lists.ordering.facts import has_variations
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
-from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, LAST_PID, Kind, Statement, in_turn
+from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, Kind, Statement
 from gpuqueue.jobfiles.lists.tracing import choose
 from gpuqueue.jobfiles.lists.values import Variable
 from gpuqueue.jobfiles.source import Source
@@ -24,14 +23,7 @@ class Opener:
 
     def open(self, statement: Statement, plan: Plan) -> bool:
         """Has `plan` make the jobs of the statements inside. False if it is not sure what those are."""
-        if statement.line in self._source.directives:
-            return False
-        if (
-            self._source.text[statement.start] + self._source.text[statement.end - 1] == "()"
-            and not statement.operators
-        ):
-            return self._open_subshell(statement, plan)
-        if statement.background:
+        if statement.background or statement.line in self._source.directives:
             return False
         if statement.arms:
             return self._open_branch(statement, plan)
@@ -74,21 +66,6 @@ class Opener:
         self._open_functions.append(command.name)
         self._plan_with(private, function.body[0].body, plan)
         self._open_functions.pop()
-        return True
-
-    def _open_subshell(self, subshell: Statement, plan: Plan) -> bool:
-        """As in `( for …; do job & done; wait ) &`, which ends with a `wait` of its own."""
-        body = subshell.body
-        lasting = (
-            words.MOVING | words.JUMPING | words.SETTING | words.SOURCING | words.CONDAS | {"kill", "trap"}
-        )
-        if not body or not roles.is_wait(body[-1]) or any(each.name in lasting for each in subshell.commands):
-            return False
-        assigned = in_turn(each.flow for each in body).writes - {LAST_PID}
-        private = {name: self._here.values.get(name) for name in assigned}
-        if not self._is_worth_opening(subshell, private):
-            return False
-        self._plan_with(private, body, plan)
         return True
 
     def _is_worth_opening(self, statement: Statement, private: Iterable[str]) -> bool:

@@ -89,15 +89,13 @@ class Passes:
 
     def only_guards(self, loop: Statement) -> bool:
         """Whether it only checks something for each value, so that it is one guard."""
-        exits = any(command.name == "exit" for command in roles.commands_of([loop], self._functions))
-        return exits and roles.only_assigns(loop, self._functions)
+        return self._here.may_exit([loop]) and roles.only_assigns(loop, self._functions)
 
     def must_open(
         self, loop: Statement, body: Sequence[Statement], values: Sequence[str], *, sweep: bool
     ) -> bool:
         """Whether some pass holds a guard, or for `sweep`, runs that are independent of each other."""
-        commands = roles.commands_of(body, self._functions)
-        may_guard = any(command.name == "exit" for command in commands)
+        may_guard = self._here.may_exit(body)
         work = [command for command in loop.commands if roles.is_work(command)]
         has_several = len(work) > 1 or any(each.has_loop for each in body)
         has_several |= any(command.name in self._functions for command in work)
@@ -127,14 +125,14 @@ class Passes:
             return False
         return values.can_evaluate(*asked, globs=True, ignore_results=True)
 
-    def fewest_jobs(self, loop: Statement, values: Sequence[str]) -> int:
+    def fewest_jobs(self, loop: Statement, values: Sequence[str], *, sweep: bool) -> int:
         """A lower bound, found without making the jobs, so that a list with far too many is refused at once."""
         body = self.body(loop)
         if not self.is_outer(loop, body):
-            return len(values) if body else 0
-        # A guard may end the list, and what the passes assign is not known here.
-        if any(command.name == "exit" for command in loop.commands):
-            return 0
+            is_opened = self.must_open(loop, body, values[:1], sweep=sweep)
+            always_run = sum(each.kind is Kind.SIMPLE and roles.does_work(each) for each in body)
+            return len(values) * (always_run if is_opened else bool(body))
+        # What the passes assign is not known here.
         assigned = NONE.union(*(each.flow.writes for each in loops.flattened(body)))
         inner = [each for each in body if each.kind is Kind.FOR and not roles.is_setup(each, self._functions)]
         inner = [each for each in inner if not roles.is_wait(each) and not _header_reads(each) & assigned]
@@ -144,11 +142,10 @@ class Passes:
             self._here.values.put(loop.name, self._here.values.scalar(loop.name, value))
             for each in inner:
                 is_listed = each.header and each.header.substituted <= HARMLESS and self.can_list(each)
-                total += (
-                    self.fewest_jobs(each, self.values_of(each))
-                    if is_listed and not self.obstacle(each)
-                    else 1
-                )
+                if is_listed and not self.obstacle(each):
+                    total += self.fewest_jobs(each, self.values_of(each), sweep=sweep)
+                else:
+                    total += 1
             if total > MAX_BATCH_JOBS:
                 break
         self._here.values.put(loop.name, before)
@@ -196,7 +193,7 @@ class Passes:
             is_guard = guards.is_guard(calls)
             if job is None or written is None or written.used_values or job.is_guard != is_guard:
                 written = self._jobs.write(own, calls, strict=True, joined=True, is_guard=is_guard)
-                job = self._jobs.template(body, written, is_guard=is_guard)
+                job = self._jobs.template(body, written, calls, is_guard=is_guard)
                 job = job._replace(reads=job.reads - dealers)
                 if loops.skips_passes(loop):
                     job = job._replace(text=f"for _ in once; do {job.text}\ndone")

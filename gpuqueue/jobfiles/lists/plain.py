@@ -95,7 +95,7 @@ class PlainJobs:
 
     def _with_hydra(self, line: str, number: int, calls: list[Call]) -> str:
         for call in reversed(calls):
-            if verdict := self._here.hydra.verdict(call.script, call.folder):
+            if verdict := self._here.hydra.verdict(call.script, call.folder, call.is_quoted):
                 self._batch.notices.add(verdict, number)
             if verdict == notices.HYDRA_FOLDER:
                 line = f"{line[: call.command.start]}{hydra.FUNCTION} {line[call.command.start :]}"

@@ -1,6 +1,7 @@
 """Walks a parsed list from top to bottom, and decides which statements make which jobs."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from itertools import count, islice
 
 from gpuqueue.jobfiles import notices
@@ -124,7 +125,9 @@ class Planner:
             elif reads_its_own_log(unit, islice(units, following, None)):
                 self._add(unit, units[following:])
                 return
-            elif not self._is_no_job(unit, is_last=following == len(units)):
+            elif self._reads_results_once(unit, islice(units, following, None)) or not self._is_no_job(
+                unit, is_last=following == len(units)
+            ):
                 lost = self._passes.lost(unit)
                 readers = last_readers(units) if lost and not readers else readers
                 dependents, following = take_dependents(units, following, lost, readers)
@@ -134,6 +137,12 @@ class Planner:
                 if self._jobs.loops and unit[0].has_loop:
                     self._stranded.update(dict.fromkeys(lost, unit[0].line))
             index = following
+
+    def _reads_results_once(self, unit: Sequence[Statement], below: Iterable[Item]) -> bool:
+        """True for an assignment that is a job, which then waits for the jobs above it."""
+        is_job = len(unit) == 1 and self._jobs.must_run_once(unit[0], below)
+        self._batch.readings += is_job
+        return is_job
 
     def _add(self, unit: list[Statement], dependents: Sequence[Item]) -> None:
         """Makes the jobs of a unit. Its dependents are the units below that must share its shell."""
@@ -167,7 +176,7 @@ class Planner:
     def _is_no_job(self, unit: Sequence[Statement], is_last: bool) -> bool:
         """Deals with set-up, `wait`, the guards that can be decided now, and what is left out."""
         statement, here = unit[0], self._here
-        exits = any(command.name == "exit" for command in roles.commands_of(unit, self._functions))
+        exits = here.may_exit(unit)
         if roles.is_wait(statement) and (len(unit) == 1 or (exits and not any(map(roles.does_work, unit)))):
             if ("e" in here.values.flags or exits) and any(
                 command.arguments for command in statement.commands
@@ -183,6 +192,8 @@ class Planner:
             return True
         if roles.is_for_the_terminal(statement):
             self._notice(notices.LEFT_OUT, statement.line)
+            if self._exits_on_error(statement):
+                here.set_flags("e")
             return True
         if exits and statement.kind is not Kind.FUNCTION and guards.is_guard(self._jobs.trace(unit)):
             return self._decide_guard(statement, is_last)
@@ -195,6 +206,15 @@ class Planner:
             and roles.only_assigns(statement, self._functions)
             and self._decide_guard(statement, is_last)
         )
+
+    def _exits_on_error(self, statement: Statement) -> bool:
+        """As `trap 'exit 1' ERR` does, directly or through a function."""
+        command = statement.commands[0]
+        if command.name != "trap" or "ERR" not in command.arguments:
+            return False
+        names = set(re.findall(r"[\w-]+", command.arguments[0]))
+        handlers = [self._functions[name] for name in names & self._functions.keys()]
+        return bool(names & self._here.exits) or self._here.may_exit(handlers)
 
     def _decide_guard(self, statement: Statement, is_last: bool) -> bool:
         """True if the script is known to go on. If it is known to end here, so does the list."""
@@ -240,7 +260,7 @@ class Planner:
         if not values:
             self._notice(notices.NO_PASSES, loop.line)
         self._passes_made += len(values)
-        fewest = 0 if self._jobs.loops else self._passes.fewest_jobs(loop, values)
+        fewest = 0 if self._jobs.loops else self._passes.fewest_jobs(loop, values, sweep=self._sweep)
         if self._passes_made > 4 * MAX_BATCH_JOBS or len(self._batch.entries) + fewest > MAX_BATCH_JOBS:
             raise too_many_jobs(self._source.where(loop.line))
         around, number = self._batch.passes, next(self._loop_numbers)

@@ -11,7 +11,6 @@ from gpuqueue.jobfiles.lists.batch import Batch
 from gpuqueue.jobfiles.lists.flows import sets_arguments
 from gpuqueue.jobfiles.lists.parser import Item, parse
 from gpuqueue.jobfiles.lists.plain import PlainJobs
-from gpuqueue.jobfiles.lists.replay import Step
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, Kind, PlainLines
 from gpuqueue.jobfiles.lists.units import without_staggers
@@ -38,8 +37,7 @@ def read_list(
                 batch.notices.add(notices.NO_ARGUMENTS, line)
         # As in `#!/bin/bash -e`.
         if flags := re.match(r"#!.*sh +-([eufxa]+)\b", text):
-            values.flags.update(flags[1])
-            here.replay.add(Step(f"set -{flags[1]}", reads=None))
+            here.set_flags(flags[1])
         _plan(source, here, batch, items, sweep=reading.sweep)
     told = batch.notices.sentences()
     if not batch.entries:

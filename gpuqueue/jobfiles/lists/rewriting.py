@@ -88,10 +88,12 @@ class Rewriter:
     def _add_hydra_folder(self, rest: list[Word], command: Command) -> None:
         for call in self._calls.get(command.start, [])[:1]:
             self.used_values |= call.script[0] not in call.fields
-            verdict = self._here.hydra.verdict(call.script, call.folder) if call.is_work else None
+            verdict = (
+                self._here.hydra.verdict(call.script, call.folder, call.is_quoted) if call.is_work else None
+            )
             if verdict:
                 self.notices.add(verdict)
-            if verdict == notices.HYDRA_FOLDER and command.name != "eval":
+            if verdict == notices.HYDRA_FOLDER:
                 # `time` is a keyword, and only as the first word.
                 first = rest[1] if rest[0].text == "time" and len(rest) > 1 else rest[0]
                 self._edits.append((first.start, first.start, f"{hydra.FUNCTION} "))

@@ -22,6 +22,7 @@ class Surroundings:
         self.replay = Replay()
         self.functions: dict[str, Statement] = {}
         self.cards: int | None = None  # how many the exported device list names
+        self.exits = {"exit"}  # and the functions of sourced files that check something and exit
         self.has_waited = False
         self.budget = Budget()
         self.hydra = hydra.Hydra(values)
@@ -74,6 +75,28 @@ class Surroundings:
             self._summary = self._exports = None
         if variable.recipe is None:
             self.replay.add(Step(variable.declaration(name), name))
+
+    def set_flags(self, flags: str) -> None:
+        """As `set -e` would."""
+        self.values.flags.update(flags)
+        self.replay.add(Step(f"set -{flags}", reads=None))
+
+    def lose(self, name: str, recipe: str, exported: bool = False) -> None:
+        """Notes that only a job can know the variable's value, which is made by that recipe."""
+        exported = exported or "a" in self.values.flags or "x" in self.values.get(name).attributes
+        self.set(name, Variable("x" if exported else "", recipe=recipe))
+
+    def arguments(self, command: Command, line: int) -> list[str] | None:
+        """The command's arguments, if they are known by now."""
+        text = " ".join(command.arguments)
+        if command.assignments or (command.substituted and self.has_waited):
+            return None
+        if not self.values.can_evaluate(text, variables_read(text), command.substituted, globs=True):
+            return None
+        return self.values.words(command.arguments, self._source.where(line))
+
+    def may_exit(self, statements: Iterable[Statement]) -> bool:
+        return any(command.name in self.exits for command in roles.commands_of(statements, self.functions))
 
     def go(self, folder: str, line: int, complaint: str = "") -> None:
         """`complaint` is what the list itself prints if the folder is missing."""

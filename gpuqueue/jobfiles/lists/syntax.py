@@ -11,6 +11,7 @@ from typing import NamedTuple
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 ARGUMENTS = "@"  # stands for $1, $@ and their kin
 LAST_PID = "!"
+LAST_STATUS = "?"
 Names = frozenset[str]
 NONE: Names = frozenset()
 
@@ -157,4 +158,6 @@ def variables_read(text: str) -> Names:
         names.add(ARGUMENTS)
     if "$!" in text:
         names.add(LAST_PID)
+    if re.search(r"\$\{?(?:\?|PIPESTATUS)", text):
+        names.add(LAST_STATUS)
     return frozenset(names)

@@ -31,6 +31,8 @@ from gpuqueue.jobfiles.source import Source
 _MOST_PASSES = 32  # of a loop inside a job; the later ones are much like these
 _MOST_CALLS = 2000
 _DEEPEST_CALL = 8
+_READERS = words.READERS - words.GPU_TOOLS | {"find"}
+_WORD_IN_SUBSTITUTION = re.compile(r"(?:\$\(\([^()]*\)\)|[^\s|;&<>()`])+")
 _SCALAR = re.compile(rf"({NAME})=(?!\()(.*)", re.DOTALL)
 
 
@@ -55,10 +57,13 @@ class Call(NamedTuple):
     background: bool
     after_failure: bool  # it is reached only if a program or some set-up has failed
     is_work: bool
+    exits: bool  # it ends the job's own shell
 
     @property
-    def exits(self) -> bool:
-        return self.command.name == "exit" and not self.command.place.isolated
+    def is_quoted(self) -> bool:
+        """Whether its words are those inside the string of an `eval` or an `sh -c`."""
+        name = self.command.name
+        return name == "eval" or (name in words.SHELLS and self.command.arguments[:1] == ["-c"])
 
 
 class _Context(NamedTuple):
@@ -105,7 +110,7 @@ class Tracer:
     def __init__(self, source: Source, here: Surroundings, line: int) -> None:
         self.calls: list[Call] = []
         self.scope = here.scope(line)
-        self._source = source
+        self._source, self._exits = source, here.exits
         self._functions = dict(here.functions)
         self._folder = here.values.folder or here.values.start
         self._settings: dict[str, str] = {}
@@ -182,12 +187,11 @@ class Tracer:
             is_sure = status is not None or part is chain.body[0]
             earlier = self.calls[first_call:]
             may_fail = any(map(_can_fail, earlier))
-            asks_status = any(EXIT_STATUS in word for call in earlier for word in call.words)
-            inner = (
-                context._replace(after_failure=True)
-                if asks_status or (may_fail and operator == "||")
-                else context
-            )
+            failed = may_fail and operator == "||"
+            for test in earlier[-1:]:
+                if any(EXIT_STATUS in word for word in test.words):
+                    failed = _tests_for_success(self._text(test.command)) == (operator == "||")
+            inner = context._replace(after_failure=context.after_failure or failed)
             holds = self.scope.holds(self._text(part), [part]) if is_sure else None
             # After `train &&`, the next part is taken to run: a job's usual case is that its program succeeds.
             if is_sure or (may_fail and operator != "||"):
@@ -205,15 +209,22 @@ class Tracer:
         for arm in statement.arms:
             first_call = len(self.calls)
             self.walk(arm.condition, context)
-            # The condition is a program, or asks how one has ended.
             asked = "".join(self.scope.fields(arm.test.replace("'", "")))
-            if EXIT_STATUS in asked or any(map(_can_fail, self.calls[first_call:])):
+            # Whether this branch is the one for a program's failure. None if the condition is about no program.
+            on_failure = None
+            if EXIT_STATUS in asked:
+                on_failure = not _tests_for_success(arm.test)
+            elif any(map(_can_fail, self.calls[first_call:])):
+                on_failure = arm.test.lstrip().startswith("!")
+            self._unsure(statement, arm.body, context._replace(after_failure=True) if on_failure else context)
+            if on_failure is False:
                 context = context._replace(after_failure=True)
-            self._unsure(statement, arm.body, context)
 
     def _simple(self, statement: Statement, context: _Context) -> None:
         [command] = statement.commands
         function = self._functions.get(command.name)
+        if command.substituted & _READERS:
+            self._note_files_read(command, context)
         if statement.flow.writes and not function and roles.only_assigns(statement):
             self._assign(statement, command)
             if not roles.is_work(command):
@@ -227,6 +238,16 @@ class Tracer:
             self._folder = os.path.normpath(os.path.join(self._folder, "".join(call.words[1:2])))
         if command.name == "eval" or roles.activates(command):
             self.scope.is_lost = True
+
+    def _note_files_read(self, command: Command, context: _Context) -> None:
+        """The paths in a `$(cat …)` or a `$(ls …)` count as the arguments of a `cat` before the command."""
+        inside = re.search(r"(?s)\$\((?!\()(.*)\)|`(.*)`", self._text(command))
+        written = _WORD_IN_SUBSTITUTION.findall(inside[1] or inside[2] or "") if inside else []
+        paths = [word for word in written if word[0] not in "-'" and re.search(r"[/$]|\w\.\w", word)]
+        cat = tuple(Word(text, command.start, command.start) for text in ("cat", *paths))
+        self.calls.append(
+            self.expand(Command("cat", (), cat, command.start, command.start, Place()), context)
+        )
 
     def _assign(self, statement: Statement, command: Command) -> None:
         assignments = command.assignments if command.name == "=" else command.words[1:]
@@ -291,11 +312,17 @@ class Tracer:
             inner_devices or devices,
             context.background,
             context.after_failure,
-            roles.is_work(command),
+            roles.is_work(command) and command.name not in self._exits,
+            command.name in self._exits and not command.place.isolated,
         )
 
     def _text(self, piece: Statement | Command) -> str:
         return self._source.cut(piece.start, piece.end)
+
+
+def _tests_for_success(test: str) -> bool:
+    """For a test of `$?`, such as `[ $? -eq 0 ]`."""
+    return bool(re.search(r"""(?:-eq|(?<![!<>])==?) *["']?0\b| in 0\)""", test))
 
 
 def _can_fail(call: Call) -> bool:

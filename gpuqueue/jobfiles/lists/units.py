@@ -6,7 +6,16 @@ from collections.abc import Iterable, Iterator
 from gpuqueue.jobfiles.lists import roles
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.parser import Item, parse_statements
-from gpuqueue.jobfiles.lists.syntax import Flow, Kind, Names, PlainLines, Statement, in_turn, variables_read
+from gpuqueue.jobfiles.lists.syntax import (
+    LAST_STATUS,
+    Flow,
+    Kind,
+    Names,
+    PlainLines,
+    Statement,
+    in_turn,
+    variables_read,
+)
 from gpuqueue.jobfiles.source import Source
 
 
@@ -58,7 +67,7 @@ def _reads_status(statement: Statement, source: Source, functions: roles.Functio
     if statement.kind is Kind.FUNCTION or source.text[statement.start : statement.end] == "exit $?":
         return False
     first = (*statement.commands[:1], *roles.commands_of([statement], functions)[:1])
-    return any(re.search(r"\$\{?(?:\?|PIPESTATUS)", source.text[each.start : each.end]) for each in first)
+    return any(LAST_STATUS in variables_read(source.text[each.start : each.end]) for each in first)
 
 
 def reads_its_own_log(unit: Item, below: Iterable[Item]) -> bool:

@@ -171,7 +171,9 @@ class Values:
             return False
         if not reads_files(text, programs, globs):
             return self.folder is not None or "pwd" not in programs
-        if self.folder is None or self.files_pending or (self.results_pending and not ignore_results):
+        if self.folder is None or self.files_pending:
+            return False
+        if self.results_pending and not ignore_results and reads_results(text, programs, globs):
             return False
         return self.sealed or os.path.isdir(self.folder)
 
@@ -296,12 +298,27 @@ def _as_spelled(folder: str, env: Mapping[str, str]) -> str:
     return spelled if os.path.isabs(spelled) and os.path.realpath(spelled) == real else real
 
 
+def reads_results(text: str, programs: Names, globs: bool) -> bool:
+    """Whether it may read what a job wrote. Some programs need a folder or an environment, but read no such file."""
+    makers = {"mktemp", "openssl", "git", "nvidia-smi"}
+    if re.search(r"shuf +-[ie]", text):
+        makers.add("shuf")
+    if re.search(r"python[\d.]* +-c", text) and not re.search(
+        r"open|load|read|glob|listdir|exists|\.py\b", text
+    ):
+        makers |= {name for name in programs if name.startswith("python")}
+    if not programs & makers:
+        return reads_files(text, programs, globs)
+    unquoted = re.sub(r"""(?<!=)"[^"]*"|'[^']*'""", "", text)
+    return reads_files(unquoted, programs - makers, globs)
+
+
 def reads_files(text: str, programs: Names, globs: bool) -> bool:
     if re.search(_TESTS_A_FILE, text):
         return True
     if programs - SELF_CONTAINED or (programs & FILTERS and "|" not in text):
         return True
-    unquoted = re.sub(r"""\$\{[^{}]*\}|\$?\(\(.*?\)\)|'[^']*'|"[^"$]*"|\[\w+\]=|\$[*?]""", "", text)
+    unquoted = re.sub(r"""\\.|\$\{[^{}]*\}|\$?\(\(.*?\)\)|'[^']*'|"[^"$]*"|\[\w+\]=|\$[*?]""", "", text)
     has_pattern = (globs or programs) and re.search(r"[*?]|\[\S+\]", unquoted)
     return bool(has_pattern or re.search(r"(?<!<)<(?![<(])", unquoted))
 

@@ -43,7 +43,7 @@ HARMLESS = (TOOLS | LOOKUPS) - _names("find sleep tee mktemp kill disown wait")
 # And these give the same answer each time.
 REPEATABLE = SELF_CONTAINED - _names("date shuf uuidgen sleep")
 GPU_TOOLS = _names("nvidia-smi rocm-smi")
-PRINTERS = CHATTER | FILTERS | _names(": cat ls grep pwd hostname whoami tee")
+PRINTERS = CHATTER | FILTERS | _names(": [ test cat ls grep pwd hostname whoami tee")
 
 FILE_TOOLS = _names(
     "rm rmdir mv cp ln tar zip unzip gzip gunzip bzip2 bunzip2 xz unxz zstd unzstd pigz 7z unrar rsync scp"

@@ -65,6 +65,8 @@ def test_counting_a_scripts_gpus_runs_none_of_it(bench):
         "CUDA_VISIBLE_DEVICES=0 python a.py --n_gpu=2",
         "n=4; python a.py --world_size $n",
         "accelerate launch --multi_gpu a.py",
+        "NPROC_PER_NODE=4 swift sft",
+        "python a.py --gpu-num 4",
         "deepspeed a.py",
         "torchrun --nproc_per_node gpu a.py",
         "mpirun -np 4 python a.py",

@@ -122,3 +122,30 @@ def test_waiting_with_an_exit_makes_the_jobs_below_need_success(bench):
             False,
             True,
         ]
+
+
+@pytest.mark.parametrize(
+    "guard",
+    [
+        "crash\nrc=$?\nif [ $rc -ne 0 ]; then echo failed; exit $rc; fi",
+        "crash; rc=$?\n[ $rc -eq 0 ] || exit $rc",
+        "if job done; then echo finished; exit; fi",
+        "if ! crash; then echo failed; exit; fi",
+        "if crash; then :; else exit; fi",
+        "crash || { echo skipping; exit; }",
+        "cp none x || { echo missing; exit; }",
+        "job\nif [ $? -eq 0 ]; then exit; fi",
+        "source common.sh\n[ -d corpus ] || die 'no data'",
+        "source common.sh\ncrash || die failed",
+        "source common.sh\nfor d in corpus; do need $d; job; done",
+        "trap 'echo failed; exit 1' ERR\ncrash",
+    ],
+)
+def test_nothing_is_removed_or_trained_below_any_spelling_of_a_guard(bench, guard):
+    bench.install("crash", "#!/bin/sh\nexit 4\n")
+    bench.write("common.sh", 'die() { echo "$*" >&2; exit 1; }\nneed() {\n [ -d $1 ] || exit 2\n}\n')
+    bench.write("keep")
+    for below in ("python train.py", "rm keep"):
+        calls = bench.run(bench.read(f"{guard}\n{below}\n"))
+        assert "python" not in [call.program for call in calls]
+    assert (bench.folder / "keep").exists()

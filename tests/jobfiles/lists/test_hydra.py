@@ -73,3 +73,10 @@ def test_each_line_of_a_long_list_gets_its_folder(app):
         len({command.split()[0] for command in commands(app.read("python app.py lr=1\n" * 200))} - {"python"})
         == 1
     )
+
+
+@pytest.mark.parametrize("text", ["c='python app.py'\neval $c", "bash -c 'python app.py'"])
+def test_a_run_inside_a_string_gets_a_warning_instead(app, text):
+    jobs = app.read(text)
+    assert "gpuqueue_hydra" not in commands(jobs)[0]
+    assert told(jobs, "runs that start in the same second share one")

@@ -25,6 +25,13 @@ def evidence(jobs):
         ("fit.py --out runs/a", "a.py --dir runs", "something in it"),
         ("fit.py --out a", "score.py a", "with argument 1 of score.py"),
         ("fit.py d/a d/b", "fit.py d/b d/c", "with argument 1 of fit.py"),
+        ("fit.py --target_dir d/1", "fit.py --data_dir d/1", "with --target_dir"),
+        ("fit.py --name a", "fit.py --name b --load_name a", "with --load_name"),
+        ("fit.py --new_model m1", "fit.py --base_model m1", "with --new_model"),
+        ("fit.py --out runs/i", "fit.py 'models=[runs/i,runs/g]'", "with models"),
+        ("fit.py --output_dir runs/a", "fit.py --result_file runs/a/r.json", "its folder"),
+        ("fit.py --out runs/a", 'fit.py --model "$(cat runs/a/best.txt)"', "its folder"),
+        ("fit.py --task train", "fit.py --task test", "then test"),
         ("fit.py out=runs/a", "fit.py +base=runs/a", "with base"),
         ("fit.py OUTPUT_DIR runs/a", "fit.py MODEL.BASE runs/a/last.pt", "with MODEL.BASE"),
         ("fit.py > list.txt", "fit.py < list.txt", "with <"),
@@ -73,6 +80,8 @@ def test_a_line_that_shows_a_need_waits_even_in_a_pool(bench, first, second, wor
         ("fit.py --split train", "fit.py --split test"),
         ("fit.py --method finetune", "fit.py --method lwf"),
         ("fit.py --train_epochs 1 --out runs/test", "fit.py --eval_batch_size 2 --out runs/train"),
+        ("fit.py --task summarize", "fit.py --task code_generation"),
+        ("fit.py --model bert", "fit.py --model gpt2-sft --method test_aug"),
         ("fit.py --step 5", "fit.py --step 10"),
         ("fit.py --zero_stage 2", "fit.py --zero_stage 3"),
         ("fit.py --name cifar", "fit.py --name b --data data/cifar"),
@@ -272,3 +281,32 @@ def test_a_loop_over_files_is_still_split_below_its_own_variations(bench):
         bench.write(name)
     jobs = bench.like_bash("for d in a b; do for f in $d/*.yaml; do job --config $f; done; done\n")
     assert waits(jobs) == [[]] * 4
+
+
+@pytest.mark.parametrize(
+    "maker", ["mktemp -u", "shuf -i 1-999999999 -n 1", "python3 -c 'print(id(0) * 2)'", "expr 2 \\* 4"]
+)
+def test_a_value_that_reads_no_results_is_made_once_and_orders_nothing(bench, maker):
+    jobs = bench.read(f"job 0\nx=$({maker})\njob 1 $x\njob 2 $x\n")
+    _, first, second = bench.arguments(jobs)
+    assert first[1] == second[1]
+    assert waits(jobs) == [[], [], []]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "job train\nx=$(job score)",
+        'job train\nx=$(job score)\necho "$x"\njob plot $x\njob end',
+        "echo 1 > best\nx=$(cat best)\nrm best\njob $x",
+    ],
+)
+def test_a_value_that_is_made_from_results_is_made_once(bench, text):
+    bench.like_bash(text + "\n")
+
+
+def test_a_path_that_a_substitution_reads_is_evidence(bench):
+    text = (
+        "for i in 1 2 3; do last=$(ls runs/$((i - 1))/c-* | tail -1); job --model $last --out runs/$i; done"
+    )
+    assert waits(bench.read(text)) == [[], [0], [1]]

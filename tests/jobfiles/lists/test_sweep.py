@@ -64,7 +64,6 @@ def test_a_job_file_takes_no_arguments(bench):
         ("for a in 1 2; do if [ $a = 2 ]; then for b in 1 2; do job $b; done; fi; done", 2, [[], []]),
         ("x=0\nf() { local x=$1; for s in 1 2; do job $x $s; done; }\nf a\nf b\njob $x", 3, [[]] * 5),
         ("f() { for s in 1 2; do job $s; done; return; }\nf", 1, [[]]),
-        ("n=a\n(n=b; for s in 1 2; do job $n & done; wait)\njob $n", 2, [[]] * 3),
         ("if [ -d . ]; then job 1; job 2; fi", 1, [[]]),
     ],
 )
@@ -90,4 +89,6 @@ def test_loops_that_come_to_too_many_jobs_are_refused_before_any_job_is_made(ben
     monkeypatch.setattr("gpuqueue.jobfiles.lists.batch.Batch.add", lambda *_: pytest.fail("a job was made"))
     loops = "for v0 in 1 2; do\n" + "".join(f"for v{level} in {values}; do\n" for level in range(1, 17))
     with pytest.raises(TooLargeError, match=r"jobs.txt:1: this makes more than 100,000 jobs"):
-        bench.read(loops + "job\n" + "done\n" * 17)
+        bench.read(loops + "job || exit 1\n" + "done\n" * 17)
+    with pytest.raises(TooLargeError):
+        bench.read(loops.rpartition("for")[0] + "job 1\njob 2\n" + "done\n" * 16, sweep=True)

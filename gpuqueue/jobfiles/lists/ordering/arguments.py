@@ -21,11 +21,11 @@ def names(text: str) -> frozenset[str]:
 # The words of which roles are made.
 WRITING = names(
     "o out outdir outfile outpath output outputs save savedir savepath dump dest dst result results log logs "
-    "logdir logging work workdir export write store"
+    "logdir logging new work workdir export write store"
 )
 LOADING = names("load resume restore ckpt checkpoint pretrained init teacher weights")
 READING = names(
-    "data dataset datasets dset dataroot datadir config configs cfg conf root source src target tgt input inputs "
+    "data dataset datasets dset dataroot datadir config configs cfg conf root source src input inputs "
     "in i read from train test val valid dev eval question image images img annotation ann vocab tokenizer "
     "load resume restore pretrained init teacher deepspeed cache pythonpath home"
 )

@@ -55,7 +55,7 @@ def mention(value: str, role: str, access: Access, folder: str) -> tuple[Mention
     if _NO_NAME.fullmatch(value):
         return ()
     fixed = _PATTERN.sub("", value) if "*" in value or "?" in value else value
-    path = os.path.normpath(os.path.join(folder, fixed))
+    path = os.path.normpath(os.path.join(folder, os.path.expanduser(fixed) if fixed[:2] == "~/" else fixed))
     return () if _holds(path, folder) else (Mention(path, role, access, value),)
 
 
@@ -70,7 +70,7 @@ def of_argument(argument: Argument, script: str, folder: str) -> tuple[Mention, 
     if value is None or _NO_NAME.fullmatch(value):
         return ()
     found: list[Mention] = []
-    for part in value.split(",")[:20]:
+    for part in (each.strip("[] ") for each in value.split(",")[:20]):
         access = _access(role, bool(_LOOKS_LIKE_A_PATH.search(part)), part.endswith(_SOURCE_CODE))
         if access is Access.LABEL:
             found.append(Mention(part, role, access, part))
@@ -85,7 +85,8 @@ def _access(role: str, looks_like_a_path: bool, is_source_code: bool) -> Access:
     if not looks_like_a_path:
         if name & LABELS and name <= LABELS | WRITING | {"model", "task", "job"}:
             return Access.LABEL
-        if not name <= WRITING | LOADING | PLACES | {"read", "in", "input", "from"} or name == {"model"}:
+        names_a_file = name <= WRITING | LOADING | PLACES | LABELS | {"read", "in", "input", "from"}
+        if not names_a_file or name in ({"model"}, {"new"}):
             return Access.WORD
     if name & WRITING:
         return Access.WRITES
@@ -104,8 +105,11 @@ def _conflict(earlier: Access, later: Access, *, same_path: bool) -> bool:
     return both != {Access.READS}
 
 
-def _moves_right(earlier: str, later: str) -> bool:
-    """Whether a path is a later argument of the same program than it was. Inputs come before outputs."""
+def _are_both_inputs(earlier: str, later: str) -> bool:
+    """For a source and a target domain, and for a path that is a later argument of one program than it was."""
+    sides = {"source", "src", "target", "tgt"}
+    if all(words_of(role) & sides and not words_of(role) & (PLACES | WRITING) for role in (earlier, later)):
+        return True
     before, after = _POSITION.fullmatch(earlier), _POSITION.fullmatch(later)
     return bool(before and after and before[2] == after[2] and int(before[1]) < int(after[1]))
 
@@ -146,7 +150,7 @@ class Paths:
                 is_shared = each.role in naming.own_roles or (
                     not naming.is_below and naming.role in roles[each.path]
                 )
-                if is_shared or _moves_right(naming.role, each.role):
+                if is_shared or _are_both_inputs(naming.role, each.role):
                     continue
                 if _conflict(naming.access, each.access, same_path=not naming.is_below):
                     yield _source(each, naming, spans, "something in it" if naming.is_below else "it")
@@ -155,7 +159,10 @@ class Paths:
             for place in _folders_above(each.path, folder):
                 for naming, spans in self._named.get(place, {}).items():
                     is_shared = naming.is_below or naming.role in roles.get(place, ())
-                    if not is_shared and _conflict(naming.access, each.access, same_path=False):
+                    # A flag such as `--result_file` may also name an input, and a redirection cannot.
+                    is_other_flag = each.role[0] == "-" and each.role != naming.role
+                    same_path = is_other_flag and naming.access is Access.WRITES
+                    if not is_shared and _conflict(naming.access, each.access, same_path=same_path):
                         yield _source(each, naming, spans, "its folder")
             # A data set often has the name that its runs are given.
             if each.role[0] != ">" and (each.access is not Access.READS or words_of(each.role) & LOADING):

@@ -31,6 +31,8 @@ _PHASES = {word: phase for phase, spellings in _SPELLINGS.items() for word in sp
 _USING = names("generate test report")
 _SWITCH_WORDS = names("do is only run mode no skip just")
 _MODES = names("mode phase stage action command cmd job")
+_CONFIGS = names("config cfg experiment")
+_CONFIG_FILES = (".yaml", ".yml", ".json", ".py", ".toml")
 _DATA = names("split splits set subset partition data dataset datasets dset file dir path root metric")
 _STEPS = names("stage step phase round session")
 _NUMBERED = re.compile(r"(?<![a-z])(?:stage|step|phase|round)[-_]?(\d\d?)(?!\d)", re.IGNORECASE)
@@ -89,7 +91,11 @@ def of_argument(argument: Argument) -> tuple[Mark, ...]:
     if kind is _Kind.NAMING:
         return ()
     is_mode = words_of(role) <= _MODES or role == "argument 1"
-    return tuple(Mark(role, phase, is_mode or phase in _USING) for phase in sorted(_phases_in(name)))
+    if is_mode or words_of(role) & _CONFIGS or name.endswith(_CONFIG_FILES):
+        return tuple(Mark(role, phase, is_mode or phase in _USING) for phase in sorted(_phases_in(name)))
+    # Any other role also names tasks, models and methods, as in `--task summarize` or `--model gpt2-sft`.
+    phase = _PHASES.get(said)
+    return (Mark(role, phase, phase == "test"),) if phase in ("pretrain", "train", "finetune", "test") else ()
 
 
 @lru_cache(maxsize=4096)
@@ -101,7 +107,7 @@ def _kind_of(role: str) -> _Kind:
         return _Kind.LOADING
     if name & _STEPS and name <= _STEPS | {"id", "idx", "train", "training"}:
         return _Kind.STEP
-    if name & (WRITING | LABELS | _DATA) and not name & {"config", "cfg", "experiment"}:
+    if name & (WRITING | LABELS | _DATA) and not name & _CONFIGS:
         return _Kind.NAMING
     return _Kind.OTHER
 
