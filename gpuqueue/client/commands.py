@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gpuqueue.jobfiles.jobfile import SetUps
+from gpuqueue.jobfiles.base.jobfile import SetUps
 from gpuqueue.jobfiles.lists.single import read_plain
 from gpuqueue.jobfiles.reader import JobFile, read_command
 from gpuqueue.model.errors import InputError

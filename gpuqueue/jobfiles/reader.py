@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from gpuqueue.jobfiles.base.jobfile import JobFile
+from gpuqueue.jobfiles.base.reading import PLAINLY, Reading
+from gpuqueue.jobfiles.base.source import Source, decode, load, printable, stem
 from gpuqueue.jobfiles.hami.reader import read_manifest
-from gpuqueue.jobfiles.jobfile import JobFile
 from gpuqueue.jobfiles.lists.interpreter import with_interpreter
 from gpuqueue.jobfiles.lists.reader import read_list
 from gpuqueue.jobfiles.lists.single import read_command
 from gpuqueue.jobfiles.lists.values import Values
-from gpuqueue.jobfiles.reading import PLAINLY, Reading
 from gpuqueue.jobfiles.sbatch.reader import read_sbatch
 from gpuqueue.jobfiles.scripts import read_script, runs_in_a_shell
-from gpuqueue.jobfiles.source import Source, decode, load, printable, stem
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import AUTO, Options, overlay
 

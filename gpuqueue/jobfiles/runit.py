@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gpuqueue.jobfiles.jobfile import JobFile, SetUps
+from gpuqueue.jobfiles.base.jobfile import JobFile, SetUps
+from gpuqueue.jobfiles.base.notices import Notices
+from gpuqueue.jobfiles.base.source import Source
+from gpuqueue.jobfiles.base.yamltree import Mapping as YamlMapping
+from gpuqueue.jobfiles.base.yamltree import Node, load_documents
 from gpuqueue.jobfiles.lists.single import plan_command
 from gpuqueue.jobfiles.lists.values import Values
-from gpuqueue.jobfiles.notices import Notices
-from gpuqueue.jobfiles.source import Source
-from gpuqueue.jobfiles.yamltree import Mapping as YamlMapping
-from gpuqueue.jobfiles.yamltree import Node, load_documents
 from gpuqueue.model.errors import InputError, TooLargeError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 from gpuqueue.model.options import OPTIONS, Options, Value, text, whole_number

@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Mapping
 
-from gpuqueue.jobfiles import devices, notices
+from gpuqueue.jobfiles.base import devices, notices
+from gpuqueue.jobfiles.base.notices import Notices
+from gpuqueue.jobfiles.base.reading import Reading
+from gpuqueue.jobfiles.base.source import Source, digest
 from gpuqueue.jobfiles.lists.counting import count_script
 from gpuqueue.jobfiles.lists.syntax import program
 from gpuqueue.jobfiles.lists.values import Values
 from gpuqueue.jobfiles.lists.vocabulary import SHELLS
-from gpuqueue.jobfiles.notices import Notices
-from gpuqueue.jobfiles.reading import Reading
-from gpuqueue.jobfiles.source import Source, digest
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options, Value
 from gpuqueue.model.shell import quote

@@ -4,8 +4,8 @@ import os
 import shutil
 from contextlib import suppress
 
-from gpuqueue.jobfiles.jobfile import JobFile
-from gpuqueue.jobfiles.source import printable
+from gpuqueue.jobfiles.base.jobfile import JobFile
+from gpuqueue.jobfiles.base.source import printable
 from gpuqueue.model.errors import InputError
 
 

@@ -8,9 +8,9 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from gpuqueue.jobfiles.base.source import printable
 from gpuqueue.jobfiles.folders.git import git, root_of
 from gpuqueue.jobfiles.folders.record import fresh_name
-from gpuqueue.jobfiles.source import printable
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.shell import quote
 from gpuqueue.model.submission import Entry, Setup

@@ -3,12 +3,12 @@
 import json
 from dataclasses import dataclass
 
+from gpuqueue.jobfiles.base.notices import Notices
+from gpuqueue.jobfiles.base.source import digest
 from gpuqueue.jobfiles.hami import probes
 from gpuqueue.jobfiles.hami.fields import Fields
 from gpuqueue.jobfiles.hami.resources import resource_options
 from gpuqueue.jobfiles.hami.variables import Stores, environment, shell_words
-from gpuqueue.jobfiles.notices import Notices
-from gpuqueue.jobfiles.source import digest
 from gpuqueue.model.extras import Extras, Service
 from gpuqueue.model.options import Options, Value, text
 from gpuqueue.model.submission import Entry

@@ -1,14 +1,14 @@
 """The objects of a manifest: those that run become jobs, and the rest is answered or named."""
 
+from gpuqueue.jobfiles.base.jobfile import JobFile
+from gpuqueue.jobfiles.base.notices import Notices
+from gpuqueue.jobfiles.base.source import Source
+from gpuqueue.jobfiles.base.yamltree import Mapping, Node, load_documents
 from gpuqueue.jobfiles.hami.containers import Reading
 from gpuqueue.jobfiles.hami.fields import Fields
 from gpuqueue.jobfiles.hami.quotas import config_lines
 from gpuqueue.jobfiles.hami.variables import stored_values
 from gpuqueue.jobfiles.hami.workloads import KINDS, Workloads
-from gpuqueue.jobfiles.jobfile import JobFile
-from gpuqueue.jobfiles.notices import Notices
-from gpuqueue.jobfiles.source import Source
-from gpuqueue.jobfiles.yamltree import Mapping, Node, load_documents
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
 

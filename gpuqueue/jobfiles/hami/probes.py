@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from gpuqueue.jobfiles.base.notices import Notices
 from gpuqueue.jobfiles.hami.fields import Fields
 from gpuqueue.jobfiles.hami.variables import shell_words
-from gpuqueue.jobfiles.notices import Notices
 from gpuqueue.model.extras import Probe, Service
 from gpuqueue.model.options import whole_number
 

@@ -2,8 +2,8 @@
 
 import re
 
-from gpuqueue.jobfiles.jobfile import JobFile
-from gpuqueue.jobfiles.source import Source
+from gpuqueue.jobfiles.base.jobfile import JobFile
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
 

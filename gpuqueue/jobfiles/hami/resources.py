@@ -6,8 +6,8 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import TypeVar
 
+from gpuqueue.jobfiles.base.notices import Notices
 from gpuqueue.jobfiles.hami.fields import Fields
-from gpuqueue.jobfiles.notices import Notices
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Value, gpu_list, memory, whole_number
 from gpuqueue.model.units import MIB

@@ -4,8 +4,8 @@ import base64
 import re
 from collections.abc import Collection, Mapping
 
+from gpuqueue.jobfiles.base.notices import Notices
 from gpuqueue.jobfiles.hami.fields import Fields
-from gpuqueue.jobfiles.notices import Notices
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_COMMAND_BYTES
 from gpuqueue.model.options import variables

@@ -6,7 +6,9 @@ from functools import cache
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpuqueue.jobfiles import devices, notices
+from gpuqueue.jobfiles.base import devices, notices
+from gpuqueue.jobfiles.base.notices import Notices
+from gpuqueue.jobfiles.base.source import Source, digest
 from gpuqueue.jobfiles.lists import hydra
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.counting import Counter
@@ -18,8 +20,6 @@ from gpuqueue.jobfiles.lists.parser import too_long, too_many_jobs
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import NONE, Names, variables_read
 from gpuqueue.jobfiles.lists.tracing import Call
-from gpuqueue.jobfiles.notices import Notices
-from gpuqueue.jobfiles.source import Source, digest
 from gpuqueue.model.errors import InputError, TooLargeError
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES, MAX_FILE_BYTES
 from gpuqueue.model.options import Options, Value

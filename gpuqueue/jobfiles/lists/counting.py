@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from gpuqueue.jobfiles import devices, notices
+from gpuqueue.jobfiles.base import devices, notices
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.lists import launchers
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.expansion import is_known
@@ -15,7 +16,6 @@ from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, Statement, literal, program
 from gpuqueue.jobfiles.lists.tracing import Call, Devices, trace
 from gpuqueue.jobfiles.lists.values import Values, Variable
-from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.errors import InputError
 
 _MOST_SCRIPTS = 50  # that are read for one list

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from functools import cache
 
-from gpuqueue.jobfiles.source import Source, printable
+from gpuqueue.jobfiles.base.source import Source, printable
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import OPTIONS, Options, Scope, Value, parse_options

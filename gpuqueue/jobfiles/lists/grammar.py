@@ -8,9 +8,9 @@ from itertools import pairwise
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from gpuqueue.jobfiles.base.source import Edit, Source
 from gpuqueue.jobfiles.lists.builder import STATEMENTS, Builder
 from gpuqueue.jobfiles.lists.syntax import Flow, Statement
-from gpuqueue.jobfiles.source import Edit, Source
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.shell import RAW_BYTES, escape_bytes
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpuqueue.jobfiles.base.source import Source, naming_the_file, printable
 from gpuqueue.jobfiles.lists import roles
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.batch import Template
@@ -10,7 +11,6 @@ from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import NONE, Command, Statement
 from gpuqueue.jobfiles.lists.tracing import Call
 from gpuqueue.jobfiles.lists.values import reads_files
-from gpuqueue.jobfiles.source import Source, naming_the_file, printable
 from gpuqueue.model.extras import GUARD_STATUS, Extras
 from gpuqueue.model.shell import quote
 

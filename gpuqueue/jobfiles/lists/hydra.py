@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from gpuqueue.jobfiles import notices
+from gpuqueue.jobfiles.base import notices
 from gpuqueue.jobfiles.lists.values import Values
 
 FUNCTION = "gpuqueue_hydra"

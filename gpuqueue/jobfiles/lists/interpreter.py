@@ -2,7 +2,7 @@
 
 import os
 
-from gpuqueue.jobfiles.devices import peek
+from gpuqueue.jobfiles.base.devices import peek
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.shell import quote

@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-from gpuqueue.jobfiles import notices
-from gpuqueue.jobfiles.devices import is_blank
+from gpuqueue.jobfiles.base import notices
+from gpuqueue.jobfiles.base.devices import is_blank
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.lists import guards, loops, roles
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.batch import Batch, Template, not_utf8
@@ -18,7 +19,6 @@ from gpuqueue.jobfiles.lists.tracing import Call, trace, trace_definition
 from gpuqueue.jobfiles.lists.units import flow_of_unit
 from gpuqueue.jobfiles.lists.values import needs_add, reads_results
 from gpuqueue.jobfiles.lists.writer import Writer, Written
-from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.shell import RAW_BYTES
 
 

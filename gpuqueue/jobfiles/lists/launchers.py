@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuqueue.jobfiles.devices import count_cards
+from gpuqueue.jobfiles.base.devices import count_cards
 from gpuqueue.jobfiles.lists.syntax import program
 from gpuqueue.jobfiles.lists.vocabulary import LAUNCHER_MODULES, LAUNCHERS, SHELLS, WRAPPERS
 

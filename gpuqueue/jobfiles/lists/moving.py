@@ -2,11 +2,11 @@
 
 import os
 
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.lists import replay, roles
 from gpuqueue.jobfiles.lists.replay import Step
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import Command, Statement
-from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.shell import quote
 
 

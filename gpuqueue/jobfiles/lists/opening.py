@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.lists import loops, roles
 from gpuqueue.jobfiles.lists.batch import Batch
 from gpuqueue.jobfiles.lists.expansion import is_known
@@ -11,7 +12,6 @@ from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, Kind, Statement
 from gpuqueue.jobfiles.lists.tracing import choose
 from gpuqueue.jobfiles.lists.values import Variable
-from gpuqueue.jobfiles.source import Source
 
 Plan = Callable[[Sequence[Statement]], None]
 

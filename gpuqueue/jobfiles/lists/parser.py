@@ -3,9 +3,9 @@
 import re
 from typing import TYPE_CHECKING
 
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.lists.syntax import NAME, Flow, Kind, PlainLines, Statement, variables_read
 from gpuqueue.jobfiles.lists.vocabulary import LAUNCHER_MODULES, NOT_PLAIN, TOOLS
-from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.errors import InputError, TooLargeError
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpuqueue.jobfiles import notices
+from gpuqueue.jobfiles.base import notices
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.lists import guards, loops, roles
 from gpuqueue.jobfiles.lists.batch import Batch
 from gpuqueue.jobfiles.lists.jobs import Jobs
@@ -12,7 +13,6 @@ from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import LAST_PID, NONE, Kind, Names, Statement, variables_read
 from gpuqueue.jobfiles.lists.tracing import trace
 from gpuqueue.jobfiles.lists.vocabulary import HARMLESS
-from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 
 

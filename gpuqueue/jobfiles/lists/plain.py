@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from gpuqueue.jobfiles import devices, notices
+from gpuqueue.jobfiles.base import devices, notices
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.lists import hydra
 from gpuqueue.jobfiles.lists.batch import Batch, Template
 from gpuqueue.jobfiles.lists.ordering.facts import could_be_ordered
@@ -19,7 +20,6 @@ from gpuqueue.jobfiles.lists.syntax import (
     variables_read,
 )
 from gpuqueue.jobfiles.lists.tracing import Call, Devices, Tracer
-from gpuqueue.jobfiles.source import Source
 
 _TOKEN = re.compile(r"""(&&|\|)|(?:\d|&)?(>>|>&|>|<)|(?:[^\s'"<>&|]|'[^']*'|"[^"]*")+""")
 _PROGRAM = re.compile(r"(?m)^\S*(?:python[\d.]*|sh|Rscript|julia|perl|run|exec)(?: +-\S+)* +\S+|^\S+")

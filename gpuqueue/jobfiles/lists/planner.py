@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import count, islice
 
-from gpuqueue.jobfiles import notices
+from gpuqueue.jobfiles.base import notices
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.lists import guards, loops, roles
 from gpuqueue.jobfiles.lists.batch import Batch
 from gpuqueue.jobfiles.lists.counting import deals_by_devices
@@ -24,7 +25,6 @@ from gpuqueue.jobfiles.lists.units import (
     with_status_checks,
     without_staggers,
 )
-from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
-from gpuqueue.jobfiles import notices
-from gpuqueue.jobfiles.jobfile import JobFile
+from gpuqueue.jobfiles.base import notices
+from gpuqueue.jobfiles.base.jobfile import JobFile
+from gpuqueue.jobfiles.base.reading import Reading
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.lists import roles
 from gpuqueue.jobfiles.lists.batch import Batch
 from gpuqueue.jobfiles.lists.flows import sets_arguments
@@ -15,8 +17,6 @@ from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, Kind, PlainLines
 from gpuqueue.jobfiles.lists.units import without_staggers
 from gpuqueue.jobfiles.lists.values import Values, Variable
-from gpuqueue.jobfiles.reading import Reading
-from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from gpuqueue.jobfiles import notices
+from gpuqueue.jobfiles.base import notices
+from gpuqueue.jobfiles.base.source import Edit, Source
 from gpuqueue.jobfiles.lists import hydra, launchers, roles
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.expansion import is_known
@@ -11,7 +12,6 @@ from gpuqueue.jobfiles.lists.interpreter import Python
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import NAME, Command, Kind, Statement, Word, literal, program
 from gpuqueue.jobfiles.lists.tracing import Call
-from gpuqueue.jobfiles.source import Edit, Source
 from gpuqueue.model.shell import quote
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from gpuqueue.jobfiles.base.source import Edit, Source, digest, naming_the_file
 from gpuqueue.jobfiles.lists import replay, roles
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.flows import sets_arguments
@@ -20,7 +21,6 @@ from gpuqueue.jobfiles.lists.syntax import (
     variables_read,
 )
 from gpuqueue.jobfiles.lists.values import Values
-from gpuqueue.jobfiles.source import Edit, Source, digest, naming_the_file
 
 _LONG_FLAGS = {"errexit": "e", "nounset": "u", "noglob": "f", "allexport": "a"}
 _SIMPLE_ASSIGNMENT = re.compile(rf"""(?P<export>export +)?(?P<name>{NAME})=(?P<value>\S*|"[^"]*"|'[^']*')""")

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from gpuqueue.jobfiles.jobfile import JobFile
+from gpuqueue.jobfiles.base.jobfile import JobFile
+from gpuqueue.jobfiles.base.source import Source, printable, stem
 from gpuqueue.jobfiles.lists.batch import Batch
 from gpuqueue.jobfiles.lists.parser import parse, parse_statements
 from gpuqueue.jobfiles.lists.plain import PlainJobs
@@ -14,7 +15,6 @@ from gpuqueue.jobfiles.lists.syntax import NAME, PlainLines
 from gpuqueue.jobfiles.lists.tracing import trace
 from gpuqueue.jobfiles.lists.values import Values
 from gpuqueue.jobfiles.lists.vocabulary import KEYWORDS, WRAPPERS
-from gpuqueue.jobfiles.source import Source, printable, stem
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import Options
 from gpuqueue.model.shell import quote

@@ -3,10 +3,10 @@
 import os
 import re
 
+from gpuqueue.jobfiles.base.source import digest
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, NAME, NONE, Command, Names, variables_read
-from gpuqueue.jobfiles.source import digest
 
 _FUNCTION = re.compile(r"(?ms)^[ \t]*(?:function +)?([\w-]+) *(?:\(\))?\s*\{(.*?)(?:^\}|;\s*\}[ \t]*$)")
 _RUNS_A_PROGRAM = re.compile(r'python|torchrun|accelerate|deepspeed|\.py\b|\.sh\b|^[ \t]*"?\$', re.MULTILINE)

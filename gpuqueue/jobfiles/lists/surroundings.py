@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable
 
-from gpuqueue.jobfiles.devices import count_cards
+from gpuqueue.jobfiles.base.devices import count_cards
+from gpuqueue.jobfiles.base.source import Source, digest
 from gpuqueue.jobfiles.lists import hydra, replay, roles
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.expansion import Budget, Scope
 from gpuqueue.jobfiles.lists.replay import Replay, Step
 from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, Command, Names, Statement, variables_read
 from gpuqueue.jobfiles.lists.values import Values, Variable
-from gpuqueue.jobfiles.source import Source, digest
 from gpuqueue.model.shell import quote
 
 _FOLDER = "PWD"

@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Sequence
 
-from gpuqueue.jobfiles import notices
+from gpuqueue.jobfiles.base import notices
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.lists import replay, roles
 from gpuqueue.jobfiles.lists.batch import Batch, Template
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import Command, Kind, Statement, in_turn
 from gpuqueue.jobfiles.lists.vocabulary import DEVICE_VARIABLES
 from gpuqueue.jobfiles.lists.writer import Written
-from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.options import Value
 from gpuqueue.model.shell import quote
 

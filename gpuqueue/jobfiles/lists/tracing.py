@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.lists import roles
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.expansion import EXIT_STATUS, UNKNOWN, Scope, is_known
@@ -26,7 +27,6 @@ from gpuqueue.jobfiles.lists.syntax import (
     program,
 )
 from gpuqueue.jobfiles.lists.values import Variable
-from gpuqueue.jobfiles.source import Source
 
 _MOST_PASSES = 32  # of a loop inside a job; the later ones are much like these
 _MOST_CALLS = 2000

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.lists import roles
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.parser import Item, parse_statements
@@ -16,7 +17,6 @@ from gpuqueue.jobfiles.lists.syntax import (
     in_turn,
     variables_read,
 )
-from gpuqueue.jobfiles.source import Source
 
 
 def without_staggers(units: Iterable[Item]) -> Iterator[Item]:

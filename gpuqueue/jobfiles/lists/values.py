@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpuqueue.jobfiles.devices import peek
+from gpuqueue.jobfiles.base.devices import peek
+from gpuqueue.jobfiles.base.source import digest, naming_the_file
 from gpuqueue.jobfiles.lists.parser import too_many_jobs
 from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, LAST_PID, NAME, Names, literal, variables_read
 from gpuqueue.jobfiles.lists.vocabulary import (
@@ -16,7 +17,6 @@ from gpuqueue.jobfiles.lists.vocabulary import (
     TOOLCHAIN,
     TOOLS,
 )
-from gpuqueue.jobfiles.source import digest, naming_the_file
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 from gpuqueue.model.shell import quote

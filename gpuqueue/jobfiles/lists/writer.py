@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpuqueue.jobfiles.base.source import Edit, Source, naming_the_file
 from gpuqueue.jobfiles.lists import roles
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.interpreter import Python
@@ -12,7 +13,6 @@ from gpuqueue.jobfiles.lists.setting_up import exit_on_failure
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import Command, Kind, Statement
 from gpuqueue.jobfiles.lists.tracing import Call
-from gpuqueue.jobfiles.source import Edit, Source, naming_the_file
 
 _AND = re.compile(r"(?:[ \t]|\\\n)*&&\s*(\w+|\S)")
 

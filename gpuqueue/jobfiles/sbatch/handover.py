@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from gpuqueue.jobfiles.jobfile import JobFile
+from gpuqueue.jobfiles.base.jobfile import JobFile
+from gpuqueue.jobfiles.base.source import digest
 from gpuqueue.jobfiles.sbatch import values
 from gpuqueue.jobfiles.sbatch.allocation import gpus_of_node
 from gpuqueue.jobfiles.sbatch.directives import Directives
 from gpuqueue.jobfiles.sbatch.staging import FUNCTION, command_for
-from gpuqueue.jobfiles.source import digest
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.extras import Extras, Script
 from gpuqueue.model.options import Options, Value

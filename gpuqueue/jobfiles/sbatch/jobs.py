@@ -4,13 +4,13 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from gpuqueue.jobfiles import devices, notices
-from gpuqueue.jobfiles.jobfile import JobFile
+from gpuqueue.jobfiles.base import devices, notices
+from gpuqueue.jobfiles.base.jobfile import JobFile
+from gpuqueue.jobfiles.base.source import digest
 from gpuqueue.jobfiles.sbatch import values
 from gpuqueue.jobfiles.sbatch.allocation import allocate
 from gpuqueue.jobfiles.sbatch.directives import Directives
 from gpuqueue.jobfiles.sbatch.staging import Streams, command_for, staging
-from gpuqueue.jobfiles.source import digest
 from gpuqueue.model.errors import TooLargeError
 from gpuqueue.model.extras import Alarm, Extras
 from gpuqueue.model.limits import MAX_FILE_BYTES

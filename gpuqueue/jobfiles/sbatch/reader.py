@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from gpuqueue.jobfiles.jobfile import JobFile
-from gpuqueue.jobfiles.reading import PLAINLY, Reading
-from gpuqueue.jobfiles.source import Source
+from gpuqueue.jobfiles.base.jobfile import JobFile
+from gpuqueue.jobfiles.base.reading import PLAINLY, Reading
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.model.options import Options
 
 _NOT_A_LIST = (

@@ -8,7 +8,11 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote as percent_encode
 
-from gpuqueue.jobfiles import devices, notices
+from gpuqueue.jobfiles.base import devices, notices
+from gpuqueue.jobfiles.base.notices import Notices
+from gpuqueue.jobfiles.base.reading import Reading
+from gpuqueue.jobfiles.base.source import digest
+from gpuqueue.jobfiles.base.yamltree import suggest
 from gpuqueue.jobfiles.lists.bash import objection
 from gpuqueue.jobfiles.lists.hydra import Hydra
 from gpuqueue.jobfiles.lists.launchers import script_of
@@ -16,14 +20,10 @@ from gpuqueue.jobfiles.lists.replay import Replay, failure
 from gpuqueue.jobfiles.lists.single import plan_command
 from gpuqueue.jobfiles.lists.values import Values
 from gpuqueue.jobfiles.lists.vocabulary import DEVICE_VARIABLES
-from gpuqueue.jobfiles.notices import Notices
-from gpuqueue.jobfiles.reading import Reading
-from gpuqueue.jobfiles.source import digest
 from gpuqueue.jobfiles.spec import fields, keys, requires
 from gpuqueue.jobfiles.spec.outline import Job
 from gpuqueue.jobfiles.spec.services import read_service
 from gpuqueue.jobfiles.spec.templates import Case, Names, Template, Variable
-from gpuqueue.jobfiles.yamltree import suggest
 from gpuqueue.model.errors import InputError, TooLargeError
 from gpuqueue.model.extras import Extras
 from gpuqueue.model.limits import MAX_FILE_BYTES

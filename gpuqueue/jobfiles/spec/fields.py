@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cache
 
+from gpuqueue.jobfiles.base.yamltree import Node, Scalar
 from gpuqueue.jobfiles.spec import keys
 from gpuqueue.jobfiles.spec.templates import Case, Names, Template
-from gpuqueue.jobfiles.yamltree import Node, Scalar
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_COMMAND_BYTES
 from gpuqueue.model.needs import AFTER

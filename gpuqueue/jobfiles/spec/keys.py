@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuqueue.jobfiles.yamltree import Node, Sequence, suggest
+from gpuqueue.jobfiles.base.yamltree import Node, Sequence, suggest
 from gpuqueue.model.options import OPTIONS, Option, Scope
 
 Schema = dict[str, Any]

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
+from gpuqueue.jobfiles.base.yamltree import Node, Sequence
 from gpuqueue.jobfiles.spec.keys import NAME
 from gpuqueue.jobfiles.spec.templates import Case
-from gpuqueue.jobfiles.yamltree import Node, Sequence
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 
 

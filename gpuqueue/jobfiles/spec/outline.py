@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from gpuqueue.jobfiles.base.yamltree import Mapping, Node, suggest
 from gpuqueue.jobfiles.spec import keys
 from gpuqueue.jobfiles.spec.matrix import Matrix, read_matrix
 from gpuqueue.jobfiles.spec.templates import Case, Names
-from gpuqueue.jobfiles.yamltree import Mapping, Node, suggest
 from gpuqueue.model.errors import TooLargeError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
 from gpuqueue.model.needs import Wanted, port_variable

@@ -3,18 +3,18 @@
 import os
 from collections.abc import Mapping
 
+from gpuqueue.jobfiles.base.jobfile import JobFile
+from gpuqueue.jobfiles.base.notices import Notices
+from gpuqueue.jobfiles.base.reading import Reading
+from gpuqueue.jobfiles.base.source import Source
+from gpuqueue.jobfiles.base.yamltree import Node, load_documents, suggest
 from gpuqueue.jobfiles.folders.record import SNAPSHOT, Record, fresh_name
 from gpuqueue.jobfiles.folders.snapshot import Snapshot
-from gpuqueue.jobfiles.jobfile import JobFile
-from gpuqueue.jobfiles.notices import Notices
-from gpuqueue.jobfiles.reading import Reading
-from gpuqueue.jobfiles.source import Source
 from gpuqueue.jobfiles.spec import fields, keys
 from gpuqueue.jobfiles.spec.entries import Entries
 from gpuqueue.jobfiles.spec.matrix import named
 from gpuqueue.jobfiles.spec.outline import outline
 from gpuqueue.jobfiles.spec.templates import Names
-from gpuqueue.jobfiles.yamltree import Node, load_documents, suggest
 from gpuqueue.model.errors import InputError, TooLargeError
 from gpuqueue.model.options import OPTIONS, Options
 

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from gpuqueue.jobfiles.base.source import printable
+from gpuqueue.jobfiles.base.yamltree import Node
 from gpuqueue.jobfiles.lists.bash import PATIENCE_SECONDS
-from gpuqueue.jobfiles.source import printable
-from gpuqueue.jobfiles.yamltree import Node
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.shell import quote
 

@@ -4,10 +4,10 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from gpuqueue.jobfiles.base.yamltree import Node, Scalar
 from gpuqueue.jobfiles.spec import keys
 from gpuqueue.jobfiles.spec.outline import MAIN_PORT, Job
 from gpuqueue.jobfiles.spec.templates import Case, Names, Slot, Variable
-from gpuqueue.jobfiles.yamltree import Node, Scalar
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.extras import Probe, Service
 from gpuqueue.model.options import whole_number

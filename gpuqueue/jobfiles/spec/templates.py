@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
 from typing import NamedTuple
 
+from gpuqueue.jobfiles.base.notices import Notices
+from gpuqueue.jobfiles.base.yamltree import Node, Scalar
 from gpuqueue.jobfiles.lists.vocabulary import KEYWORDS
-from gpuqueue.jobfiles.notices import Notices
 from gpuqueue.jobfiles.spec.quoting import Quoting, spans
-from gpuqueue.jobfiles.yamltree import Node, Scalar
 from gpuqueue.model.errors import InputError, TooLargeError
 from gpuqueue.model.limits import MAX_COMMAND_BYTES
 from gpuqueue.model.shell import quote

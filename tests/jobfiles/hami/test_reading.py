@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from gpuqueue.daemon.quota_config import parse_quotas
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.hami.reader import read_manifest
 from gpuqueue.jobfiles.reader import read_file
-from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.extras import Probe
 from gpuqueue.model.needs import Need, Wanted

@@ -7,9 +7,9 @@ from datetime import datetime
 
 import pytest
 
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.reader import read_file
 from gpuqueue.jobfiles.sbatch.reader import read_sbatch
-from gpuqueue.jobfiles.source import Source
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.options import parse_options
 from gpuqueue.model.units import GIB, MIB

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from gpuqueue.jobfiles.reading import Reading
+from gpuqueue.jobfiles.base.reading import Reading
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.sbatch.reader import read_sbatch
-from gpuqueue.jobfiles.source import Source
 from tests.harness import until
 
 EXAMPLES = Path(__file__).parents[3] / "docs/examples"

@@ -14,14 +14,14 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from gpuqueue.jobfiles import notices
+from gpuqueue.jobfiles.base import notices
+from gpuqueue.jobfiles.base.notices import Notices
 from gpuqueue.jobfiles.lists.expansion import readable
 from gpuqueue.jobfiles.lists.ordering.blocks import Block, Program, by_phase, by_program, fold, in_turn
 from gpuqueue.jobfiles.lists.ordering.facts import Evidence, Facts, Role, is_output_file
 from gpuqueue.jobfiles.lists.ordering.needs import Needs, Wait
 from gpuqueue.jobfiles.lists.ordering.paths import Access
 from gpuqueue.jobfiles.lists.ordering.spans import Span, extend, merged, without
-from gpuqueue.jobfiles.notices import Notices
 from gpuqueue.model.needs import Need
 from gpuqueue.model.submission import LOOK_BACK
 

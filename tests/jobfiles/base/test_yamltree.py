@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
-from gpuqueue.jobfiles.source import Source
-from gpuqueue.jobfiles.yamltree import Mapping, Scalar, load_documents
+from gpuqueue.jobfiles.base.source import Source
+from gpuqueue.jobfiles.base.yamltree import Mapping, Scalar, load_documents
 from gpuqueue.model.errors import InputError
 
 

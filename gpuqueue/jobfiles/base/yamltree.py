@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from gpuqueue.jobfiles.source import Source
+from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.model.errors import InputError, TooLargeError
 from gpuqueue.model.limits import MAX_FILE_BYTES
 from gpuqueue.model.shell import RAW_BYTES
