@@ -74,3 +74,11 @@ def test_no_other_failure_is_run_again(queue, command, program):
 )
 def test_a_missing_file_is_told_from_other_failures(output, missed):
     assert diagnose(ExitRecord(0, 1), output, on_gpu=True).missed_a_file is missed
+
+
+def test_skip_done_repeats_the_jobs_below_a_guard_when_a_job_above_it_runs_again(queue):
+    guard = {"command": "true", "guard": True, "needs": [{"first": 0, "last": 0, "on": "any"}]}
+    below = {"command": "touch ran", "needs": [{"first": 1, "last": 1, "on": "pass"}]}
+    queue.add("echo old", guard, below)
+    queue.drain()
+    assert len(queue.add("echo new", guard, below, skip_done=True)) == 3

@@ -55,12 +55,20 @@ def _outdated_lines(jobs: Sequence[NewJob], repeated: Collection[int]) -> list[i
 def _still_to_run(jobs: Sequence[NewJob], done: Collection[int]) -> list[int]:
     """As `make` has it, a job whose needs run again does too.
 
-    A service or a guard stays while any job that needs it does. A guard makes nothing, so it outdates nothing.
+    A service or a guard stays while any job that needs it does. A guard makes nothing itself, so the jobs below it
+    are outdated only if the guard is, by a job above it.
     """
     due = [0]  # how many of the jobs before each index are
+    is_outdated: list[bool] = []
+
+    def outdates(need: Need) -> bool:
+        if need.on is Wanted.PASS:
+            return any(is_outdated[index] for index in need.span)
+        return due[need.last + 1] > due[need.first]
+
     for index, job in enumerate(jobs):
-        inputs = (need for need in job.needs if need.on is not Wanted.PASS)
-        outdated = any(due[need.last + 1] > due[need.first] for need in inputs)
+        outdated = any(map(outdates, job.needs))
+        is_outdated.append(outdated)
         due.append(due[-1] + (outdated or index not in done))
     kept: list[int] = []
     wanted: set[int] = set()

@@ -17,7 +17,7 @@ from gpuqueue.jobfiles.lists.tracing import Call
 # These do the same whenever they run.
 _TIMELESS = words.CHATTER | words.JUMPING | words.TESTING | {"pwd", "hostname", "whoami", "nvidia-smi", "let"}
 _COPYING = ("cp", "ln", "rsync", "scp")
-_OVERWRITING = ("--overwrite", "--overwrite_output_dir", "--overwrite-output-dir")
+_OVERWRITING = ("--overwrite_output_dir", "--overwrite-output-dir")
 _WORKING_TREE = "the packages or the working tree"
 
 
