@@ -13,7 +13,7 @@ from gpuqueue.scheduling.fair_share import Turns
 from gpuqueue.scheduling.filters import Obstacle
 from gpuqueue.scheduling.fitting import BackfillReservation, Fitter, Wait, drained, fit
 from gpuqueue.scheduling.gang_placement import place_gang, running_clients, to_keep
-from gpuqueue.scheduling.preemption import preempting_reservation
+from gpuqueue.scheduling.preemption import after_leaving, preempting_reservation
 from gpuqueue.scheduling.snapshot import Candidate, GangDemand, Placement, Snapshot
 
 _MOST_RESERVATIONS = 4
@@ -52,9 +52,13 @@ class _Pass:
         queue: Sequence[Candidate],
         demands: Mapping[int, GangDemand],
         explain: int | None,
+        *,
+        is_trial: bool = False,
     ) -> None:
         self.result = Plan()
         self._snapshot, self._queue, self._demands, self._explain = snapshot, queue, demands, explain
+        self._initial, self._is_trial = snapshot, is_trial
+        self._trials: dict[tuple[int, ...], Plan] = {}
         self._outlook = snapshot  # the machine as it will be after the planned preemptions
         self._reservations: list[BackfillReservation] = []
         self._preemptions: list[BackfillReservation] = []
@@ -188,6 +192,11 @@ class _Pass:
             self._reservations.append(reservation)
             return wait
         leaving = self._outlook.without(reservation.future.placements).placements
+        if not self._is_trial and not all(placement.stopping for placement in leaving):
+            # A job ahead may then keep this one out, and the borrowers would start again, without end.
+            trial = self._next_pass(reservation.future)
+            if all(placement.job != job.job for placement in trial.starts):
+                return replace(wait, obstacle=trial.waits.get(job.job, wait).obstacle)
         self.result.preempts.extend(placement.job for placement in leaving if not placement.stopping)
         self._outlook = reservation.future
         self._preemptions = [
@@ -196,6 +205,21 @@ class _Pass:
         who = name_jobs(placement.job for placement in leaving) if leaving else "an ended job"
         detail = f"it starts when the room of {who} is free, which is being given up"
         return replace(wait, obstacle=Obstacle(Reason.RESOURCES, detail))
+
+    def _next_pass(self, future: Snapshot) -> Plan:
+        """What the jobs that do not borrow would get, once the running jobs that `future` lacks have ended."""
+        leaving = self._initial.without(future.placements).placements
+        key = (len(self.result.starts), *(placement.job for placement in leaving))
+        if key not in self._trials:
+            started = {placement.job for placement in self.result.starts}
+            queue = [job for job in self._queue if job.job not in started]
+            snapshot = after_leaving(leaving, self._initial.adding(*self.result.starts))
+            demands = {gang: _without(started, demand) for gang, demand in self._demands.items()}
+            trial = _Pass(snapshot, queue, demands, None, is_trial=True)
+            trial.resume_gangs()
+            trial.through(queue)
+            self._trials[key] = trial.result
+        return self._trials[key]
 
     def _binding(self, job: Candidate) -> list[BackfillReservation]:
         """The reservations that the job must respect, since it may still run when they are due."""
@@ -246,6 +270,10 @@ class _Pass:
             replace(c, future=c.future.adding(placement)) if c in binding else c for c in self._reservations
         ]
         self._preemptions = [replace(each, future=self._outlook) for each in self._preemptions]
+
+
+def _without(started: set[int], demand: GangDemand) -> GangDemand:
+    return replace(demand, services=tuple(job for job in demand.services if job.job not in started))
 
 
 def _twin_key(job: Candidate) -> object:

@@ -1,9 +1,11 @@
 """Which borrowers must give way to a waiting job."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpuqueue.scheduling.fitting import BackfillReservation, Fitter, Wait, drained
-from gpuqueue.scheduling.snapshot import Snapshot
+from gpuqueue.scheduling.quotas import with_borrowers
+from gpuqueue.scheduling.snapshot import Placement, Snapshot
 
 
 def preempting_reservation(
@@ -25,3 +27,11 @@ def preempting_reservation(
     return BackfillReservation(
         job, places, future.without(leaving).adding(*places), snapshot.now, preempts=True
     )
+
+
+def after_leaving(leaving: Sequence[Placement], snapshot: Snapshot) -> Snapshot:
+    """The machine just after these jobs have ended, and their memory has come back."""
+    owners = {
+        placement.uid: replace(snapshot.fair_share(placement.uid), served=True) for placement in leaving
+    }
+    return with_borrowers(drained(replace(snapshot.without(leaving), users={**snapshot.users, **owners})))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gpuqueue.model.quota import Quota
@@ -112,7 +112,22 @@ def test_without_a_quota_a_preemptible_job_gives_way_to_any_other():
     assert plan(snapshot, [job(preemptible=True)]).preempts == []
 
 
-@settings(deadline=None, max_examples=50)
+def test_no_borrower_is_preempted_for_a_job_that_could_not_then_start():
+    covered, borrower = (
+        on(0, 1, uid=BOB, preemptible=True),
+        on(2, 3, uid=BOB, preemptible=True, gpu_mem="10G"),
+    )
+    snapshot = machine(4, covered, on(2, 3, uid=ADA, gpu_mem="10G"), borrower, users=limited(gpus=2))
+    # These two take the backfill reservations only while the borrower runs. After that, `wide` gets Bob's quota.
+    ahead = [job(uid=BOB, gpus=gpus, preemptible=True, gpu_mem="10G") for gpus in (1, 2)]
+    wide, small = job(uid=BOB, gpus=2), job(uid=BOB, gpu_mem="10G")
+    decided = plan(snapshot, [*ahead, wide, small])
+    assert decided.preempts == []
+    assert f"kept for job {wide.job}" in decided.waits[small.job].obstacle.detail
+    assert plan(snapshot, [*ahead, small]).preempts == [borrower.job]
+
+
+@settings(max_examples=50)
 @given(
     st.lists(
         st.tuples(
@@ -120,6 +135,17 @@ def test_without_a_quota_a_preemptible_job_gives_way_to_any_other():
         ),
         max_size=12,
     )
+)
+@example(
+    [
+        (BOB, 2, True, None),
+        (BOB, 2, True, "10G"),
+        (BOB, 1, True, "10G"),
+        (ADA, 2, True, "10G"),
+        (BOB, 2, True, "10G"),
+        (BOB, 2, False, None),
+        (BOB, 1, False, "10G"),
+    ]
 )
 def test_preemption_settles_within_the_quotas(wishes):
     """Jobs arrive one by one and never end; those that are preempted queue again."""
