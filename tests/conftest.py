@@ -1,11 +1,15 @@
 """Fixtures that start real daemons, and leave nothing behind."""
 
+import atexit
 import shutil
 import signal
+import tempfile
 from contextlib import ExitStack
 from itertools import count
 
 import pytest
+from hypothesis import HealthCheck, configuration, settings
+from hypothesis.internal.conjecture import providers
 
 from tests.harness import Queue
 from tests.nursery import Nursery
@@ -13,6 +17,18 @@ from tests.standins.rig import Rig
 
 # A run in the background ignores SIGINT, and so would every command that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Hypothesis tries the same examples in every run, and never fails a test because the machine is slow.
+settings.register_profile(
+    "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
+# It would also draw constants from our imported modules, which differ between runs. No setting stops that.
+providers._get_local_constants = lambda: providers._local_constants
+# It keeps caches even without a database.
+CACHES = tempfile.TemporaryDirectory()
+atexit.register(CACHES.cleanup)
+configuration.set_hypothesis_home_dir(CACHES.name)
 
 
 @pytest.fixture
