@@ -13,12 +13,22 @@ from tests.harness import until
 # Emulation works everywhere, also where a nested KVM hangs.
 ACCELERATOR = os.environ.get("ACCEL", "tcg")
 PATIENCE = 900
+# A question put to a guest that is booting may be lost, and is asked again after this many seconds. It must
+# exceed what an answer takes on a busy host, or the questions pile up and none is answered in time.
+LOST = 45
 
 
 class Guest(ExitStack):
     def __init__(self, debian, wheels, folder):
         super().__init__()
         self._numbers, self._received = count(), b""
+        try:
+            self._start(debian, wheels, folder)
+        except BaseException:
+            self.close()  # `with` has not begun, so nothing else would end qemu
+            raise
+
+    def _start(self, debian, wheels, folder):
         command = f"""qemu-system-x86_64 -machine q35,accel={ACCELERATOR} -cpu qemu64 -smp 2 -m 2G
             -display none -nic none -kernel {debian}/kernel -initrd {debian}/initrd -serial file:console
             -drive file={debian}/disk,format=raw,if=virtio,snapshot=on -drive file={wheels},format=raw,if=virtio
@@ -63,7 +73,7 @@ class Guest(ExitStack):
     def _await_boot(self, before):
         def booted():
             with suppress(TimeoutError):
-                boot = self.sh("cat /proc/sys/kernel/random/boot_id", status=None, patience=5)
+                boot = self.sh("cat /proc/sys/kernel/random/boot_id", status=None, patience=LOST)
                 return boot != before and boot
             return None
 
