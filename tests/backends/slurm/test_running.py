@@ -15,7 +15,7 @@ mkdir -p out
 for size in 1 2; do
   echo "$GREETING $size $n $name" | tee out/$size.txt
 done
-printf 'no newline \377'; echo to stderr >/dev/stderr; exit 3
+printf 'no newline \377'; echo to stderr >/dev/stderr; sh -c 'exit 3'
 kill -9 $$
 false | tee /dev/null
 echo "$A $GPUQUEUE_ATTEMPT $PYTHONUNBUFFERED $(umask) $0 $((MASTER_PORT - GPUQUEUE_PORT))"; cat  # gpuqueue: --env A=b
