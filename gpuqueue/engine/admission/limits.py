@@ -8,9 +8,8 @@ from gpuqueue.model.request import Request
 from gpuqueue.store import queue, user_counts
 from gpuqueue.store.database import Connection
 
-MOST_REQUEST_CLASSES = (
-    2000  # of one user of the machine's queue: every pass of the loop costs a little for each
-)
+# The limit for one user of the machine's queue. Every pass of the loop costs a little for each class.
+MOST_REQUEST_CLASSES = 2000
 
 
 async def check_backlog(db: Connection, settings: Settings, uid: int, more: Sequence[Request] = ()) -> None:
