@@ -310,3 +310,8 @@ def test_a_path_that_a_substitution_reads_is_evidence(bench):
         "for i in 1 2 3; do last=$(ls runs/$((i - 1))/c-* | tail -1); job --model $last --out runs/$i; done"
     )
     assert waits(bench.read(text)) == [[], [0], [1]]
+
+
+@pytest.mark.parametrize("text", ["sleep 5\n" * 3, "sleep 1; echo a\nsleep 2; echo b\necho c\n"])
+def test_a_file_that_only_prints_or_sleeps_runs_side_by_side(bench, text):
+    assert waits(bench.read(text)) == [[], [], []]

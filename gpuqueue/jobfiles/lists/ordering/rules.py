@@ -40,6 +40,9 @@ class Order(NamedTuple):
 def decide(evidence: Evidence, mode: str, is_flat: bool, told: Notices) -> Order:
     """`mode` is that of `--order`. A flat list is nothing but commands, one to a line."""
     jobs = evidence.jobs
+    if mode == "auto" and all(job.role in (Role.MESSAGE, Role.DELAY) and not job.stops for job in jobs):
+        # With no command to follow, the lines that print or sleep are the work, and they share nothing.
+        mode = "none"
     is_pool = is_flat and all(job.role is Role.WORK and not (job.background or job.stops) for job in jobs)
     rules = _Rules(evidence, mode, is_pool, told)
     needs = Needs(jobs)
