@@ -14,6 +14,10 @@ _LONGEST_CELL = 2000
 _LEAST_FLEXIBLE = 24
 
 
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def safe(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 

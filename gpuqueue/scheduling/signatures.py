@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from gpuqueue.model.job import Job
 from gpuqueue.model.request import LOCAL
+from gpuqueue.model.text import word_set
 from gpuqueue.model.usage_record import Signature
 
 _LONGEST = 8192
@@ -20,21 +21,17 @@ _NUMBER = r"\d+(?:\.\d+)?(?:e-?\d+)?"
 _EMBEDDED = re.compile(rf"(?<![a-z])(seed|lr|fold)[-_=]?{_NUMBER}", re.IGNORECASE)
 
 
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
 # The words of which arguments' names are made.
-_SIZES = _set(
+_SIZES = word_set(
     "arch backbone batch beams bs bsz channels context depth dim heads height hidden horizon layers len "
     "length model net res resolution seq size tokens width"
 )
-_HARMLESS = _set("fold folds kfold lr port seed seeds")
-_OUTPUTS = _set(
+_HARMLESS = word_set("fold folds kfold lr port seed seeds")
+_OUTPUTS = word_set(
     "comment exp experiment log logdir logging logs o out outdir outfile output outputs result results "
     "run save savedir tag tensorboard wandb work workdir"
 )
-_PLACES = _set("dir directory file folder group hydra id name path prefix project root to")
+_PLACES = word_set("dir directory file folder group hydra id name path prefix project root to")
 
 
 @lru_cache(maxsize=4096)

@@ -15,7 +15,7 @@ ACCELERATOR = os.environ.get("ACCEL", "tcg")
 PATIENCE = 900
 # A question put to a guest that is booting may be lost, and is asked again after this many seconds. It must
 # exceed what an answer takes on a busy host, or the questions pile up and none is answered in time.
-LOST = 45
+ASK_AGAIN_SECONDS = 45
 
 
 class Guest(ExitStack):
@@ -73,7 +73,7 @@ class Guest(ExitStack):
     def _await_boot(self, before):
         def booted():
             with suppress(TimeoutError):
-                boot = self.sh("cat /proc/sys/kernel/random/boot_id", status=None, patience=LOST)
+                boot = self.sh("cat /proc/sys/kernel/random/boot_id", status=None, patience=ASK_AGAIN_SECONDS)
                 return boot != before and boot
             return None
 

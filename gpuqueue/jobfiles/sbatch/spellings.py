@@ -1,11 +1,8 @@
 """The names of `sbatch`'s and `srun`'s options, and whether each takes a value."""
 
+from gpuqueue.model.text import word_set
 
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-WITH_VALUE = _names("""
+WITH_VALUE = word_set("""
     account acctg-freq array batch bb bbf begin chdir cluster-constraint clusters comment constraint container
     container-id container-image container-mounts container-name container-workdir core-spec cores-per-socket
     cpu-freq cpus-per-gpu cpus-per-task deadline delay-boot dependency distribution error exclude export
@@ -17,12 +14,12 @@ WITH_VALUE = _names("""
     tres-per-task uid wait-all-nodes wckey wrap
 """)
 # Some of these may have a value, but only after `=`.
-WITHOUT_VALUE = _names("""
+WITHOUT_VALUE = word_set("""
     contiguous exclusive get-user-env hold ignore-pbs nice no-kill no-requeue oom-kill-step overcommit
     oversubscribe parsable propagate quiet reboot requeue resv-ports spread-job stepmgr test-only use-min-nodes
     verbose wait
 """)
-SRUN_WITH_VALUE = WITH_VALUE | _names("""
+SRUN_WITH_VALUE = WITH_VALUE | word_set("""
     accel-bind bcast-exclude cpu-bind cpu_bind epilog het-group jobid mem_bind mpi msg-timeout prolog relative
     slurmd-debug task-epilog task-prolog tasks-per-node threads wait
 """)

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from gpuqueue.model.text import word_set
+
 _FLAG = re.compile(r"--?[A-Za-z]|[A-Z][A-Z_]*(?:\.[A-Z_]+)+$|[A-Z]+_[A-Z_]+$")  # also `MODEL.WEIGHTS x`
 _SETTING = re.compile(r"([-+~]*[A-Za-z_][\w./@-]*)=(.*)", re.DOTALL)
 
@@ -14,23 +16,21 @@ class Argument(NamedTuple):
     value: str | None  # None for a switch
 
 
-def names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 # The words of which roles are made.
-WRITING = names(
+WRITING = word_set(
     "o out outdir outfile outpath output outputs save savedir savepath dump dest dst result results log logs "
     "logdir logging new work workdir export write store"
 )
-LOADING = names("load resume restore ckpt checkpoint pretrained init teacher weights")
-READING = names(
+LOADING = word_set("load resume restore ckpt checkpoint pretrained init teacher weights")
+READING = word_set(
     "data dataset datasets dset dataroot datadir config configs cfg conf root source src input inputs "
     "in i read from train test val valid dev eval question image images img annotation ann vocab tokenizer "
     "load resume restore pretrained init teacher deepspeed cache pythonpath home"
 )
-PLACES = names("dir directory file files filename folder path paths prefix to model ckpt checkpoint weights")
-LABELS = names("name id tag exp experiment expname run des desc comment note notes project group suffix")
+PLACES = word_set(
+    "dir directory file files filename folder path paths prefix to model ckpt checkpoint weights"
+)
+LABELS = word_set("name id tag exp experiment expname run des desc comment note notes project group suffix")
 
 
 @lru_cache(maxsize=4096)

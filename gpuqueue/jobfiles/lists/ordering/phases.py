@@ -13,9 +13,9 @@ from gpuqueue.jobfiles.lists.ordering.arguments import (
     PLACES,
     WRITING,
     Argument,
-    names,
     words_of,
 )
+from gpuqueue.model.text import word_set
 
 _SPELLINGS = {
     "prepare": "prep prepare preprocess preprocessing download convert extract tokenize",
@@ -28,15 +28,15 @@ _SPELLINGS = {
 }
 _PHASES = {word: phase for phase, spellings in _SPELLINGS.items() for word in spellings.split()}
 # A run in one of these uses what another made. The other words also name methods, as in `--method finetune`.
-_USING = names("generate test report")
-_SWITCH_WORDS = names("do is only run mode no skip just")
-_MODES = names("mode phase stage action command cmd job")
-_CONFIGS = names("config cfg experiment")
+_USING = word_set("generate test report")
+_SWITCH_WORDS = word_set("do is only run mode no skip just")
+_MODES = word_set("mode phase stage action command cmd job")
+_CONFIGS = word_set("config cfg experiment")
 _CONFIG_FILES = (".yaml", ".yml", ".json", ".py", ".toml")
-_DATA = names("split splits set subset partition data dataset datasets dset file dir path root metric")
-_STEPS = names("stage step phase round session")
+_DATA = word_set("split splits set subset partition data dataset datasets dset file dir path root metric")
+_STEPS = word_set("stage step phase round session")
 _NUMBERED = re.compile(r"(?<![a-z])(?:stage|step|phase|round)[-_]?(\d\d?)(?!\d)", re.IGNORECASE)
-_TRUE, _FALSE = names("1 true yes"), names("0 false no none null")
+_TRUE, _FALSE = word_set("1 true yes"), word_set("0 false no none null")
 _LETTERS = re.compile(r"[A-Za-z]{3}")
 _LOAD = "load"
 

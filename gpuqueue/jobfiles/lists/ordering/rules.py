@@ -133,7 +133,7 @@ class _Rules:
             blocks += [self._loop(members, depth)] if loop else map(self._job, members)
         if self._mode == "file":
             return in_turn(blocks)
-        # A message or a sleep goes with the command before it, so that it parts no variations.
+        # A message or a sleep goes with the command before it, so that it does not separate runs of one program.
         commands: list[list[Block]] = []
         closing: list[Block] = []
         while blocks and not blocks[-1].programs:
@@ -260,11 +260,11 @@ class _Rules:
         writers: dict[str, Block] = {}
         for part in block.parts:
             for job in self._jobs[part.first : part.last + 1]:
-                for each in (
-                    each for run in job.runs for each in run.mentions if job.work and not job.sources
-                ):
-                    if (
-                        is_output_file(each.access, each.path)
-                        and writers.setdefault(each.path, part) is not part
-                    ):
+                if not job.work or job.sources:
+                    continue
+                mentions = [mention for run in job.runs for mention in run.mentions]
+                outputs = [each.path for each in mentions if is_output_file(each.access, each.path)]
+                for path in outputs:
+                    first_writer = writers.setdefault(path, part)
+                    if first_writer is not part:
                         self._told.add(notices.SAME_OUTPUT, job.line)
