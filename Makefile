@@ -7,7 +7,7 @@ OLD_PYTHON ?= $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.to
 NEW_PYTHON ?= 3.15
 VENVS ?= .cache/venv
 
-.PHONY: demo test lint test-versions test-old test-new test-slow test-gpu test-system soak peers bench bench-gpu clean
+.PHONY: demo test lint test-versions test-old test-new test-slow test-gpu test-system soak simulate peers bench bench-gpu clean
 
 demo: .venv/installed  ## a small sweep, on the real GPUs or else on simulated ones
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash docs/examples/demo.sh
@@ -46,6 +46,9 @@ test-system: .venv/installed-test  ## the service under a real systemd; needs ro
 
 soak: .venv/installed-test  ## 2,000 jobs, while the daemon is killed 200 times
 	$(BIN)/python -m tests.soak $(ARGS)
+
+simulate: .venv/installed-test  ## `--gpu-mem auto` on 1,000 sweeps, in virtual time
+	$(BIN)/python -m tests.simulator $(ARGS)
 
 peers: | $(BIN)/pip  ## the queues that `make bench` compares with, as far as they install without root
 	$(BIN)/pip install --quiet --upgrade --target .cache/peers/gflow runqd==0.4.18

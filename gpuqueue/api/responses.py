@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 from gpuqueue.engine.backend import Check
 from gpuqueue.model.gpu import Vendor
 from gpuqueue.model.needs import Wanted
-from gpuqueue.model.request import Estimate
 from gpuqueue.model.states import Reason, State
+from gpuqueue.model.usage import Estimate
 
 Moment = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 
@@ -30,6 +30,12 @@ class Run(BaseModel):
     simulated: bool = False
     charged_gpu_mem: int | None = Field(None, description="per GPU, when it was chosen")
     peak_gpu_mem: int | None = Field(None, description="on its fullest GPU")
+    peak_mem: int | None = Field(None, description="of the host's memory")
+    gpu_busy: float | None = Field(
+        None, description="the share of the time in which it kept its GPU busy, 0 to 1"
+    )
+    mean_cpus: float | None = Field(None, description="how many cores it kept busy")
+    progress: float | None = Field(None, description="0 to 1, if it prints how far the whole job has got")
     estimate: Estimate | None = None
     outgrew: bool = Field(False, description="it used more than its share")
     strayed: list[int] = Field([], description="GPUs that it used without being given them")

@@ -19,8 +19,17 @@ def _indices(uuids: Iterable[str], known: Mapping[str, Gpu]) -> list[int]:
     return sorted(known[uuid].index for uuid in uuids if uuid in known)
 
 
-def _run(attempt: Attempt, known: Mapping[str, Gpu]) -> dict[str, Any]:
-    allocation, outcome = attempt.allocation, attempt.outcome
+def _run(attempt: Attempt, known: Mapping[str, Gpu], host: Host) -> dict[str, Any]:
+    allocation, outcome, peak, progress = (
+        attempt.allocation,
+        attempt.outcome,
+        attempt.usage.peak,
+        attempt.usage.progress,
+    )
+    if outcome is None and attempt.job in host.running:  # progress changes too often to be stored
+        progress = host.running[attempt.job].meter.progress
+    elif outcome and outcome.succeeded and progress is not None:
+        progress = 1.0
     return {
         "reason": outcome.reason if outcome else attempt.stop,
         "detail": outcome.detail if outcome else attempt.stop and "it is being stopped",
@@ -31,7 +40,11 @@ def _run(attempt: Attempt, known: Mapping[str, Gpu]) -> dict[str, Any]:
             uuid in known and known[uuid].vendor is Vendor.SIMULATED for uuid in allocation.gpus
         ),
         "charged_gpu_mem": allocation.charge.gpu_mem if allocation.gpus else None,
-        "peak_gpu_mem": attempt.usage.peak.gpu_mem or None,
+        "peak_gpu_mem": peak.gpu_mem or None,
+        "peak_mem": peak.mem or None,
+        "gpu_busy": peak.gpu_cores / 100 or None,
+        "mean_cpus": peak.cpus or None,
+        "progress": progress,
         "estimate": allocation.estimate,
         "outgrew": attempt.usage.outgrew,
         "strayed": _indices(attempt.usage.strayed, known),
@@ -78,7 +91,7 @@ class Views:
     def attempts(self, found: Iterable[Attempt]) -> list[responses.Attempt]:
         known = self.host.inventory.known
         return [
-            responses.Attempt(id=each.id, job=each.job, number=each.number, **_run(each, known))
+            responses.Attempt(id=each.id, job=each.job, number=each.number, **_run(each, known, self.host))
             for each in found
         ]
 
@@ -91,7 +104,7 @@ class Views:
         fields["gpu_pool"] = job.request.gpu_pool and _indices(job.request.gpu_pool, known)
         # A job that waits again, or was cancelled while it did, is not described by its last attempt.
         if attempt and (attempt.outcome is None or attempt.outcome.at == job.finished_at):
-            fields |= _run(attempt, known)
+            fields |= _run(attempt, known, self.host)
         if job.state is State.QUEUED:
             obstacle = self.explainer.last_obstacle(job)
             fields |= {"reason": obstacle and obstacle.reason, "detail": obstacle and obstacle.detail}

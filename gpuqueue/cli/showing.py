@@ -50,11 +50,12 @@ def _facts(daemon: Connection, job: Answer) -> Iterator[tuple[str, str]]:
     if job["gpu_mem"] == "auto" and job["command"]:
         guess = (
             daemon.get(f"/v1/jobs/{job['id']}/why")["estimate"]
-            if job["state"] == "queued"
+            if job["state"] in ("queued", "running")
             else job["estimate"]
         )
         if guess or job["state"] == "queued" or job["started_at"]:
             yield "estimate", wording.estimate(guess) if guess else "none, so it is given a whole GPU"
+            yield "packing", guess and guess.get("limited_by")
     for attempt in daemon.get("/v1/attempts", select=job["id"])["attempts"] if job["attempts"] else ():
         yield f"attempt {attempt['number']}", "\n".join(_story(attempt))
 
@@ -88,6 +89,8 @@ def _story(attempt: Answer) -> Iterator[str]:
             f"charged {wording.size(attempt['charged_gpu_mem'])}, {peak}"
             + ": it outgrew its share" * attempt["outgrew"]
         )
+    if used := wording.use(attempt):
+        yield used
     if attempt["strayed"]:
         yield f"used GPU {format_ids(attempt['strayed'])}, which it was not given: does it pick its own?"
     if attempt["finished_at"]:
@@ -103,7 +106,8 @@ def why_flags(parser: FlagParser) -> None:
 
 
 def why(args: Namespace) -> None:
-    answer = connect().get(f"/v1/jobs/{one_job(args.id)}/why")
+    daemon = connect()
+    answer = daemon.get(f"/v1/jobs/{one_job(args.id)}/why")
     if args.json:
         print_json(answer)
         return
@@ -121,3 +125,10 @@ def why(args: Namespace) -> None:
         )
     if answer["estimate"] or answer["learning"]:
         print(f"Estimate: {safe(wording.estimate(answer['estimate'])) if answer['estimate'] else _UNSEEN}.")
+    if answer["estimate"] and answer["estimate"].get("limited_by"):
+        print(f"Packing: {answer['estimate']['limited_by']}.")
+    if answer["state"] == "running":
+        job = daemon.get(f"/v1/jobs/{answer['id']}")
+        peak = f"GPU memory peak {wording.size(job['peak_gpu_mem'])}" if job["peak_gpu_mem"] else ""
+        if measured := ", ".join(filter(None, [peak, wording.use(job)])):
+            print(f"Measured: {measured}.")

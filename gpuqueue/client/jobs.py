@@ -153,6 +153,9 @@ class Job(_Handle):
     slurm_id = _Field[str | None]("Its id in Slurm, once it has been sent there.")
     assigned = _Field[list[int]]("The indices of the GPUs that it was given.")
     peak_gpu_mem = _Field[int | None]("In bytes, on its fullest GPU.")
+    peak_mem = _Field[int | None]("In bytes, of the host's memory.")
+    gpu_busy = _Field[float | None]("The share of the time in which it kept its GPU busy, 0 to 1.")
+    progress = _Field[float | None]("0 to 1, if it prints how far the whole job has got.")
     submitted_at = _Field[datetime]("In UTC.", fixed=True)
     started_at = _Field[datetime | None]("In UTC.")
     finished_at = _Field[datetime | None]("In UTC.")
@@ -298,7 +301,9 @@ class Batch(_Handle):
         for name in names:
             if name.endswith("_at"):
                 frame[name] = pandas.to_datetime(frame[name], utc=True)
-        return frame.astype({"exit_code": "Int64", "peak_gpu_mem": "Int64"}).infer_objects()
+        return frame.astype(
+            {"exit_code": "Int64", "peak_gpu_mem": "Int64", "peak_mem": "Int64"}
+        ).infer_objects()
 
     def __repr__(self) -> str:
         try:

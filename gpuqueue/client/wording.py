@@ -50,6 +50,8 @@ def state(job: Answer) -> str:
         return "running (stopping)"
     if job["state"] == "running" and job["service"]:
         return "running (ready)" if job["ready"] else "running (starting)"
+    if job["state"] == "running" and job.get("progress") is not None:  # an older daemon does not say
+        return f"running ({int(100 * job['progress'])}%)"
     if job["state"] == "cancelled" and job["reason"] != "cancelled":
         return "cancelled (not needed)"
     plain = job["state"] in ("succeeded", "cancelled") or job["reason"] in (None, "hold", "resources")
@@ -68,12 +70,26 @@ def expected_end(moment: str) -> str:
 
 def estimate(guess: Answer) -> str:
     text = f"{size(guess['size'])}, from a peak of {size(guess['peak'])} in {name_jobs(guess['jobs'])}"
+    if guess.get("inferred"):
+        text = f"{size(guess['size'])}, inferred from other commands of its program, such as {name_jobs(guess['jobs'])}"
     if guess["provisional"]:
         text += " (level, but still running)"
     if guess["ignored"]:
         names = (f"word {name[1:]}" if name.startswith("#") else name for name in guess["ignored"])
-        text += f"; earlier runs showed that memory does not depend on {', '.join(names)}"
+        text += f"; memory does not seem to depend on {', '.join(names)}"
     return text
+
+
+def use(run: Answer) -> str:
+    """What it was measured to use, besides GPU memory."""
+    parts = []
+    if run.get("gpu_busy"):
+        parts.append(f"GPU {run['gpu_busy']:.0%} busy")
+    if run.get("peak_mem"):
+        parts.append(f"host memory peak {size(run['peak_mem'])}")
+    if run.get("mean_cpus"):
+        parts.append(f"{run['mean_cpus']:.1f} cores")
+    return ", ".join(parts)
 
 
 def gpu_name(gpu: Answer) -> str:

@@ -86,6 +86,7 @@ KEYS: dict[str, Callable[[object], object]] = {
     "driver_timeout": _typed(parse_duration),
     "level_after": _typed(parse_duration),
     "max_auto_per_gpu": options.whole_number(1, 1024),
+    "host_memory": _typed(parse_size),
     "stop_outgrown": options.switch,
     "retention": _typed(parse_duration),
     "log_cap": _log_cap,

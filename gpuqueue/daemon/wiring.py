@@ -96,7 +96,7 @@ async def open_daemon(
             *(settings, signals, accounting, lifecycle, admission, explainer, pruner, feed, tails),
             *(local.host, local.loop, local.history, local.forecast),
             Controls(db, settings, signals, disk, inventory, lifecycle, backends),
-            Reports(db, signals, inventory, explainer, active),
+            Reports(db, signals, inventory, explainer, lifecycle.learning, active),
             Reservations(db, settings, signals, inventory, admission),
             TokenRegistry(db, settings, disk),
             Doctor(settings, signals, backends),

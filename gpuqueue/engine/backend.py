@@ -11,10 +11,11 @@ from gpuqueue.model.errors import InputError
 from gpuqueue.model.extras import Extras
 from gpuqueue.model.job import Job
 from gpuqueue.model.options import Options
-from gpuqueue.model.request import Estimate, Request
+from gpuqueue.model.request import Request
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import Reason
 from gpuqueue.model.submission import Entry
+from gpuqueue.model.usage import Estimate
 from gpuqueue.scheduling.filters import Obstacle
 from gpuqueue.scheduling.snapshot import Card
 from gpuqueue.store.database import Transaction

@@ -38,10 +38,12 @@ class Explainer:
         return self.backends[job.request.backend].obstacle(job)
 
     async def explain(self, caller: Caller, job: Job) -> Explanation:
-        if job.state is not State.QUEUED:
-            return self._explain_state(job.seen_by(caller))
         backend = self.backends[job.request.backend]
-        if (job.not_before or self.signals.stall) and (obstacle := self.last_obstacle(job)):
+        if job.state is not State.QUEUED:
+            explanation = self._explain_state(job.seen_by(caller))
+            if job.state is not State.RUNNING:
+                return explanation
+        elif (job.not_before or self.signals.stall) and (obstacle := self.last_obstacle(job)):
             explanation = Explanation(obstacle.reason, obstacle.detail)
         elif awaited := await self._awaited(caller, job):
             explanation = Explanation(
@@ -60,7 +62,7 @@ class Explainer:
         estimate = job.attempt.allocation.estimate if job.attempt else None
         if job.state is State.RUNNING:
             status = self.backends[job.request.backend].status(job)
-            return Explanation(None, status or "nothing holds it up", estimate=estimate)
+            return Explanation(None, status or "nothing holds it up")
         again = "" if job.state is State.SUCCEEDED else f"; `gpuqueue retry {job.id}` runs it again"
         return Explanation(job.reason, (job.detail or "it has ended") + again, estimate=estimate)
 

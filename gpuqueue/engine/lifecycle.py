@@ -10,10 +10,10 @@ from gpuqueue.engine.accounting import Accounting
 from gpuqueue.engine.early_start import wait_if_early
 from gpuqueue.engine.learning import Learning
 from gpuqueue.engine.signals import Signals
-from gpuqueue.model.job import Active, Allocation, Attempt, Job, Outcome, Usage
-from gpuqueue.model.resources import Resources
+from gpuqueue.model.job import Active, Allocation, Attempt, Job, Outcome
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import Reason, State
+from gpuqueue.model.usage import Usage
 from gpuqueue.scheduling.retry import FAILING_JOBS, FAILING_SECONDS, decide_retry, quick_failure
 from gpuqueue.scheduling.signatures import signature_of
 from gpuqueue.store import batches, jobs, notifiers, transitions
@@ -23,10 +23,12 @@ log = logging.getLogger(__name__)
 
 _STOPS = {
     Reason.OUTGROWN: "it used more GPU memory than its share",
+    Reason.CROWDED: "its GPU had too many jobs, and it had the least to lose",
     Reason.PREEMPTED: "it gave way to a job that is not borrowing",
     Reason.FINISHED: "no job is left that needs it",
     Reason.IDLE: "its GPUs were not being used",
 }
+_SHORT_OF_ROOM = (Reason.OOM, Reason.OUTGROWN, Reason.CROWDED)
 _NOT_ITS_FAULT = (Reason.CANCELLED, Reason.INTERRUPTED, Reason.PREEMPTED)
 
 
@@ -172,12 +174,11 @@ class Lifecycle:
         self.active[job].attempt = replace(self.active[job].attempt, **changes)
 
     async def _learn(self, tx: Transaction, job: Job, attempt: Attempt, outcome: Outcome) -> None:
-        peak = attempt.usage.peak
         if outcome.succeeded:
             seconds = max(0.0, outcome.at - attempt.started_at)
-            await self.learning.record(tx, job, Resources() if outcome.unwatched else peak, seconds)
-        elif peak.gpu_mem and outcome.reason in (Reason.OOM, Reason.OUTGROWN) and not outcome.of_host:
-            await self.learning.record(tx, job, peak, None)
+            await self.learning.record(tx, job, Usage() if outcome.unwatched else attempt.usage, seconds)
+        elif attempt.usage.peak.gpu_mem and outcome.reason in _SHORT_OF_ROOM and not outcome.of_host:
+            await self.learning.record(tx, job, attempt.usage, None)
 
     async def _hold_batch_if_broken(self, tx: Transaction, job: Job, failure: str | None) -> None:
         if await batches.extend_streak(tx, job.batch, failure) < FAILING_JOBS:

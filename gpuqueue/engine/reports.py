@@ -7,13 +7,15 @@ from dataclasses import dataclass
 
 from gpuqueue.engine.explain import Explainer
 from gpuqueue.engine.inventory import Inventory
+from gpuqueue.engine.learning import Learning
 from gpuqueue.engine.signals import Signals
 from gpuqueue.model.batch import BatchCounts, SelectionCounts
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.job import Active, Attempt, Job
 from gpuqueue.model.selection import Order, Selection, name_jobs
 from gpuqueue.model.states import UNFINISHED, Reason, State
-from gpuqueue.scheduling.forecast import finish_time, sharing_advice
+from gpuqueue.scheduling.forecast import finish_time
+from gpuqueue.scheduling.summary import sharing_advice, sharing_result
 from gpuqueue.store import attempts, batch_counts, jobs, notifiers, selections, spans, user_counts
 from gpuqueue.store.database import Database
 from gpuqueue.waiting import wait_for
@@ -38,6 +40,7 @@ class Reports:
     signals: Signals
     inventory: Inventory
     explainer: Explainer
+    learning: Learning
     active: Mapping[int, Active]
 
     async def resolve(self, caller: Caller, selection: Selection) -> Selection:
@@ -120,9 +123,14 @@ class Reports:
             notes.append(f"Nothing can start: {self.signals.stall}")
         if not settled:
             return notes + await self._standstill(selection, found)
-        if rerun := await batch_counts.rerun_for_memory(db, selection):
+        reruns = await batch_counts.reruns(db, selection)
+        if short := [job for job, gave_way in reruns.items() if not gave_way]:
             notes.append(
-                f"Ran out of memory on a shared GPU and ran again with more room: {name_jobs(rerun)}."
+                f"Ran out of memory on a shared GPU and ran again with more room: {name_jobs(short)}."
+            )
+        if stopped := [job for job, gave_way in reruns.items() if gave_way]:
+            notes.append(
+                f"Was stopped because its GPU had too many jobs, and ran again: {name_jobs(stopped)}."
             )
         if early := await batch_counts.ran_early(db, selection):
             notes.append(
@@ -140,10 +148,22 @@ class Reports:
         if outgrown := await batch_counts.outgrown(db, selection):
             notes.append(f"Used more GPU memory than the share given: {name_jobs(outgrown)}.")
         for counted in found.listed[-_ADVISED_BATCHES:]:
-            ended = not any(counted.counts[state] for state in UNFINISHED)
-            if ended and (advice := sharing_advice(await self._successes(counted.batch, selection.uid))):
-                notes.append(f"Batch {counted.batch} {advice}")
+            if not any(counted.counts[state] for state in UNFINISHED):
+                succeeded = await self._successes(counted.batch, selection.uid)
+                if remark := sharing_advice(succeeded) or await self._sharing_result(succeeded):
+                    notes.append(f"Batch {counted.batch} {remark}")
         return notes
+
+    async def _sharing_result(self, succeeded: list[Job]) -> str | None:
+        """Only for an `auto` batch that had more jobs than there are GPUs."""
+        packed = [
+            job for job in succeeded if job.request.learns and job.attempt and job.attempt.allocation.gpus
+        ]
+        if len(packed) <= max(1, len(self.inventory.present)):
+            return None
+        estimate = await self.explainer.backends[packed[0].request.backend].estimate(packed[0])
+        speeds = await self.learning.speeds(self.db.reader, packed[0])
+        return sharing_result(packed, speeds, estimate.limited_by if estimate else None)
 
     async def _standstill(self, selection: Selection, found: SelectionCounts) -> list[str]:
         """A word on why nothing runs, where the cause is not the queue's other jobs."""

@@ -5,6 +5,7 @@ The file `cards` has a line of words about the driver, then a line for each card
 A process holds N bytes of a card by locking N bytes of the empty file named after the card's UUID, at an
 offset given by its pid. The kernel keeps the books that way, and clears them however the process ends.
 Closing any descriptor of a file drops all of a process's locks on it, so a holder keeps its one open.
+A holder gives its demand for compute in the same way, as the length of a lock on the file `UUID.compute`.
 """
 
 import fcntl
@@ -13,7 +14,10 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from gpuqueue.gpus.contention import Demand
+
 FOLDER_VARIABLE = "GPUQUEUE_SIM_DIR"
+COMPUTE = ".compute"
 
 _SPAN = 1 << 41  # of offsets for each pid: the kernel's 2**22 pids fill a signed 64-bit offset
 _FLOCK = struct.Struct("hhqqi4x")
@@ -39,7 +43,8 @@ def save(folder: str, driver: Iterable[str], cards: Iterable[Card]) -> None:
     os.makedirs(folder, exist_ok=True)
     lines = [" ".join(driver)]
     for card in cards:
-        os.close(os.open(f"{folder}/{card.uuid}", os.O_CREAT | os.O_RDONLY, 0o666))
+        for name in (card.uuid, card.uuid + COMPUTE):
+            os.close(os.open(f"{folder}/{name}", os.O_CREAT | os.O_RDONLY, 0o666))
         numbers = (card.memory, card.reserved, card.lingering, card.numa_node, card.cores)
         words = (card.parent, ",".join(card.links), ",".join(card.traits))
         lines.append(" ".join([card.uuid, *map(str, numbers), *(word or "-" for word in words), card.name]))
@@ -74,6 +79,16 @@ def holders(descriptor: int, start: int = 0, end: int = (1 << 63) - 1) -> dict[i
     # The kernel names any one lock of a range, so there may be more on both sides of it.
     before, after = holders(descriptor, start, offset), holders(descriptor, offset + _SPAN, end)
     return before | {offset // _SPAN: size} | after
+
+
+def demands(holding: Iterable[int], compute: int) -> dict[int, Demand]:
+    """Of those pids, given the card's open compute file. One that has not said has the default demand."""
+    said = {pid: Demand((size - 1) % 1000, (size - 1) // 1000) for pid, size in holders(compute).items()}
+    return {pid: said.get(pid, Demand()) for pid in holding}
+
+
+def declare(compute: int, demand: Demand) -> None:
+    hold(compute, 1 + demand.busy + 1000 * demand.harm)
 
 
 def hold(descriptor: int, size: int) -> None:

@@ -1,9 +1,10 @@
 """A job that does nothing but hold memory on each GPU that it is shown, simulated or real.
 
-    hold.py SIZE [--after SECONDS] [--for SECONDS | --until FILE]
+    hold.py SIZE [--after SECONDS] [--for SECONDS | --until FILE] [--busy PERCENT [--harm PERCENT]] [--report N]
 
-With neither --for nor --until it holds until it is killed. It ignores other arguments, so that it can pose
-as a training script. It needs only the standard library: `python -I -S path/to/hold.py` starts fastest.
+With neither --for nor --until it holds until it is killed. With --busy it competes for a simulated card's compute,
+and --for is the time that it takes alone. With --report it prints its progress. It ignores other arguments, so that it
+can pose as a training script. It needs only the standard library: `python -I -S path/to/hold.py` starts fastest.
 """
 
 import os
@@ -16,13 +17,18 @@ if not __package__:
     _package.__path__ = [os.path.dirname(os.path.dirname(os.path.abspath(__file__)))]
 
 from gpuqueue.gpus.cards import FOLDER_VARIABLE
-from gpuqueue.gpus.memory import GpuError, OutOfMemoryError, take_simulated
+from gpuqueue.gpus.contention import Demand
+from gpuqueue.gpus.memory import GpuError, OutOfMemoryError, compete, take_simulated
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.units import parse_size
 
 __all__ = ["GpuError", "OutOfMemoryError", "take"]
 
-_USAGE = "usage: hold.py SIZE [--after SECONDS] [--for SECONDS | --until FILE], with a SIZE such as 5G"
+_USAGE = (
+    "usage: hold.py SIZE [--after SECONDS] [--for SECONDS | --until FILE] [--busy PERCENT [--harm PERCENT]] "
+    "[--report STEPS], with a SIZE such as 5G"
+)
+_TICK = 0.02
 
 
 def take(size_bytes: int) -> None:
@@ -35,27 +41,49 @@ def take(size_bytes: int) -> None:
         take_real(size_bytes)
 
 
+def work(seconds: float, demand: Demand | None = None, *, report: int = 0, until: str = "") -> None:
+    """Takes that long alone, and with a demand longer in company. It prints its progress in `report` steps."""
+    folder = os.environ.get(FOLDER_VARIABLE)
+    speed = compete(folder, demand) if demand and folder else lambda: 1.0
+    tick = _TICK if report or until else min(max(seconds / 200, _TICK), 1.0)
+    done, step, last = 0.0, 0, time.monotonic()
+    while done < seconds and not (until and os.path.exists(until)):
+        pace = speed()
+        time.sleep(min((seconds - done) / pace, tick))
+        now = time.monotonic()
+        done, last = done + (now - last) * pace, now
+        if (reached := int(report * min(1, done / seconds))) > step:
+            step = reached
+            print(f"step {step}/{report}", flush=True)
+
+
 def main(arguments: list[str]) -> int:
     try:
-        size, after, duration, until = _parse(arguments)
+        size, options = _parse(arguments)
+        after, duration, report = float(options["--after"]), float(options["--for"]), int(options["--report"])
+        demand = Demand(int(options["--busy"]), int(options["--harm"])) if options["--busy"] else None
+        if not (0 <= after < 1e9 and duration >= 0 and 0 <= report < 1e9):
+            raise ValueError(arguments)
+        if demand and not (0 <= demand.busy <= 100 and 0 <= demand.harm < 1e6):
+            raise ValueError(arguments)
     except ValueError:
         print(_USAGE, file=sys.stderr)
         return 2
     time.sleep(after)
     try:
+        if demand and (folder := os.environ.get(FOLDER_VARIABLE)):
+            compete(folder, demand)  # or a reading might find it with the default demand
         take(size)
     except GpuError as error:
         kind = "torch.OutOfMemoryError" if isinstance(error, OutOfMemoryError) else "RuntimeError"
         print(f"{kind}: {error}", file=sys.stderr)
         return 1
-    end = time.monotonic() + duration
-    while (left := end - time.monotonic()) > 0 and not (until and os.path.exists(until)):
-        time.sleep(min(left, 0.01 if until else 3600))
+    work(duration, demand, report=report, until=options["--until"])
     return 0
 
 
-def _parse(arguments: list[str]) -> tuple[int, float, float, str]:
-    options = {"--after": "0", "--for": "inf", "--until": ""}
+def _parse(arguments: list[str]) -> tuple[int, dict[str, str]]:
+    options = {"--after": "0", "--for": "inf", "--until": "", "--busy": "", "--harm": "0", "--report": "0"}
     sizes = []
     words = iter(arguments)
     for word in words:
@@ -69,10 +97,9 @@ def _parse(arguments: list[str]) -> tuple[int, float, float, str]:
                 sizes.append(parse_size(word))
             except InputError:
                 continue
-    after, duration = float(options["--after"]), float(options["--for"])
-    if not (sizes and 0 <= after < 1e9 and duration >= 0):
+    if not sizes:
         raise ValueError(arguments)
-    return sizes[0], after, duration, options["--until"]
+    return sizes[0], options
 
 
 if __name__ == "__main__":

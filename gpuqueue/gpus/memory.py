@@ -1,11 +1,13 @@
-"""Takes memory on modelled cards, finding them and failing as PyTorch on CUDA or ROCm would."""
+"""Takes memory and compute on modelled cards, finding them and failing as PyTorch on CUDA or ROCm would."""
 
 import fcntl
 import os
+from collections.abc import Callable
 from functools import cache
 
 from gpuqueue.gpus import cards
 from gpuqueue.gpus.cards import Card
+from gpuqueue.gpus.contention import Demand, speed
 from gpuqueue.model.units import GIB, MIB
 
 
@@ -30,9 +32,7 @@ def take_simulated(folder: str, size: int) -> None:
         raise GpuError(f"The simulated GPUs in {folder} cannot be used ({error.strerror})") from None
     try:
         fcntl.flock(turn, fcntl.LOCK_EX)
-        runtime, visible = (
-            ("HIP", _seen_by_hip(present)) if "amd" in driver else ("CUDA", _seen_by_cuda(present))
-        )
+        runtime, visible = _visible(driver, present)
         if not visible:
             raise GpuError(f"No {runtime} GPUs are available")
         descriptors = [_open_once(f"{folder}/{card.uuid}") for card in visible]
@@ -50,6 +50,29 @@ def take_simulated(folder: str, size: int) -> None:
             cards.hold(descriptor, size)
     finally:
         os.close(turn)
+
+
+def compete(folder: str, demand: Demand) -> Callable[[], float]:
+    """Tells the cards how busy this process keeps them. The result gives its speed at any moment from then on."""
+    try:
+        paths = [f"{folder}/{card.uuid}" for card in _visible(*cards.load(folder))[1]]
+        files = [(_open_once(path), _open_once(path + cards.COMPUTE)) for path in paths]
+    except OSError as error:
+        raise GpuError(f"The simulated GPUs in {folder} cannot be used ({error.strerror})") from None
+    for _, compute in files:
+        cards.declare(compute, demand)
+
+    def slowest() -> float:
+        others = (cards.demands(cards.holders(memory), compute).values() for memory, compute in files)
+        return min(speed(demand, [demand, *there]) for there in others)
+
+    return slowest
+
+
+def _visible(driver: list[str], present: list[Card]) -> tuple[str, list[Card]]:
+    if "amd" in driver:
+        return "HIP", _seen_by_hip(present)
+    return "CUDA", _seen_by_cuda(present)
 
 
 @cache

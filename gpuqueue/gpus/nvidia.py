@@ -1,6 +1,7 @@
 """Readings of NVIDIA cards and MIG slices, through NVML."""
 
 import os
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from gpuqueue.gpus.backend import BrokenDriverError, DriverError, optional, plac
 from gpuqueue.model.gpu import Gpu, GpuProcess, Reading, Vendor
 
 _MASK_WORDS = 64  # of 64 bits: room for 4,096 cores or nodes
+_SAMPLE_SECONDS = 1.0
 _NO_DEVICE = "the NVIDIA driver sees no GPU"
 _ABSENT = {
     nvml.NVML_ERROR_LIBRARY_NOT_FOUND: "no NVIDIA driver is installed (libnvidia-ml.so.1 was not found)",
@@ -135,7 +137,18 @@ def _processes(handle: object) -> tuple[GpuProcess, ...] | None:
     clients = optional(nvml.nvmlDeviceGetMPSComputeRunningProcesses_v2, handle) or []
     # A process in several lists shows all of its memory in each, so the largest figure stands alone.
     entries = sorted(compute + graphics + clients, key=lambda entry: (entry.pid, entry.usedGpuMemory or 0))
-    return tuple({entry.pid: GpuProcess(entry.pid, entry.usedGpuMemory) for entry in entries}.values())
+    sizes = {entry.pid: entry.usedGpuMemory for entry in entries}
+    # A lone process has all of the card's utilisation, so the dearer call is left out.
+    busy = _utilization_by_process(handle) if len(sizes) > 1 else {}
+    return tuple(GpuProcess(pid, size, busy.get(pid, 0) if busy else None) for pid, size in sizes.items())
+
+
+def _utilization_by_process(handle: object) -> dict[int, int]:
+    """It leaves idle processes out. It is empty where the card cannot tell, or has no recent sample."""
+    since = int((time.time() - _SAMPLE_SECONDS) * 1e6)
+    samples = optional(nvml.nvmlDeviceGetProcessUtilization, handle, since) or []
+    newest_last = sorted(samples, key=lambda sample: sample.timeStamp)
+    return {sample.pid: sample.smUtil for sample in newest_last if sample.pid and sample.smUtil <= 100}
 
 
 def _host_memory() -> tuple[int, int]:

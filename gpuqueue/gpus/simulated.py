@@ -4,6 +4,7 @@ import os
 
 from gpuqueue.gpus import cards
 from gpuqueue.gpus.backend import DriverError, placeholder
+from gpuqueue.gpus.contention import card_utilization, utilization
 from gpuqueue.gpus.source import simulated_cards
 from gpuqueue.model.gpu import Gpu, GpuProcess, Reading, Vendor
 from gpuqueue.model.units import format_size
@@ -28,8 +29,10 @@ class Simulated:
             if [card._replace(traits=(), lingering=0) for card in present] != wanted:
                 cards.save(folder, ["simulated"], wanted)
             # Under the service other users' jobs take memory here. A private queue's folder is closed above this.
-            os.close(os.open(f"{folder}/turn", os.O_CREAT | os.O_RDONLY))
-            for name in (".", "cards", "turn", *(card.uuid for card in wanted)):
+            files = [card.uuid + suffix for card in wanted for suffix in ("", cards.COMPUTE)]
+            for name in ("turn", *files):
+                os.close(os.open(f"{folder}/{name}", os.O_CREAT | os.O_RDONLY))
+            for name in (".", "cards", "turn", *files):
                 os.chmod(f"{folder}/{name}", 0o755 if name == "." else 0o644)
         except OSError as error:
             raise DriverError(f"simulated GPUs cannot be kept in {folder} ({error.strerror})") from None
@@ -43,6 +46,12 @@ class Simulated:
             return placeholder(index, Vendor.SIMULATED, "GPU is lost")
         with open(f"{self._folder}/{card.uuid}", "ab+") as file:
             holders = cards.holders(file.fileno())
+        with open(f"{self._folder}/{card.uuid}{cards.COMPUTE}", "ab+") as file:
+            demands = cards.demands(holders, file.fileno())
+        everyone = demands.values()
+        processes = [
+            GpuProcess(pid, holders[pid], utilization(own, everyone)) for pid, own in demands.items()
+        ]
         return Gpu(
             index,
             card.uuid,
@@ -51,7 +60,7 @@ class Simulated:
             selector=f"{self._folder}/{index}",
             memory_total=card.memory,
             memory_used=card.used(holders),
-            utilization=100 if holders else 0,
-            processes=tuple(GpuProcess(pid, size) for pid, size in holders.items()),
+            utilization=card_utilization(everyone),
+            processes=tuple(processes),
             shareable="exclusive" not in card.traits,
         )

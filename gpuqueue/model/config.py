@@ -23,6 +23,7 @@ class Config:
     driver_timeout: float = 20.0
     level_after: float = 30.0
     max_auto_per_gpu: int = 8
+    host_memory: int | None = None
     stop_outgrown: bool = False
     retention: float | None = None
     log_cap: int | None = None

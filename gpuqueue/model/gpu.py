@@ -18,6 +18,7 @@ class Vendor(str, Enum):
 class GpuProcess:
     pid: int  # as the driver gives it, so perhaps from another pid namespace
     memory: int | None
+    utilization: int | None = None  # percent of the time in which a kernel of its own ran
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ from typing import Any
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import ForbiddenError
 from gpuqueue.model.extras import GUARD_STATUS, Extras
-from gpuqueue.model.request import Estimate, Request, Share
+from gpuqueue.model.request import Request, Share
 from gpuqueue.model.resources import Resources
 from gpuqueue.model.slurm import Task
 from gpuqueue.model.states import Reason, State
+from gpuqueue.model.usage import Estimate, Usage
 
 
 @dataclass(frozen=True)
@@ -26,15 +27,6 @@ class Allocation:
     ports: Mapping[str, int] = field(default_factory=dict)  # a service's, by name, besides `port`
     slurm_id: str | None = None
     hosts: str | None = None  # in Slurm's notation
-
-
-@dataclass(frozen=True)
-class Usage:
-    """What one attempt was seen to use."""
-
-    peak: Resources = field(default_factory=Resources)  # its `gpu_mem` is that of its fullest GPU
-    outgrew: bool = False
-    strayed: tuple[str, ...] = ()  # UUIDs of GPUs that it used without being given them
 
 
 @dataclass(frozen=True)
@@ -107,7 +99,7 @@ class Job:
     max_workers: int | None
     priority: int
     overrides: bool  # an administrator gave the priority, so it counts between users too
-    turn: int  # how many like commands come before it in an `auto` batch
+    turn: int  # its place in an `auto` batch; see scheduling/trial_order.py
     dependency_set: int | None  # what it waits for
     blocked: bool  # that dependency set is not open
     gang: int | None  # the first of the services that it gets room with
@@ -117,7 +109,7 @@ class Job:
     detail: str | None
     not_before: float | None
     failures: int  # since it was added or last retried by hand
-    reruns: int  # after running out of memory in company
+    reruns: int  # after running out of memory in company, or giving way on a crowded GPU
     room: int | None  # what was too little the last time; None if a whole GPU was
     submitted_at: float
     ready_at: float  # since when it could have run
@@ -155,7 +147,7 @@ class Active:
 
     job: Job
     attempt: Attempt  # as it is stored
-    allocation: Allocation  # the attempt's own, until its back end lowers the share
+    allocation: Allocation  # the attempt's own, until its back end revises the share
     seconds: float | None  # how long it is expected to take
 
 

@@ -103,14 +103,3 @@ class Request:
         """The GPU amounts are for each GPU. A share that is not a size depends on the GPU, so it is left out."""
         gpu_mem = self.gpu_mem if isinstance(self.gpu_mem, int) else 0
         return Resources(gpu_mem, self.gpu_cores or 0, self.mem or 0, self.cores)
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """The memory that a command is expected to need on each GPU, and the evidence for it."""
-
-    size: int
-    peak: int
-    jobs: tuple[int, ...]
-    provisional: bool = False  # those jobs were still running
-    ignored: tuple[str, ...] = ()  # arguments that earlier runs showed not to matter

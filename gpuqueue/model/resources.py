@@ -11,7 +11,12 @@ class Resources:
     gpu_mem: int = 0
     gpu_cores: int = 0  # 100 is one GPU's compute
     mem: int = 0
-    cpus: int = 0
+    cpus: float = 0
+
+    @classmethod
+    def from_json(cls, stored: dict[str, int] | int | None) -> "Resources":
+        """Formats 1 to 7 stored only the GPU memory."""
+        return cls(**stored) if isinstance(stored, dict) else cls(gpu_mem=stored or 0)
 
     @classmethod
     def total(cls, amounts: Iterable["Resources"]) -> "Resources":

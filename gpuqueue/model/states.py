@@ -50,6 +50,7 @@ class Reason(str, Enum):
     TIMEOUT = "timeout"
     OOM = "oom"
     OUTGROWN = "outgrown"
+    CROWDED = "crowded"
     CANCELLED = "cancelled"
     PREEMPTED = "preempted"
     IDLE = "idle"

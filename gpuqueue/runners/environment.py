@@ -48,6 +48,13 @@ def with_defaults(env: Mapping[str, str], cores: int | None) -> dict[str, str]:
     return given
 
 
+def with_thread_counts(env: Mapping[str, str], threads: int | None) -> Mapping[str, str]:
+    """For a packed job. If its owner has set one of them, the others would overrule that, so none is added."""
+    if threads is None or any(name in env for name in _THREAD_COUNTS):
+        return env
+    return {**env, **dict.fromkeys(_THREAD_COUNTS, str(threads))}
+
+
 def attempt_environment(env: Mapping[str, str], job: Job, attempt: Attempt) -> dict[str, str]:
     given = {"MASTER_PORT": str(attempt.allocation.port)} | with_defaults(env, len(attempt.allocation.cores))
     own = (

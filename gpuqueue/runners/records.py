@@ -7,9 +7,10 @@ import os
 import stat
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 _LONGEST_RECORD = 4096
+_LARGEST_FIGURE = 1e15
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,21 @@ class ExitRecord:
     stopped: str | None = None
     left: bool = False  # processes outlasted the command, and were ended
     killed_for_memory: bool = False  # a process of it was, in its cgroup
+
+
+@dataclass(frozen=True)
+class Status:
+    """What a supervisor last saw of its job. Moments are on the monotonic clock."""
+
+    seconds: float = 0.0  # since the job began
+    cpu_seconds: float = 0.0
+    mem: int = 0
+    peak_mem: int = 0
+    progress: float | None = None  # of the whole job
+    rate: float | None = None  # steps a second, between the next two moments
+    rate_since: float = 0.0
+    rate_until: float = 0.0
+    steps: int = 0  # how many the progress bar with that rate has
 
 
 def open_plain(path: Path) -> BinaryIO:
@@ -33,6 +49,19 @@ def open_plain(path: Path) -> BinaryIO:
             return open(file, "rb")
         os.close(file)
     raise FileNotFoundError(path)
+
+
+def status_record(folder: Path) -> Status:
+    """An empty one if there is none, as under the supervisor of an earlier release."""
+    try:
+        with open_plain(folder / "status") as file:
+            found = json.loads(file.read(_LONGEST_RECORD))
+        values: dict[str, Any] = {name: float(found[name]) for name in vars(Status()) if name in found}
+    except (OSError, ValueError, TypeError, OverflowError, RecursionError):
+        return Status()
+    if not all(0 <= value < _LARGEST_FIGURE for value in values.values()) or values.get("progress", 0) > 1:
+        return Status()
+    return Status(**values | {name: int(values.get(name, 0)) for name in ("mem", "peak_mem", "steps")})
 
 
 def exit_record(folder: Path) -> ExitRecord | None:

@@ -24,6 +24,7 @@ class Attribution:
     baseline: int
     surplus: int  # growth that no job's charge covers; part of `outsiders`
     unseen: bool  # something is on the GPU that cannot be told from its jobs
+    busy: dict[int, int]  # by job, the percent of the time; empty where the driver does not say
 
 
 def attribute(
@@ -31,11 +32,14 @@ def attribute(
 ) -> Attribution:
     """`owners` has the job of each pid known here, or None for an outsider; `charges` the GPU's jobs."""
     measured: dict[int, int] = {}
+    busy: dict[int, int] = {}
     others, foreign = 0, False
     for process in gpu.processes or ():
         if process.pid not in owners:
             continue
         job = owners[process.pid]
+        if job is not None and process.utilization is not None:
+            busy[job] = busy.get(job, 0) + process.utilization
         if job is None:
             others, foreign = others + (process.memory or 0), True
         elif process.memory is not None:
@@ -58,4 +62,5 @@ def attribute(
         baseline,
         surplus,
         growth > _TRACE,
+        busy,
     )

@@ -1,101 +1,132 @@
-"""How much memory and time a command will need, from the runs of its program."""
+"""What a command will use and how long it will take, from the runs of its program."""
 
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 
-from gpuqueue.model.request import Estimate
+from gpuqueue.model.resources import Resources
 from gpuqueue.model.units import MIB
-from gpuqueue.model.usage_record import Arguments, UsageRecord
-from gpuqueue.scheduling.signatures import is_numeric, is_size
+from gpuqueue.model.usage import Arguments, ComputeLimit, Estimate, UsageRecord
+from gpuqueue.scheduling.envelope import Bound, Envelope
+from gpuqueue.scheduling.throughput import compute_limit, speeds_in_company
 
 RUNS_KEPT = 10  # of each command; older ones may be of code that has changed since
+_RUNS_PER_PROGRAM = 300
 _MARGIN = 0.10
-_PROVISIONAL_MARGIN = 0.25
+_WIDE_MARGIN = 0.25
 _LEAST_MARGIN = 256 * MIB
 _TIME_MARGIN = 0.10
-_VALUES_TO_CONVINCE = 3
 
 
-def _without(arguments: Arguments, names: Collection[str]) -> Arguments:
-    return tuple(pair for pair in arguments if pair[0] not in names)
+def outdated(runs: Mapping[int, UsageRecord]) -> set[int]:
+    """The keys of those that can be forgotten. `runs` are one program's, oldest first.
 
-
-def _agree(peaks: Collection[int]) -> bool:
-    return max(peaks) - min(peaks) <= max(0.05 * max(peaks), 64 * MIB)
+    Runs in different company are counted apart, or the runs that showed where packing stops would be the first to go.
+    """
+    keys, newer = set(list(runs)[:-_RUNS_PER_PROGRAM]), Counter[object]()
+    for key, run in reversed(list(runs.items())):
+        kind = (run.arguments, max((pace.jobs for pace in run.usage.paces), default=0))
+        newer[kind] += 1
+        if newer[kind] > RUNS_KEPT:
+            keys.add(key)
+    return keys
 
 
 class Evidence:
-    """The runs of one program, oldest first."""
+    """The runs of one program, oldest first. `earlier` is what this replaces, whose work it may be able to keep."""
 
-    def __init__(self, usage_records: Iterable[UsageRecord]) -> None:
+    def __init__(self, usage_records: Iterable[UsageRecord], earlier: "Evidence | None" = None) -> None:
+        self._all = list(usage_records)
         self._runs: dict[Arguments, list[UsageRecord]] = {}
-        for record in usage_records:
+        for record in self._all:
             self._runs.setdefault(record.arguments, []).append(record)
+        self._estimates: dict[Arguments, Estimate | None] = {}
+        self._of_bound: dict[Bound, Estimate] = {}
+        self._peaks: dict[Arguments, int] = self._find_peaks()
+        if earlier and earlier._peaks == self._peaks:
+            self._envelope: Envelope = earlier._envelope
+            self._bounds: dict[Arguments, Bound | None] = earlier._bounds
+        else:
+            self._envelope, self._bounds = Envelope(self._peaks), {}
 
     def seconds(self, arguments: Arguments) -> float | None:
         times = [run.seconds for run in self._runs.get(arguments, ()) if run.seconds is not None]
-        return max(times) * (1 + _TIME_MARGIN) if times else None
+        return max(times[-RUNS_KEPT:]) * (1 + _TIME_MARGIN) if times else None
 
-    def memory(self, arguments: Arguments) -> Estimate | None:
-        runs = [run for run in self._runs.get(arguments, ()) if run.peak]
-        if all(run.partial for run in runs):
-            runs += self._near(arguments)
-        sound = [run for run in runs if not run.partial]
-        if not sound:
+    @cached_property
+    def speeds(self) -> dict[int, float]:
+        return speeds_in_company(self._all)
+
+    def estimate(self, arguments: Arguments) -> Estimate | None:
+        if arguments not in self._estimates:
+            self._estimates[arguments] = self._work_out(arguments)
+        return self._estimates[arguments]
+
+    def _work_out(self, arguments: Arguments) -> Estimate | None:
+        if arguments not in self._bounds:
+            self._bounds[arguments] = self._envelope.bound(arguments) if self._peaks else None
+        if (bound := self._bounds[arguments]) is None:
             return None
-        peak = max(run.peak or 0 for run in runs)
-        provisional = all(run.running for run in sound)
-        margin = max(int(peak * (_PROVISIONAL_MARGIN if provisional else _MARGIN)), _LEAST_MARGIN)
-        ignored = {name for run in runs for name, _ in set(run.arguments) ^ set(arguments)}
-        jobs = sorted({run.job for run in sorted(runs, key=lambda run: -(run.peak or 0))[:RUNS_KEPT]})
-        return Estimate(peak + margin, peak, tuple(jobs), provisional, tuple(sorted(ignored)))
+        # A run that failed cannot make an estimate, but it can raise one.
+        if (failed_at := max(map(_peak, self._measured(arguments)), default=0)) > bound.peak:
+            bound = Bound(failed_at, (*bound.basis, arguments), inferred=True)
+        if bound not in self._of_bound:
+            self._of_bound[bound] = self._from_bound(bound)
+        if bound.inferred:
+            return self._of_bound[bound]
+        ignored = {name for other in bound.basis[-RUNS_KEPT:] for name, _ in set(other) ^ set(arguments)}
+        return replace(self._of_bound[bound], ignored=tuple(sorted(ignored)))
 
-    def _near(self, arguments: Arguments) -> list[UsageRecord]:
-        """Runs that differ only in arguments shown not to matter."""
-        runs = self._by_what_matters.get(_without(arguments, self._irrelevant), [])
-        for name, value in arguments:
-            # That batches of 1, 2 and 4 cost the same says nothing about one of 512.
-            if name in self._irrelevant and is_size(name) and is_numeric(value):
-                tried = (dict(run.arguments).get(name, "") for run in runs)
-                if not any(is_numeric(other) and float(other) >= float(value) for other in tried):
-                    return []
-        return runs
-
-    @cached_property
-    def _by_what_matters(self) -> dict[Arguments, list[UsageRecord]]:
-        groups: dict[Arguments, list[UsageRecord]] = {}
-        for arguments, runs in self._runs.items():
-            groups.setdefault(_without(arguments, self._irrelevant), []).extend(r for r in runs if r.peak)
-        return groups
-
-    @cached_property
-    def _irrelevant(self) -> frozenset[str]:
-        """Arguments that took several values, all else being equal, and never changed the peak."""
-        peaks = {
-            arguments: max(run.peak or 0 for run in runs)
-            for arguments, runs in self._runs.items()
-            if any(run.peak and not run.partial for run in runs)
-        }
-        values: dict[str, set[str]] = {}
-        for name, value in {pair for arguments in peaks for pair in arguments}:
-            values.setdefault(name, set()).add(value)
-        # A value of several words may be a whole command line, of which only a harmless part has varied so far.
-        suspects = sorted(
-            name
-            for name, seen in values.items()
-            if len(seen) >= _VALUES_TO_CONVINCE and " " not in "".join(seen)
+    def _from_bound(self, bound: Bound) -> Estimate:
+        runs = [run for arguments in bound.basis for run in self._measured(arguments)]
+        is_sure = self._is_confirmed and not bound.inferred
+        margin = max(int(bound.peak * (_MARGIN if is_sure else _WIDE_MARGIN)), _LEAST_MARGIN)
+        # Company slows a job and so makes it look less busy. The largest figure is nearest to that of a run alone.
+        use = Resources.largest(run.usage.peak for arguments in bound.basis for run in self._runs[arguments])
+        return Estimate(
+            size=bound.peak + margin,
+            peak=bound.peak,
+            jobs=tuple(sorted({run.job for run in sorted(runs, key=_peak, reverse=True)[:RUNS_KEPT]})),
+            provisional=all(run.seconds is None for run in runs),
+            inferred=bound.inferred,
+            confirmed=self._is_confirmed,
+            use=replace(use, gpu_mem=bound.peak, gpu_cores=use.gpu_cores or self._most_busy),
+            compute=self._compute_limit,
         )
-        found: set[str] = set()
-        # Twice, because ignoring one argument can bring together the runs that clear another.
-        for name in suspects * 2:
-            groups: dict[Arguments, list[tuple[str | None, int]]] = {}
-            for arguments, peak in peaks.items() if name not in found else ():
-                groups.setdefault(_without(arguments, {name, *found}), []).append(
-                    (dict(arguments).get(name), peak)
-                )
-            varied = any(
-                len({value for value, _ in group}) >= _VALUES_TO_CONVINCE for group in groups.values()
-            )
-            if varied and all(_agree([peak for _, peak in group]) for group in groups.values()):
-                found.add(name)
-        return frozenset(found)
+
+    def _measured(self, arguments: Arguments) -> list[UsageRecord]:
+        runs = [run for run in self._runs.get(arguments, ()) if _peak(run)]
+        return [run for run in runs if not run.running][-RUNS_KEPT:] + [run for run in runs if run.running]
+
+    def _find_peaks(self) -> dict[Arguments, int]:
+        """A command that has only been seen level is expected to grow later as much as recent runs have."""
+        level = [run for run in self._all if run.usage.level]
+        recent = [run for run in level if not run.running][-RUNS_KEPT:] + [
+            run for run in level if run.running
+        ]
+        growth = max((_peak(run) / run.usage.level for run in recent), default=1.0)
+        peaks = {}
+        for arguments in self._runs:
+            runs = self._measured(arguments)
+            if any(run.seconds is not None for run in runs):
+                peaks[arguments] = max(map(_peak, runs))
+            elif any(run.running or run.usage.level for run in runs):
+                peaks[arguments] = max(max(_peak(run), int(run.usage.level * growth)) for run in runs)
+        return peaks
+
+    @cached_property
+    def _is_confirmed(self) -> bool:
+        return any(run.seconds is not None and _peak(run) for run in self._all)
+
+    @cached_property
+    def _most_busy(self) -> int:
+        return max(run.usage.peak.gpu_cores for run in self._all)
+
+    @cached_property
+    def _compute_limit(self) -> ComputeLimit:
+        return compute_limit(self._all)
+
+
+def _peak(run: UsageRecord) -> int:
+    return run.usage.peak.gpu_mem

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from gpuqueue.model.gpu import Gpu
 from gpuqueue.model.request import Request
-from gpuqueue.model.selection import name_jobs
 from gpuqueue.model.states import Reason
 from gpuqueue.model.units import format_size, plural
+from gpuqueue.scheduling.packing import host_memory_obstacle, packing_obstacle
 from gpuqueue.scheduling.snapshot import Candidate, Card, Snapshot
 
 
@@ -36,7 +36,7 @@ def unsuitable(gpu: Gpu, request: Request) -> str | None:
     """Why this GPU will never do, however long the job waits."""
     if not _in_pool(gpu, request):
         return "not in the job's --gpu-pool"
-    if not _has_type(gpu, request):
+    if request.gpu_type and not _has_type(gpu, request):
         return f"not of --gpu-type {request.gpu_type}"
     if request.numa not in (None, gpu.numa_node or 0):  # the driver names no node where there is only one
         return f"not on NUMA node {request.numa}"
@@ -86,7 +86,7 @@ def host_obstacle(job: Candidate, snapshot: Snapshot) -> Obstacle | None:
     asked, free = job.resources, snapshot.host_free
     if asked.cpus > free.cpus:
         return Obstacle(
-            Reason.RESOURCES, f"needs {plural(asked.cpus, 'core')}, and other jobs leave {free.cpus}"
+            Reason.RESOURCES, f"needs {plural(job.request.cores, 'core')}, and other jobs leave {free.cpus}"
         )
     if asked.mem > free.mem:
         needs, left = format_size(asked.mem), format_size(free.mem)
@@ -109,8 +109,9 @@ def card_obstacle(job: Candidate, card: Card, snapshot: Snapshot) -> Obstacle | 
         return Obstacle(Reason.RESOURCES, "the driver has not yet freed an ended job's memory")
     if why := _outsiders_in_the_way(job, card):
         return Obstacle(Reason.OUTSIDER, why)
-    if why := _jobs_in_the_way(job, card, snapshot):
-        return Obstacle(Reason.RESOURCES, why)
+    for rule in (_jobs_in_the_way, packing_obstacle, host_memory_obstacle):
+        if why := rule(job, card, snapshot):
+            return Obstacle(Reason.RESOURCES, why)
     return None
 
 
@@ -131,16 +132,15 @@ def _outsiders_in_the_way(job: Candidate, card: Card) -> str | None:
 
 
 def _jobs_in_the_way(job: Candidate, card: Card, snapshot: Snapshot) -> str | None:
-    placements = snapshot.on(card)
-    if not placements:
+    if not snapshot.on(card):
         return None
-    who = name_jobs(placement.job for placement in placements)
-    given = [placement for placement in placements if card.gpu.uuid in placement.gpus]
+    there = snapshot.occupancy(card)
+    given, who = there.given, there.who
     if job.share.whole or any(placement.share.whole for placement in given):
         return f"in use by {who}" + ("" if job.share.whole else ", which does not share it")
     if not card.gpu.shareable:
         return f"in use by {who}, and in exclusive-process mode"
-    if (charge := card.charge(job.share)) > (left := snapshot.available(card)):
+    if (charge := card.charge(job.share)) > (left := there.available):
         return f"needs {format_size(charge)}, and {format_size(max(left, 0))} is left beside {who}"
     if job.share.slots and len(given) >= job.share.slots:
         return f"has {who}, and --per-gpu is {job.share.slots}"

@@ -1,15 +1,11 @@
-"""When jobs should start, when a batch should finish, and whether it could have finished sooner."""
+"""When jobs should start and when a batch should finish."""
 
-import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
-from gpuqueue.model.job import Job
-from gpuqueue.model.units import GIB, format_size
 from gpuqueue.scheduling.plan import plan
 from gpuqueue.scheduling.snapshot import Candidate, FairShare, Snapshot
 
-_LITTLE = 0.45
 _MOST_STARTS = 100
 
 
@@ -56,17 +52,3 @@ def finish_time(now: float, started: Sequence[float], queued: int, seconds: floa
         return free[-1]
     rounds, slot = divmod(queued - 1, len(free))
     return free[slot] + (rounds + 1) * seconds
-
-
-def sharing_advice(succeeded: Sequence[Job]) -> str | None:
-    """For a finished batch that used little of the GPU memory that it held."""
-    attempts = [job.attempt for job in succeeded if job.attempt and not job.request.learns]
-    pairs = [(attempt.usage.peak.gpu_mem, attempt.allocation.charge.gpu_mem) for attempt in attempts]
-    used = [(peak, held) for peak, held in pairs if peak and held]
-    if len(used) < 2 or (share := sum(peak for peak, _ in used) / sum(held for _, held in used)) > _LITTLE:
-        return None
-    most = max(peak for peak, _ in used)
-    return (
-        f"used {share:.0%} of the GPU memory that it held, and at most {format_size(most)} a job. "
-        f"With --gpu-mem auto (or --gpu-mem {math.ceil(most * 1.1 / GIB)}G), more of its jobs would run at once."
-    )

@@ -106,7 +106,7 @@ def to_keep(clients: Sequence[Placement], own: Sequence[Placement], snapshot: Sn
     if missing.cpus or missing.mem:
         placement = kept.pop() if kept else replace(clients[0], gpus=(), cores=())
         kept.append(
-            replace(placement, request=replace(placement.request, cpus=missing.cpus, mem=missing.mem))
+            replace(placement, request=replace(placement.request, cpus=int(missing.cpus), mem=missing.mem))
         )
     return kept
 

@@ -26,6 +26,7 @@ def place(job: Candidate, cards: Sequence[Card], snapshot: Snapshot) -> Placemen
         uid=job.uid,
         borrows=job.borrows,
         gang=job.gang,
+        packing=job.packing,
     )
 
 

@@ -13,6 +13,7 @@ from gpuqueue.scheduling.fair_share import Turns
 from gpuqueue.scheduling.filters import Obstacle
 from gpuqueue.scheduling.fitting import BackfillReservation, Fitter, Wait, drained, fit
 from gpuqueue.scheduling.gang_placement import place_gang, running_clients, to_keep
+from gpuqueue.scheduling.packing import with_stakes
 from gpuqueue.scheduling.preemption import after_leaving, preempting_reservation
 from gpuqueue.scheduling.snapshot import Candidate, GangDemand, Placement, Snapshot
 
@@ -37,7 +38,7 @@ def plan(
 
     Far down a long queue, a job may be given the reason of a smaller one. The job `explain` always gets its own.
     """
-    queue = list(queue)
+    snapshot, queue = with_stakes(snapshot, list(queue))
     walk = _Pass(quotas.with_borrowers(snapshot), queue, {demand.gang: demand for demand in demands}, explain)
     walk.resume_gangs()
     uncovered = walk.through(queue)

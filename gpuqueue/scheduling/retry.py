@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from gpuqueue.model.job import Attempt, Job, Outcome, RetryDecision
-from gpuqueue.model.request import Estimate, Share
+from gpuqueue.model.request import Share
 from gpuqueue.model.states import Reason, State
+from gpuqueue.model.usage import Estimate
 
 _FIRST_BACKOFF = 2.0
 _LONGEST_BACKOFF = 600.0
@@ -53,7 +54,7 @@ def decide_retry(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> Re
     crowded_out = (
         outcome.reason is Reason.OOM and not outcome.of_host and outcome.crowded and job.request.shares
     )
-    misjudged = outcome.reason is Reason.OUTGROWN and job.request.learns
+    misjudged = outcome.reason in (Reason.OUTGROWN, Reason.CROWDED) and job.request.learns
     # In a gang there may never be more room: its services hold theirs until it has ended.
     if (crowded_out or misjudged) and not job.gang and job.reruns < _MOST_RERUNS:
         rerun = with_more_room(job, attempt)

@@ -2,16 +2,22 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from gpuqueue.model.gpu import Gpu
 from gpuqueue.model.quota import Quota
 from gpuqueue.model.request import Request, Share
 from gpuqueue.model.resources import Resources
+from gpuqueue.model.selection import name_jobs
 from gpuqueue.model.units import GIB, MIB
+from gpuqueue.model.usage import ComputeLimit
 
 # The driver's reserve and a desktop take up to this much of a GPU that nobody computes on.
 _BACKGROUND = 3 * GIB // 2
+# Percent. A job that nobody has measured is first run alone. Where the driver cannot measure, a few go together.
+_BUSY_IF_UNMEASURED, _BUSY_IF_UNMEASURABLE = 100, 25
+_LEAST_BUSY = 5
 
 
 @dataclass(frozen=True)
@@ -25,11 +31,11 @@ class Card:
     paused: bool = False
     draining: bool = False  # an ended job's memory has not come back yet
 
-    @property
+    @cached_property
     def total(self) -> int:
         return self.gpu.memory_total or 0
 
-    @property
+    @cached_property
     def background(self) -> int:
         return min(_BACKGROUND, self.total // 8)
 
@@ -37,7 +43,7 @@ class Card:
     def has_outsider(self) -> bool:
         return self.outsiders > self.background
 
-    @property
+    @cached_property
     def room(self) -> int:
         """What headroom and outsiders leave for the queue."""
         return max(0, self.total - self.headroom - self.outsiders)
@@ -55,6 +61,21 @@ class Card:
 
 
 @dataclass(frozen=True)
+class Packing:
+    """What is expected of an `auto` job, which decides what company it gets."""
+
+    use: Resources = field(default_factory=Resources)
+    compute: ComputeLimit = field(default_factory=ComputeLimit)
+    bet: str | None = None  # its owner and program, while no run of that has been measured to its end
+    most: int | None = None  # jobs on its GPU, because of that
+
+    def busy(self, card: Card) -> int:
+        if self.use.gpu_cores:
+            return max(self.use.gpu_cores, _LEAST_BUSY)
+        return _BUSY_IF_UNMEASURABLE if card.gpu.utilization is None else _BUSY_IF_UNMEASURED
+
+
+@dataclass(frozen=True)
 class Candidate:
     """A job that may start."""
 
@@ -68,6 +89,7 @@ class Candidate:
     precedence: int = 0  # a priority that counts between users
     borrows: bool = False  # it is to start beyond its owner's quota
     gang: int | None = None
+    packing: Packing | None = None  # only of an `auto` job
 
     @cached_property
     def resources(self) -> Resources:
@@ -76,17 +98,19 @@ class Candidate:
     @cached_property
     def family(self) -> str:
         """Jobs of one family differ only in their `resources`, their batch, and how long they run."""
-        request, share = (
-            replace(self.request, time=None, retries=0, gpu_cores=None, mem=None, cpus=None),
-            self.share,
-        )
-        if share == Share(size=self.resources.gpu_mem):
-            request, share = replace(request, gpu_mem=0), Share(size=0)
-        return repr((self.uid, self.borrows, self.gang, request, share))
+        is_declared = self.share == Share(size=self.resources.gpu_mem)
+        terms = (self.uid, self.borrows, self.gang, None if is_declared else self.share, self.packing)
+        return f"{_without_amounts(self.request, is_declared)} {terms}"
 
     @cached_property
     def as_borrower(self) -> "Candidate":
         return replace(self, borrows=True)
+
+
+@lru_cache(maxsize=256)
+def _without_amounts(request: Request, without_gpu_mem: bool) -> str:
+    request = replace(request, time=None, retries=0, gpu_cores=None, mem=None, cpus=None)
+    return repr(replace(request, gpu_mem=0) if without_gpu_mem else request)
 
 
 @dataclass(frozen=True)
@@ -114,6 +138,10 @@ class Placement:
     borrows: bool = False  # it is preemptible, and no quota covers it
     stopping: bool = False
     gang: int | None = None
+    packing: Packing | None = None
+    used: Resources = field(default_factory=Resources)  # as measured so far
+    has_progress: bool = False  # it prints how far it has got
+    is_paced: bool = False  # and that has shown its speed in its present company
 
     @cached_property
     def resources(self) -> Resources:
@@ -123,6 +151,15 @@ class Placement:
     def endless(self) -> bool:
         """A service that runs until it is cancelled, so there is no point in waiting for it."""
         return self.request.service and self.gang is None and self.request.time is None and not self.borrows
+
+    @cached_property
+    def host_use(self) -> Resources:
+        """The most of what it asked for, is expected to use, and has used."""
+        asked = Resources(mem=self.request.mem or 0, cpus=self.request.cpus or 0)
+        return Resources.largest([asked, self.used, self.packing.use if self.packing else asked])
+
+    def busy(self, card: Card) -> int:
+        return self.packing.busy(card) if self.packing else self.used.gpu_cores
 
     def holds(self, card: Card) -> int:
         charged = card.charge(self.share) if card.gpu.uuid in self.gpus else 0
@@ -134,6 +171,16 @@ class Placement:
         # A job that names no share of the compute is taken to use as much of it as of the memory.
         compute = sum(asked.gpu_cores or int(100 * self.share.part_of(card.total)) for card in own)
         return Resources(sum(map(self.holds, own)), compute, asked.mem, asked.cpus)
+
+
+class Occupancy(NamedTuple):
+    """The queue's jobs on one GPU."""
+
+    card: Card
+    given: list[Placement]  # without those that have strayed onto it
+    available: int
+    load: int  # the sum of their busy shares, in percent
+    who: str
 
 
 @dataclass(frozen=True)
@@ -155,6 +202,7 @@ class Snapshot:
     paused: bool = False
     max_learned_per_gpu: int = 8
     users: Mapping[int, FairShare] = field(default_factory=dict)
+    host_memory: int = 1 << 62  # the most that all jobs together may use, when `auto` packs them
 
     @cached_property
     def _placements_by_gpu(self) -> dict[str, list[Placement]]:
@@ -165,10 +213,22 @@ class Snapshot:
         return found
 
     @cached_property
+    def _occupancies(self) -> dict[str, Occupancy]:
+        return {}
+
+    @cached_property
     def host_free(self) -> Resources:
         """The memory and the cores that no job is charged."""
         host = Resources(mem=self.memory, cpus=len(self.cores))
         return host - Resources.total(placement.resources for placement in self.placements)
+
+    @cached_property
+    def host_use(self) -> Resources:
+        return Resources.total(placement.host_use for placement in self.placements)
+
+    @cached_property
+    def is_packed(self) -> bool:
+        return any(len(self.occupancy(card).given) > 1 for card in self.cards)
 
     def fair_share(self, uid: int) -> FairShare:
         return self.users.get(uid) or FairShare()
@@ -176,8 +236,23 @@ class Snapshot:
     def on(self, card: Card) -> list[Placement]:
         return self._placements_by_gpu.get(card.gpu.uuid, [])
 
+    def occupancy(self, card: Card) -> Occupancy:
+        """It is worked out once, since a pass asks for each waiting job."""
+        known = self._occupancies.get(card.gpu.uuid)
+        if known is None or known.card is not card:
+            placements = self.on(card)
+            given = [placement for placement in placements if card.gpu.uuid in placement.gpus]
+            known = self._occupancies[card.gpu.uuid] = Occupancy(
+                card,
+                given,
+                available=card.room - sum(placement.holds(card) for placement in placements),
+                load=sum(placement.busy(card) for placement in given),
+                who=name_jobs(placement.job for placement in placements) if placements else "",
+            )
+        return known
+
     def available(self, card: Card) -> int:
-        return card.room - sum(placement.holds(card) for placement in self.on(card))
+        return self.occupancy(card).available
 
     def idle(self, card: Card) -> bool:
         return not self.on(card) and not card.has_outsider

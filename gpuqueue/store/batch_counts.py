@@ -116,9 +116,11 @@ async def unneeded(db: Connection, selection: Selection) -> int:
     return int(await value(db, f"SELECT count(*) {jobs}", parameters))
 
 
-async def rerun_for_memory(db: Connection, selection: Selection) -> list[int]:
+async def reruns(db: Connection, selection: Selection) -> dict[int, bool]:
+    """The jobs that ran again because of sharing. True for those that the queue stopped to make room."""
     jobs, parameters = _rare(selection, "jobs_rerun", "reruns > 0")
-    return await column(db, f"SELECT id {jobs}", parameters)
+    gave_way = "EXISTS (SELECT 1 FROM attempts a WHERE a.job = j.id AND a.reason = 'crowded')"
+    return {row[0]: bool(row[1]) for row in await rows(db, f"SELECT id, {gave_way} {jobs}", parameters)}
 
 
 async def ran_early(db: Connection, selection: Selection) -> list[int]:

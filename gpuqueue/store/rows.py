@@ -7,11 +7,12 @@ from functools import lru_cache
 from typing import Any
 
 from gpuqueue.model.extras import Extras
-from gpuqueue.model.job import Allocation, Attempt, Job, Outcome, Usage
-from gpuqueue.model.request import Estimate, Request, Share
+from gpuqueue.model.job import Allocation, Attempt, Job, Outcome
+from gpuqueue.model.request import Request, Share
 from gpuqueue.model.resources import Resources
 from gpuqueue.model.slurm import Task
 from gpuqueue.model.states import Reason, State
+from gpuqueue.model.usage import Estimate, Usage
 
 ATTEMPT_COLUMNS = """a.id AS attempt, a.job, a.number, a.granted, a.boot_id, a.tag, a.started_at, a.usage, a.stop,
     a.ready,
@@ -57,17 +58,12 @@ def _decode(text: str) -> Any:
     )
 
 
-def _to_resources(stored: dict[str, int] | int | None) -> Resources:
-    """Formats 1 to 7 stored only the GPU memory."""
-    return Resources(**stored) if isinstance(stored, dict) else Resources(gpu_mem=stored or 0)
-
-
 def to_attempt(row: sqlite3.Row) -> Attempt:
-    allocation, usage = _decode(row["granted"]), _decode(row["usage"])
+    allocation = _decode(row["granted"])
     allocation |= {
         "share": Share(**allocation["share"]),
-        "charge": _to_resources(allocation["charge"]),
-        "estimate": allocation["estimate"] and Estimate(**allocation["estimate"]),
+        "charge": Resources.from_json(allocation["charge"]),
+        "estimate": allocation["estimate"] and Estimate.from_json(allocation["estimate"]),
     }
     outcome = row["ending"] and Outcome(
         Reason(row["ending"]), row["ended_at"], row["exit_code"], row["ending_detail"], row["last_line"]
@@ -80,7 +76,7 @@ def to_attempt(row: sqlite3.Row) -> Attempt:
         boot_id=row["boot_id"],
         tag=row["tag"],
         started_at=row["started_at"],
-        usage=Usage(**usage | {"peak": _to_resources(usage["peak"])}),
+        usage=Usage.from_json(json.loads(row["usage"])),
         stop=row["stop"] and Reason(row["stop"]),
         outcome=outcome,
         ready=bool(row["ready"]),

@@ -3,8 +3,9 @@
 import json
 from collections.abc import Sequence
 
-from gpuqueue.model.job import Allocation, Attempt, Job, Outcome, Usage
+from gpuqueue.model.job import Allocation, Attempt, Job, Outcome
 from gpuqueue.model.states import FINISHED, NEXT_STATES, Reason, State
+from gpuqueue.model.usage import Usage
 from gpuqueue.store import dependency_sets
 from gpuqueue.store.database import Connection, change, insert, rows
 from gpuqueue.store.rows import encode

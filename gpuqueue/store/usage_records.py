@@ -3,16 +3,21 @@
 import json
 from collections.abc import Iterable
 
-from gpuqueue.model.usage_record import UsageRecord
+from gpuqueue.model.usage import Usage, UsageRecord
 from gpuqueue.store.database import Connection, insert, rows
+from gpuqueue.store.rows import encode
 
 
 async def of_program(db: Connection, uid: int, program: str) -> dict[int, UsageRecord]:
     """By row id, oldest first."""
-    sql = "SELECT id, arguments, job, peak, seconds FROM footprints WHERE uid = ? AND program = ? ORDER BY id"
+    sql = (
+        "SELECT id, arguments, job, usage, seconds FROM footprints WHERE uid = ? AND program = ? ORDER BY id"
+    )
     return {
-        number: UsageRecord(tuple(map(tuple, json.loads(arguments))), job, peak, seconds)
-        for number, arguments, job, peak, seconds in await rows(db, sql, [uid, program])
+        number: UsageRecord(
+            tuple(map(tuple, json.loads(arguments))), job, Usage.from_json(json.loads(usage)), seconds
+        )
+        for number, arguments, job, usage, seconds in await rows(db, sql, [uid, program])
     }
 
 
@@ -20,7 +25,8 @@ async def add(db: Connection, uid: int, program: str, run: UsageRecord) -> int:
     values = {
         "arguments": json.dumps(run.arguments),
         "job": run.job,
-        "peak": run.peak,
+        "peak": run.usage.peak.gpu_mem or None,
+        "usage": encode(run.usage),
         "seconds": run.seconds,
     }
     return await insert(db, "footprints", uid=uid, program=program, **values)

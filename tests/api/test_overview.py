@@ -47,7 +47,7 @@ def test_metrics_show_cards_and_jobs_but_no_command(queue):
     until(lambda: scrape(queue)["gpuqueue_gpu_memory_used_bytes", "0"] == 5 * GIB)
     assert {
         ("gpuqueue_gpu_memory_total_bytes", "1"): 24 * GIB,
-        ("gpuqueue_gpu_utilization_ratio", "0"): 1,
+        ("gpuqueue_gpu_utilization_ratio", "0"): 0.1,
         ("gpuqueue_gpu_state", "1", "paused"): 1,
         ("gpuqueue_gpu_state", "1", "ok"): 0,
         ("gpuqueue_jobs", "running"): 1,
@@ -93,7 +93,7 @@ def test_history_says_who_used_what_and_the_timeline_outlasts_the_daemon(queue):
     def newest():
         return (queue.api("GET", "/v1/gpus/history")["samples"].get("SIM-01") or [{}])[-1]
 
-    full = {"memory_used": 5 * GIB, "memory_outsiders": 0, "memory_jobs": {"1": 5 * GIB}, "utilization": 100}
+    full = {"memory_used": 5 * GIB, "memory_outsiders": 0, "memory_jobs": {"1": 5 * GIB}, "utilization": 10}
     until(lambda: full.items() <= newest().items())
     assert [span["finished_at"] for span in queue.api("GET", "/v1/gpus/timeline")["spans"]] == [None]
     queue.open()

@@ -82,7 +82,7 @@ def test_it_shows_the_machine_live_and_rides_out_a_restart(queue, visit):
     script = f"echo before; {HOLD} 5G --until go; echo after"
     queue.add(script, "true", name="sweep", gpu_pool=[0], time=1800)
     card = page.get_by_role("article", name="GPU 0", exact=True)
-    expect(card).to_contain_text(re.compile(r"simulated.*5 of 24 GiB.*100% busy.*1 sweep"))
+    expect(card).to_contain_text(re.compile(r"simulated.*5 of 24 GiB.*10% busy.*1 sweep"))
     expect(row(page, 1).locator(".status")).to_contain_text("before")
     expect(row(page, 2)).to_contain_text(re.compile(r"Starts in about \d+ min.*none has room"))
     expect(page).to_have_title("1 running · 1 queued · gpuqueue")

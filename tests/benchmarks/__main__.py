@@ -8,7 +8,7 @@ from itertools import tee
 from pathlib import Path
 
 import gpuqueue
-from tests.benchmarks import clients, costs, overhead, races, scale, slurm, sweeps
+from tests.benchmarks import clients, costs, overhead, passes, races, scale, slurm, sweeps
 from tests.benchmarks.chart import Bar, chart
 from tests.benchmarks.contestants import StalledError, roll_call
 from tests.benchmarks.report import hardware, report
@@ -27,29 +27,30 @@ DEFAULT = {
     "submit": clients.submit,
     "followers": clients.followers,
     "slurm": slurm.submission,
-    "long-sweep": races.long_jobs,
+    "pass": passes.different_commands,
+    "light": races.light_jobs,
+    "heavy": races.heavy_jobs,
 }
 BENCHMARKS = DEFAULT | sweeps.VARIATIONS
+CHARTED = {"light", "heavy"}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
     choices = f"by default {', '.join(DEFAULT)}; also {', '.join(sweeps.VARIATIONS)}"
     parser.add_argument("names", metavar="NAME", nargs="*", default=list(DEFAULT), help=choices)
-    parser.add_argument(
-        "--chart", metavar="SVG", type=Path, help="draw the last of sweep and long-sweep there"
-    )
+    parser.add_argument("--chart", metavar="SVG", type=Path, help="draw light and heavy there")
     options = parser.parse_args()
     names = options.names
     if unknown := [name for name in names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]!r}. The names are {', '.join(BENCHMARKS)}.")
-    if options.chart and not {"sweep", "long-sweep"} & set(names):
-        parser.error("--chart draws sweep or long-sweep, so name one of them.")
+    if options.chart and not set(names) >= CHARTED:
+        parser.error("--chart draws light and heavy, so name both.")
     compileall.compile_dir(Path(gpuqueue.__file__).parent, quiet=1)  # as installing it does
-    print("The GPUs are a stand-in behind NVML: they have memory, and no contention for compute.")
+    print("The GPUs are simulated by a stand-in for NVML, with a model of their memory and their compute.")
     print(hardware())
     print(roll_call())
-    missed = 0
+    missed, charted = 0, {}
     for name in names:
         title = BENCHMARKS[name].__doc__
         with tempfile.TemporaryDirectory(prefix="gpuqueue-bench-") as folder:
@@ -59,8 +60,10 @@ def main():
             except StalledError as error:
                 print(f"  Given up: {error}")
                 continue
-        if options.chart and (bars := [figure for figure in again if isinstance(figure, Bar)]):
-            options.chart.write_text(chart(title, bars))
+        if name in CHARTED:
+            charted[title] = [figure for figure in again if isinstance(figure, Bar)]
+    if options.chart and charted:
+        options.chart.write_text(chart(charted))
     print(f"\nGoals missed: {missed}.")
 
 

@@ -18,6 +18,7 @@ class Result:
     lost: int
     reruns: int
     peaks: list[int | None]  # by line
+    busy: list[float | None]
 
     def figures(self, mode, baseline=None, goal=None):
         yield Figure(mode, self.seconds, "{:.1f} s")
@@ -68,5 +69,11 @@ class Comparison:
         starts, done = ([note for note in notes if note.startswith(kind)] for kind in ("start", "done"))
         if not done:
             raise SystemExit(f"No job of the sweep succeeded.\n{added.stdout}{added.stderr}")
-        peaks = [job["peak_gpu_mem"] for job in queue.jobs()[-len(lines) :]]
-        return Result(seconds, len(lines) - len(set(done)), len(starts) - len(set(starts)), peaks)
+        jobs = queue.jobs()[-len(lines) :]
+        return Result(
+            seconds,
+            lost=len(lines) - len(set(done)),
+            reruns=len(starts) - len(set(starts)),
+            peaks=[job["peak_gpu_mem"] for job in jobs],
+            busy=[job["gpu_busy"] for job in jobs],
+        )

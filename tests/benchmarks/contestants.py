@@ -79,7 +79,10 @@ class Contestant:
         raise NotImplementedError
 
     def await_notes(self, word, count, job_seconds=0):
-        """The lines that the jobs add to the file `notes`, once that many different ones begin with the word."""
+        """The lines that the jobs add to the file `notes`, once that many different ones begin with the word.
+
+        A tuple of words will do too.
+        """
         path, notes, heard_at = self.work / "notes", [], time.monotonic()
         path.touch()
         while (done := sum(note.startswith(word) for note in set(notes))) < count:
@@ -227,10 +230,12 @@ class Parallel(Contestant):
     )
     is_queue = stores_queue = False
 
-    def add(self, commands):
+    def add(self, commands, per_card=1):
         self.env["PARALLEL_SHELL"] = "/bin/sh"
-        slots = ["--jobs", str(self.cards), "--process-slot-var", "CUDA_VISIBLE_DEVICES"]
-        self._spawn("parallel", *slots, "--ungroup", "--arg-file", self._list(commands))
+        slots = ["--jobs", str(self.cards * per_card), "--process-slot-var", "SLOT"]
+        on_card = f"CUDA_VISIBLE_DEVICES=$((SLOT % {self.cards}))"
+        lines = self._list(f"{on_card} {line} || echo lost $PARALLEL_SEQ >> notes" for line in commands)
+        self._spawn("parallel", *slots, "--ungroup", "--arg-file", lines)
 
 
 class Xargs(Contestant):

@@ -1,4 +1,4 @@
-"""Poses as a training run on the stand-in. As with a real one, its size is nowhere in its arguments.
+"""Poses as a training run on the stand-in. Its size is nowhere in its arguments, and it prints no progress.
 
 It is run with `python -I -S` and imports little, so that a dozen at once do not compete for the host's cores.
 """
@@ -10,6 +10,7 @@ import time
 MODELS = {"resnet": 3, "vit": 5, "gpt": 10}  # GiB
 BATCH_SIZES = {"32": 3, "64": 5, "128": 10}
 SECONDS = 2.5  # unless the variable TRAINING_SECONDS gives another length
+LIGHT, HEAVY = "10,0", "98,8"  # values of the variable TRAINING_DEMAND: its busy share, and its harm
 LOADING, HOLDING, SPIKE = 0.2, 0.64, 0.16  # shares of its time
 UNLUCKY_SEED = "3"
 
@@ -38,14 +39,16 @@ def note(kind):
 
 def main():
     sys.path.append(os.path.join(os.path.dirname(__file__), "../../gpuqueue/gpus"))
-    from hold import take
+    from hold import Demand, take, work
 
     seconds = float(os.environ.get("TRAINING_SECONDS", SECONDS))
+    demand = Demand(*map(int, os.environ.get("TRAINING_DEMAND", LIGHT).split(",")))
     note("start")
     time.sleep(LOADING * seconds)
     for size, share in zip(usage(sys.argv[1:]), (HOLDING, SPIKE), strict=True):
+        work(0, demand)  # or a reading might find it with the default demand
         take(int(size * 2**30))
-        time.sleep(share * seconds)
+        work(share * seconds, demand)
     note("done")
 
 

@@ -1,4 +1,4 @@
-"""The sweep's comparison with real PyTorch training runs on one real card, where jobs do contend for compute."""
+"""A light, a heavy and a mixed sweep of real PyTorch training runs, on one real card."""
 
 import argparse
 import importlib.util
@@ -11,11 +11,12 @@ from pathlib import Path
 
 from gpuqueue.model.units import MIB, format_size
 from tests.benchmarks.comparison import DECLARED, FIRST, SECOND, Comparison
-from tests.benchmarks.report import hardware, report
+from tests.benchmarks.report import Figure, hardware, report
 from tests.harness import Queue
 
 SCRIPT = Path(__file__).with_name("real_training.py")
-RUNS = list(product(("small", "medium", "large"), ("1e-3", "3e-4"), range(4)))
+SWEEPS = {"light": ["small"], "heavy": ["large"], "mixed": ["small", "large"]}
+RUNS = 8  # in each sweep
 MARGIN = 1.1
 
 
@@ -29,9 +30,19 @@ def emptiest_card(folder, source):
     return min(cards, key=lambda gpu: gpu["used_ratio"])
 
 
+def commands(models, steps):
+    return [
+        f"python {shlex.quote(str(SCRIPT))} --model {model} --lr 1e-3 --seed {seed} --steps {steps}"
+        for model, seed in product(models, range(RUNS // len(models)))
+    ]
+
+
 def compare(comparison):
     baseline = comparison.one_to_a_card()
     yield from baseline.figures("one to a card")
+    if all(baseline.busy):
+        yield Figure("  the least busy share of a job", min(baseline.busy), "{:.0%}")
+        yield Figure("  the greatest", max(baseline.busy), "{:.0%}")
     if all(baseline.peaks):  # declared as a person would, from what `gpuqueue show` said of a first run
         sizes = [f"{peak * MARGIN / MIB:.0f}M" for peak in baseline.peaks]
         yield from comparison.declared(sizes).figures(DECLARED, baseline)
@@ -43,21 +54,22 @@ def compare(comparison):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.real_gpu", description=__doc__)
+    parser.add_argument("names", metavar="NAME", nargs="*", default=list(SWEEPS), help=", ".join(SWEEPS))
     parser.add_argument("--steps", type=int, default=500, help="of each training run (default: %(default)s)")
-    steps = parser.parse_args().steps
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in SWEEPS]:
+        parser.error(f"there is no sweep {unknown[0]!r}. The names are {', '.join(SWEEPS)}.")
     vendor = os.environ.get("GPUQUEUE_GPUS")
     source = vendor if vendor in ("nvidia", "amd") else "auto"
-    commands = [
-        f"python {shlex.quote(str(SCRIPT))} --model {model} --lr {rate} --seed {seed} --steps {steps}"
-        for model, rate, seed in RUNS
-    ]
     with tempfile.TemporaryDirectory(prefix="gpuqueue-bench-") as name:
         card = emptiest_card(Path(name), source)
         if not importlib.util.find_spec("torch"):
             raise SystemExit("This benchmark needs PyTorch. `make bench-gpu` installs it.")
         print(f"GPU {card['index']}: {card['name']}, {format_size(card['memory_total'])}.\n{hardware()}")
-        comparison = Comparison(Path(name), source, commands, ["--gpu-pool", card["uuid"]])
-        report(f"three networks x 2 learning rates x 4 seeds, of {steps} steps each", compare(comparison))
+        for sweep in options.names:
+            lines = commands(SWEEPS[sweep], options.steps)
+            comparison = Comparison(Path(name, sweep), source, lines, ["--gpu-pool", card["uuid"]])
+            report(f"{sweep}: {RUNS} runs of {options.steps} steps each", compare(comparison))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ import os
 import torch
 from torch import nn
 
-MODELS = {"small": (32, 4), "medium": (64, 6), "large": (128, 8)}  # channels, layers
+# Channels and layers. The small one leaves a GPU idle for most of the time, and the large one keeps it busy.
+MODELS = {"small": (16, 2), "large": (512, 8)}
 BATCH, CLASSES, IMAGE = 128, 10, (3, 32, 32)
 
 
@@ -21,14 +22,15 @@ def network(channels, layers):
 def train(model, rate, steps):
     """Batches are made on the host, as a data loader's are, so the GPU has the usual pauses."""
     optimizer, patterns = torch.optim.AdamW(model.parameters(), rate), torch.randn(CLASSES, *IMAGE)
-    for _ in range(steps):
+    for step in range(1, steps + 1):
         labels = torch.randint(CLASSES, (BATCH,))
         images = patterns[labels] + torch.randn(BATCH, *IMAGE)
         loss = nn.functional.cross_entropy(model(images.cuda()), labels.cuda())
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-    return loss.item()
+        if step % 10 == 0:
+            print(f"step {step}/{steps} loss {loss.item():.4f}", flush=True)
 
 
 def note(kind):
@@ -46,7 +48,7 @@ def main():
     note("start")
     torch.manual_seed(args.seed)
     torch.set_num_threads(1)
-    print(f"loss {train(network(*MODELS[args.model]).cuda(), args.lr, args.steps):.4f}")
+    train(network(*MODELS[args.model]).cuda(), args.lr, args.steps)
     note("done")
 
 

@@ -26,7 +26,7 @@ def test_a_process_is_counted_once_whichever_lists_it_is_in(make_rig, make_reade
 
 def test_processes_are_read_right_from_the_first_535_drivers(make_rig, make_reader):
     rig = make_rig(cards=[Card(traits=["driver-535"])])
-    expected = {GpuProcess(rig.outsider(0, size).pid, size) for size in (GIB, 2 * GIB)}
+    expected = {GpuProcess(rig.outsider(0, size).pid, size, utilization=10) for size in (GIB, 2 * GIB)}
     assert set(make_reader().gpus()[0].processes) == expected
 
 

@@ -19,11 +19,12 @@ def test_cards_come_in_the_order_that_jobs_see(vendor, make_rig, make_reader):
 
 def test_used_memory_counts_the_reserve_the_processes_and_what_lingers(vendor, make_rig, make_reader):
     rig = make_rig(vendor, [Card(), Card(reserved=400 * MIB)])
-    expected = {GpuProcess(rig.outsider(1, size).pid, size) for size in (2 * GIB, 5 * GIB)}
+    each_busy = 10 if vendor == "nvidia" else None
+    expected = {GpuProcess(rig.outsider(1, size).pid, size, each_busy) for size in (2 * GIB, 5 * GIB)}
     rig.linger(1, GIB)
     idle, busy = make_reader().gpus()
     assert (idle.memory_used, idle.utilization, idle.processes) == (0, 0, ())
-    assert (busy.memory_used, busy.utilization, set(busy.processes)) == (8 * GIB + 400 * MIB, 100, expected)
+    assert (busy.memory_used, busy.utilization, set(busy.processes)) == (8 * GIB + 400 * MIB, 20, expected)
 
 
 def test_memory_is_gone_from_the_first_reading_after_its_holder_is_killed(vendor, make_rig, make_reader):

@@ -26,7 +26,7 @@ def test_a_job_finds_its_simulated_cards_and_holds_them_across_a_restart(make_re
     assert job.take(5 * GIB) == "ok"
     reader.close()
     gpus = make_reader("sim:3x8G", sim_dir=reader.sim_dir).gpus()
-    held = (5 * GIB, (GpuProcess(job.pid, 5 * GIB),))
+    held = (5 * GIB, (GpuProcess(job.pid, 5 * GIB, utilization=10),))
     assert [(gpu.memory_used, gpu.processes) for gpu in gpus] == [(0, ()), held, held]
 
 

@@ -1,10 +1,15 @@
+import random
+from itertools import product
+
 import pytest
 
+from gpuqueue.model.resources import Resources
 from gpuqueue.model.units import GIB
-from gpuqueue.model.usage_record import UsageRecord
+from gpuqueue.model.usage import Usage, UsageRecord
 from gpuqueue.scheduling.estimates import Evidence
 from gpuqueue.scheduling.forecast import finish_time
 from gpuqueue.scheduling.signatures import signature
+from gpuqueue.scheduling.trial_order import turns
 
 
 def like(command):
@@ -30,6 +35,14 @@ def like(command):
         ("python t.py hydra.run.dir=a --master_port 1", "python t.py hydra.run.dir=b --master_port 2"),
         ("s=1; python t.py --seed 1", "s=2; python t.py --seed 2"),
         ("SEED=1 python t.py  # first", "SEED=2 python t.py  # second"),
+        (
+            'echo "run 1 of 9: lr 0.1"; python t.py --lr 0.1',
+            'echo "run 2 of 9: lr 0.2"; python t.py --lr 0.2',
+        ),
+        (
+            "n=a; echo $n >> log\nmkdir -p out/a && python t.py\ndate",
+            "n=b; echo $n | tee -a log\npython t.py",
+        ),
         ("python t.py --model a \\\n  --seed 1", "python t.py --model a --seed 2"),
     ],
 )
@@ -45,6 +58,7 @@ def test_seeds_rates_folds_and_outputs_do_not_change_memory(one, other):
         "python t.py --whatever {}", "python t.py --seed 1 {}", "BS={} python t.py", "export BS={}; python t.py",
         "python {}.py", "python -m {}", "python t.py --experiment {}", "n={}; python t.py --net $n",
         "python t.py > log; python u.py {}", "python t.py --layers 1 {}", "python t.py --max-output-len {}",
+        "echo {} | python t.py", "echo batch: {} > config.yaml; python t.py", "sleep {}", "echo a; sleep {}",
     ],
 )  # fmt: skip
 def test_any_other_argument_does(template):
@@ -55,12 +69,14 @@ def test_folder_and_width_do_too():
     assert len({signature("t.py", "/a", 1), signature("t.py", "/b", 1), signature("t.py", "/a", 2)}) == 3
 
 
-def ran(command, gib, seconds=10.0, job=1, **more):
-    return UsageRecord(like(command).arguments, job, int(gib * GIB), seconds, **more)
+def ran(command, gib, seconds=10.0, job=1, running=False, level=None, **use):
+    level = level or (gib if running else 0)
+    usage = Usage(Resources(int(gib * GIB), **use), level=int(level * GIB))
+    return UsageRecord(like(command).arguments, job, usage, seconds, running=running)
 
 
 def estimate(command, *runs):
-    return Evidence(runs).memory(like(command).arguments)
+    return Evidence(runs).estimate(like(command).arguments)
 
 
 def test_an_estimate_is_the_largest_peak_plus_a_margin_and_names_its_runs():
@@ -78,12 +94,76 @@ def test_a_run_that_is_only_level_gets_a_wider_margin():
     assert (found.size, found.provisional) == (10 * GIB, True)
 
 
-def test_an_argument_stops_mattering_once_three_values_gave_one_peak():
-    runs = [ran(f"t --model a --dropout {value}", 5) for value in (0.1, 0.2, 0.3)]
-    assert estimate("t --model a --dropout 0.4", *runs[:2]) is None
-    assert estimate("t --model a --dropout 0.4", *runs).ignored == ("--dropout",)
-    assert estimate("t --model b --dropout 0.4", *runs) is None
-    assert estimate("t --model b --dropout 0.4", *runs, ran("t --model b --dropout 0.1", 9)).peak == 9 * GIB
+@pytest.mark.parametrize(
+    ("measured", "asked"),
+    [
+        ("--dropout 0.1 --weight-decay 1e-4", "--dropout 0.35 --weight-decay 0.01"),
+        ("--name first --epochs 3", "--name second --epochs 300"),
+        ("--model_id wind_96_24 --seq 96 --pred 24", "--model_id rain_96_24 --seq 96 --pred 24"),
+        ("", "--label-smoothing 0.1"),
+    ],
+)
+def test_labels_and_fractions_do_not_keep_a_command_from_its_estimate(measured, asked):
+    found = estimate(f"t {asked}", ran(f"t {measured}", 10))
+    assert (found.size, found.inferred) == (11 * GIB, False)
+    assert found.ignored
+
+
+def test_a_fraction_matters_once_runs_that_differ_in_it_disagree():
+    runs = [ran(f"t --keep {keep} --name {n}", gib) for n in "abc" for keep, gib in ((0.25, 4), (0.5, 8))]
+    assert [estimate(f"t --keep {keep} --name z", *runs).peak for keep in (0.25, 0.5)] == [4 * GIB, 8 * GIB]
+    assert estimate("t --keep 0.9 --name z", *runs) is None
+
+
+def test_any_other_argument_stops_mattering_once_three_values_gave_one_peak():
+    runs = [ran(f"t --model a --loss {value} --k {k}", 5) for value, k in (("l1", 3), ("l2", 9), ("ce", 4))]
+    assert estimate("t --model a --loss kl --k 70", *runs[:2]) is None
+    assert estimate("t --model a --loss kl --k 70", *runs).ignored == ("--k", "--loss")
+    assert estimate("t --model b --loss kl --k 70", *runs) is None
+    assert (
+        estimate("t --model b --loss kl --k 70", *runs, ran("t --model b --loss l1 --k 3", 9)).peak == 9 * GIB
+    )
+
+
+def test_a_model_that_was_never_tried_is_not_guessed_from_others_that_agree():
+    assert estimate("t --model huge", *(ran(f"t --model m{n}", 2) for n in range(20))) is None
+
+
+def test_after_many_configs_of_all_sizes_a_new_one_gets_the_largest():
+    runs = [ran(f"t --config c{n}.yaml", 2 + n % 5) for n in range(60)]
+    assert estimate("t --config new.yaml", *runs[:4]) is None
+    assert estimate("t --config new.yaml", *runs).peak == pytest.approx(6 * GIB, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_new_combination_of_tried_values_is_not_underrated(seed):
+    dice = random.Random(seed)
+    models = {name: dice.uniform(0.3, 2) for name in "abc"}
+    datasets = {name: dice.uniform(1, 2) for name in "xyz"}
+    sizes = {
+        f"t --model {model} --data {data} --batch {batch}": 0.5 + models[model] * datasets[data] * batch / 32
+        for model, data, batch in product(models, datasets, (32, 64, 128))
+    }
+    order = dict(zip(sizes, turns([like(command) for command in sizes]), strict=True))
+    trials = [command for command in sizes if order[command] == 0]
+    measured = {*trials, *dice.sample(sorted(sizes), 10)}
+    runs = [ran(command, sizes[command]) for command in sorted(measured)]
+    shares = [estimate(command, *runs).size / GIB / sizes[command] for command in sizes.keys() - measured]
+    assert len(trials) == 3
+    assert all("--batch 128" in command for command in trials)
+    assert min(shares) > 0.9
+    assert sum(shares) / len(shares) < 1.8
+
+
+def test_running_jobs_are_expected_to_grow_as_one_of_their_program_did():
+    level = ran("t --model b", 4, seconds=None, running=True)
+    assert estimate("t --model b", level, ran("t --model a", 2, level=2)).peak == 4 * GIB
+    assert estimate("t --model b", level, ran("t --model a", 6, level=2)).peak == 12 * GIB
+
+
+def test_an_estimate_has_the_most_of_the_host_and_of_the_compute_that_like_runs_used():
+    runs = ran("t", 2, gpu_cores=40, mem=GIB, cpus=0.5), ran("t", 2, gpu_cores=25, mem=3 * GIB, cpus=1.5)
+    assert estimate("t", *runs).use == Resources(2 * GIB, 40, 3 * GIB, 1.5)
 
 
 def test_one_counterexample_makes_it_matter_again():
@@ -98,7 +178,7 @@ def test_an_argument_that_holds_several_words_always_matters():
 
 def test_a_size_is_never_trusted_beyond_the_largest_tried():
     runs = [ran(f"t --batch-size {size}", 2) for size in (1, 2, 4)]
-    assert estimate("t --batch-size 3", *runs).peak == 2 * GIB
+    assert 2 * GIB <= estimate("t --batch-size 3", *runs).peak < 2.2 * GIB
     assert estimate("t --batch-size 512", *runs) is None
 
 

@@ -94,7 +94,7 @@ int amdsmi_get_gpu_activity(Handle h, uint32_t activity[3]) {
     CARD(h);
     Holders holders;
     holders_of(card, &holders);
-    activity[0] = has(card->traits, "no-activity") ? NO_VALUE : holders.count ? 100 : 0;
+    activity[0] = has(card->traits, "no-activity") ? NO_VALUE : holders.load < 100 ? holders.load : 100;
     activity[1] = activity[2] = NO_VALUE;
     return OK;
 }

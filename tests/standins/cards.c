@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define SPAN ((off_t)1 << 41)
+#define DEFAULT_BUSY 10 /* as in gpuqueue/gpus/contention.py */
 #define BEYOND_ANY_PID (1 << 22)
 
 __thread Model model;
@@ -70,10 +71,27 @@ void list_holders(int descriptor, Holders *holders) {
     collect(descriptor, 0, INT64_MAX, holders);
 }
 
+static void add_demands(const Card *card, Holders *holders) {
+    char name[UUID_SIZE + 16];
+    snprintf(name, sizeof name, "%s.compute", card->uuid);
+    int descriptor = open_in_folder(name);
+    Holders said;
+    list_holders(descriptor, &said);
+    close(descriptor);
+    holders->load = 0;
+    for (int n = 0; n < holders->count; n++) {
+        holders->each[n].busy = DEFAULT_BUSY;
+        for (int m = 0; m < said.count; m++)
+            if (said.each[m].pid == holders->each[n].pid) holders->each[n].busy = (said.each[m].size - 1) % 1000;
+        holders->load += holders->each[n].busy;
+    }
+}
+
 void holders_of(const Card *card, Holders *holders) {
     int descriptor = open_in_folder(card->uuid);
     list_holders(descriptor, holders);
     close(descriptor);
+    add_demands(card, holders);
     if (has(model.driver, "hide-pids"))
         for (int n = 0; n < holders->count; n++) holders->each[n].pid += BEYOND_ANY_PID;
 }

@@ -22,7 +22,8 @@ typedef struct {
 typedef struct {
     int count;
     uint64_t total;
-    struct { uint32_t pid; uint64_t size; } each[MOST_HOLDERS];
+    unsigned load; /* the sum of their busy shares, in percent; only holders_of gives it */
+    struct { uint32_t pid, busy; uint64_t size; } each[MOST_HOLDERS];
 } Holders;
 
 /* This thread's view, as of its last call to refresh or enter. */

@@ -12,6 +12,7 @@ typedef const char *Handle;
 typedef struct { uint64_t total, free, used; } Memory;
 typedef struct { uint32_t version; uint64_t total, reserved, free, used; } MemoryV2;
 typedef struct { uint32_t pid; uint64_t memory; uint32_t gpu_instance, compute_instance; } Process;
+typedef struct { uint32_t pid; uint64_t at; uint32_t compute, memory, encoder, decoder; } Sample;
 typedef struct { char short_id[16]; uint32_t domain, bus, device, device_id, subsystem_id; char id[32]; } Pci;
 
 static _Atomic int starts;
@@ -113,8 +114,23 @@ int nvmlDeviceGetUtilizationRates(Handle h, unsigned rates[2]) {
     if (is_slice(card) || has(card->traits, "mig")) return UNSUPPORTED;
     Holders holders;
     holders_of(card, &holders);
-    rates[0] = rates[1] = holders.count ? 100 : 0;
+    rates[0] = rates[1] = holders.load < 100 ? holders.load : 100;
     return OK;
+}
+
+/* Idle processes are left out. Asked for the number of samples, the driver names the size of its buffer. */
+int nvmlDeviceGetProcessUtilization(Handle h, Sample *samples, unsigned *count, uint64_t since) {
+    CARD(h);
+    if (is_slice(card) || has(card->traits, "no-samples")) return UNSUPPORTED;
+    if (!samples) return *count = MOST_HOLDERS, TOO_SMALL;
+    Holders holders;
+    holders_of(card, &holders);
+    *count = 0;
+    for (int n = 0; n < holders.count; n++) {
+        unsigned share = holders.each[n].busy * 100 / (holders.load > 100 ? holders.load : 100);
+        if (share) samples[(*count)++] = (Sample){holders.each[n].pid, since + 1, share};
+    }
+    return *count ? OK : NOT_FOUND;
 }
 
 int nvmlDeviceGetComputeMode(Handle h, unsigned *mode) {

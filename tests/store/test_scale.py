@@ -22,7 +22,7 @@ SUMMARIES = (
     batch_counts.of,
     batch_counts.is_settled,
     batch_counts.unneeded,
-    batch_counts.rerun_for_memory,
+    batch_counts.reruns,
     batch_counts.left_processes,
     batch_counts.hold_reasons,
     batch_counts.outgrown,

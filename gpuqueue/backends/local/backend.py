@@ -1,5 +1,6 @@
 """This machine as a back end: its parts, put together."""
 
+import time
 from collections.abc import Sequence
 
 from gpuqueue.backends.local.checks import local_checks
@@ -28,7 +29,8 @@ from gpuqueue.engine.signals import Signals
 from gpuqueue.gpus.reader import DriverReader
 from gpuqueue.model.gpu import Gpu
 from gpuqueue.model.job import Job
-from gpuqueue.model.request import LOCAL, Estimate
+from gpuqueue.model.request import LOCAL
+from gpuqueue.model.usage import Estimate
 from gpuqueue.scheduling.filters import Obstacle
 from gpuqueue.store.database import Database
 from gpuqueue.waiting import together
@@ -51,7 +53,7 @@ class LocalBackend(Backend):
         running: dict[int, Running] = {}
         accounting, learning, hooks = lifecycle.accounting, lifecycle.learning, Hooks(runner)
         self._db, self._runner, self._active = db, runner, lifecycle.active
-        monitor = Monitor(driver, settings, signals, inventory, running, last_seen)
+        monitor = Monitor(driver, settings, signals, inventory, running, last_seen, runner.status)
         self.host = host = Host(settings, inventory, monitor, running)
         self._watcher = watcher = Watcher(settings, signals, runner, monitor, running)
         self._due = due = DueJobs(host, learning)
@@ -74,7 +76,7 @@ class LocalBackend(Backend):
     async def run(self) -> None:
         for active in self._active.values():
             if active.job.request.backend == LOCAL:
-                self._watcher.watch(Running(active, adopted=True))
+                self._watcher.watch(Running(active, time.monotonic(), adopted=True))
         try:
             await together(self.host.monitor.run(), self.loop.run(), self._notify.run(), self.history.run())
         finally:
@@ -87,7 +89,7 @@ class LocalBackend(Backend):
         return await self._dispatcher.explain(self._db.reader, job)
 
     async def estimate(self, job: Job) -> Estimate | None:
-        return await self._due.estimate(self._db.reader, job)
+        return await self._due.explained_estimate(self._db.reader, job, self.host.snapshot())
 
     async def checks(self, *, alone: bool) -> list[Check]:
         return await local_checks(self.host, self._runner, alone=alone)

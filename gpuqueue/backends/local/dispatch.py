@@ -90,10 +90,10 @@ class Dispatcher:
     async def _start(
         self, tx: Transaction, due: Due, snapshot: Snapshot, chosen: list[Placement]
     ) -> list[int]:
-        ports, started = self.starter.ports_in_use(), []
+        ports, started, after = self.starter.ports_in_use(), [], snapshot.adding(*chosen)
         for placement in chosen:
             if self.preflight.clears(tx, due.jobs[placement.job]):
-                await self.starter.start(tx, placement, snapshot, ports)
+                await self.starter.start(tx, placement, after, ports)
                 started.append(placement.job)
                 if placement.job in due.horizon and placement.gang is None:
                     break  # the next job of its request class may be ahead of the rest, so the next pass decides

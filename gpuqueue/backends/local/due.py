@@ -1,23 +1,23 @@
 """The jobs that could start next, as the scheduler takes them, and what their gangs need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuqueue.backends.local.host import Host
 from gpuqueue.engine.learning import Learning
 from gpuqueue.model.job import Job
-from gpuqueue.model.request import Estimate
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import State
-from gpuqueue.model.usage_record import Signature
+from gpuqueue.model.usage import Estimate, Signature
+from gpuqueue.scheduling.candidates import candidate_of, fits_somewhere
 from gpuqueue.scheduling.filters import unsuitable
-from gpuqueue.scheduling.retry import share_of
+from gpuqueue.scheduling.packing import limited_by
 from gpuqueue.scheduling.signatures import signature_of
-from gpuqueue.scheduling.snapshot import Candidate, GangDemand
+from gpuqueue.scheduling.snapshot import Candidate, GangDemand, Snapshot
 from gpuqueue.store import dependency_sets, jobs, queue
 from gpuqueue.store.database import Connection
 from gpuqueue.store.queue import Head
 
-_CLASS_DEPTH = 24
+CLASS_DEPTH = 24
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class DueJobs:
         self._known: dict[Head, _Known] = {}
         self._gpus: list[tuple[str, int]] = []  # for which the candidates were made
 
-    async def find(self, db: Connection, depth: int = _CLASS_DEPTH) -> Due:
+    async def find(self, db: Connection, depth: int = CLASS_DEPTH) -> Due:
         heads, horizon = await queue.heads(db, depth)
         found = {each.job.id: each for each in await self._load(db, heads)}
         running = [run.job for run in self._host.running.values()]
@@ -70,12 +70,19 @@ class DueJobs:
         )
 
     async def estimate(self, db: Connection, job: Job, signature: Signature | None = None) -> Estimate | None:
-        """None also if it is more than any GPU that the job may use has: then only trying will tell."""
         if not job.request.learns:
             return None
         estimate = await self._learning.estimate(db, job.uid, signature or signature_of(job))
-        sizes = (card.total for card in self._host.monitor.cards if not unsuitable(card.gpu, job.request))
-        return estimate if estimate and any(estimate.peak <= size for size in sizes) else None
+        return estimate if estimate and fits_somewhere(job, estimate, self._host.monitor.cards) else None
+
+    async def explained_estimate(self, db: Connection, job: Job, snapshot: Snapshot) -> Estimate | None:
+        """With a sentence on what limits the packing of such jobs."""
+        estimate = await self.estimate(db, job)
+        cards = [card for card in snapshot.cards if not unsuitable(card.gpu, job.request)]
+        if estimate is None or not cards:
+            return estimate
+        largest = max(cards, key=lambda card: card.room)
+        return replace(estimate, limited_by=limited_by(estimate, largest, snapshot))
 
     async def candidate(self, db: Connection, job: Job) -> Candidate:
         return await self._candidate(db, _Known(job, signature_of(job)))
@@ -94,21 +101,10 @@ class DueJobs:
         revision = self._learning.revision(job.uid, known.signature)
         if candidate and known.revision == revision:
             return candidate
-        share = share_of(job, await self.estimate(db, job, known.signature))
-        seconds = await self._learning.seconds(db, job, known.signature)
-        if candidate is None or (candidate.share, candidate.seconds) != (share, seconds):
-            precedence = job.priority if job.overrides else 0
-            candidate = Candidate(
-                job.id,
-                job.batch,
-                job.request,
-                share,
-                job.max_workers,
-                seconds,
-                job.uid,
-                precedence,
-                gang=job.gang,
-            )
+        estimate = await self.estimate(db, job, known.signature)
+        fresh = candidate_of(job, estimate, await self._learning.seconds(db, job, known.signature))
+        if candidate is None or candidate != fresh:  # an equal one keeps what it has worked out
+            candidate = fresh
         known.candidate, known.revision = candidate, revision
         return candidate
 

@@ -11,10 +11,12 @@ from gpuqueue.backends.local.monitor import Monitor
 from gpuqueue.backends.local.running import Running
 from gpuqueue.engine.inventory import Inventory
 from gpuqueue.engine.settings import Settings
+from gpuqueue.model.units import GIB
 from gpuqueue.scheduling.snapshot import FairShare, Snapshot
 
 _CORES = tuple(sorted(os.sched_getaffinity(0)))
 _MEMORY = psutil.virtual_memory().total
+_RESERVE, _LARGEST_RESERVE = 0.1, 8 * GIB
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,16 @@ class Host:
             paused=self.inventory.paused,
             max_learned_per_gpu=self.settings.config.max_auto_per_gpu,
             users=users or {},
+            host_memory=self._host_memory(),
         )
+
+    def _host_memory(self) -> int:
+        """What the jobs have now, and what is available besides, less a reserve."""
+        in_use = sum(run.meter.mem for run in self.running.values() if not run.ended)
+        there_is = in_use + self.monitor.available_memory
+        if (configured := self.settings.config.host_memory) is not None:
+            return min(configured, there_is)
+        return there_is - min(int(_RESERVE * _MEMORY), _LARGEST_RESERVE)
 
     def quotas_of(self, uid: int) -> dict[int, FairShare]:
         """The `users` of a snapshot in which only that user's quotas matter."""

@@ -3,9 +3,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from gpuqueue.backends.local.company import busy_shares, company_on
+from gpuqueue.backends.local.host_memory import available_memory
+from gpuqueue.backends.local.meter import Company
 from gpuqueue.backends.local.running import Running
 from gpuqueue.backends.local.tree import Mark, mark_of
 from gpuqueue.engine.inventory import Inventory
@@ -13,6 +16,8 @@ from gpuqueue.engine.settings import Settings
 from gpuqueue.engine.signals import Signals
 from gpuqueue.gpus.reader import DriverReader
 from gpuqueue.model.gpu import Gpu, Reading
+from gpuqueue.model.job import Attempt
+from gpuqueue.runners.records import Status
 from gpuqueue.scheduling.attribution import attribute
 from gpuqueue.scheduling.snapshot import Card
 from gpuqueue.waiting import Broadcast, wait_for
@@ -37,10 +42,13 @@ class Monitor:
         inventory: Inventory,
         running: Mapping[int, Running],
         last_seen: Sequence[Gpu],
+        status_of: Callable[[Attempt], Status],
     ) -> None:
+        self._status_of = status_of
         self._driver, self._settings, self._signals = driver, settings, signals
         self._inventory, self._running, self._last_seen = inventory, running, last_seen
         self.reading: Reading | None = None
+        self.available_memory = available_memory()  # on the host, at the last reading
         self.pids_hidden: bool | None = None
         self._cards: dict[str, Card] = {}
         self._baselines: dict[str, int] = {}
@@ -116,12 +124,16 @@ class Monitor:
         if not self._cards and reading.transient:
             self._cards = {gpu.uuid: Card(gpu) for gpu in self._last_seen}
         self._identify(reading)
+        self.available_memory = available_memory()
         indices = {gpu.index for gpu in reading.gpus}
         absent = reading.fault or "the driver no longer lists it"
         cards = {
             uuid: _faulty(card, absent) for uuid, card in self._cards.items() if card.gpu.index not in indices
         }
         cards |= {gpu.uuid: Card(gpu) if gpu.fault else self._account(gpu) for gpu in reading.gpus}
+        for run in self._running.values():
+            if not run.gpus and not run.ended:
+                self._meter(run, Company(), None)
         for uuid, card in cards.items():
             before = self._cards[uuid].gpu.fault if uuid in self._cards else None
             if card.gpu.fault != before:
@@ -174,13 +186,23 @@ class Monitor:
         draining = settling and seen.surplus > before.background
         outsiders = seen.outsiders - seen.surplus * draining
         card = Card(gpu, outsiders, seen.foreign, self._settings.config.headroom, draining=draining)
+        now = time.monotonic()
         for run in self._running.values():
             if not run.ended:
-                run.observe(card, seen)
+                run.observe(card, seen, now)
         for run in given:
             if card.has_outsider or {*charges, *seen.measured} - {run.job.id}:
-                run.note_company()
+                run.note_company(now)
+        live = [run for run in given if not run.ended]
+        company, shares = company_on(card, live), busy_shares(card, live, seen.busy, unseen=seen.unseen)
+        for run in live:
+            if uuid == run.gpus[0]:  # a job does much the same on each of its GPUs
+                self._meter(run, company, shares.get(run.job.id))
         return card
+
+    def _meter(self, run: Running, company: Company, busy: float | None) -> None:
+        status, window = self._status_of(run.attempt), self._settings.config.level_after
+        run.meter.read(company, busy, status, time.monotonic(), window=window)
 
 
 def _faulty(card: Card, fault: str) -> Card:

@@ -29,7 +29,7 @@ from gpuqueue.model.states import Reason
 from gpuqueue.runners import launcher
 from gpuqueue.runners.diagnosis import diagnose, last_line, pipes_to_tee, redirects
 from gpuqueue.runners.logs import REDIRECTED, Log
-from gpuqueue.runners.records import exit_record
+from gpuqueue.runners.records import Status, exit_record, status_record
 from gpuqueue.runners.supervision.processes import memory_file
 from gpuqueue.runners.supervision.watch import PREEMPT
 
@@ -170,6 +170,9 @@ class LocalRunner:
         if os.path.lexists(folder / "started"):
             return Outcome(Reason.LOST, time.time(), None, "its supervisor was killed", last_line(output))
         return None
+
+    def status(self, attempt: Attempt) -> Status:
+        return status_record(self.folder(attempt.job, attempt.number))
 
     def is_ready(self, attempt: Attempt) -> bool:
         return os.path.lexists(self.folder(attempt.job, attempt.number) / "ready")

@@ -1,29 +1,28 @@
-"""An attempt that is under way, and what the readings have shown of it."""
+"""An attempt that is under way, and what the readings have shown of it. Moments are on the monotonic clock."""
 
 import math
-import time
 from dataclasses import dataclass, field, replace
 
-from gpuqueue.model.job import Active, Attempt, Job, Outcome, Usage
+from gpuqueue.backends.local.meter import NOISE, Meter
+from gpuqueue.model.job import Active, Attempt, Job, Outcome
 from gpuqueue.model.request import Share
-from gpuqueue.model.resources import Resources
-from gpuqueue.model.units import GIB
+from gpuqueue.model.usage import Estimate, Usage
 from gpuqueue.scheduling.attribution import Attribution
-from gpuqueue.scheduling.snapshot import Card, Placement
+from gpuqueue.scheduling.candidates import packing_of
+from gpuqueue.scheduling.retry import share_of
+from gpuqueue.scheduling.snapshot import Card, Packing, Placement
 
 # An out-of-memory error comes some time before the exit that reports it.
 _COMPANY_SECONDS = 30.0
-# Less than this may be a bare CUDA context, held while data loads, so it must stay level for longer.
-_CONTEXT = GIB
-_CONTEXT_PATIENCE = 10
-_NOISE = 1.02
 
 
 @dataclass(eq=False)
 class Running:
     active: Active
+    born: float  # when this daemon began to watch it
     adopted: bool = False
-    usage: Usage = field(init=False)  # as measured; the attempt has what is stored
+    meter: Meter = field(init=False)
+    packing: Packing | None = field(init=False)
     measured: dict[str, int] = field(default_factory=dict)
     handed_over: bool = False  # this daemon has sent its order
     listed: bool = False  # the driver has named a process of it
@@ -31,15 +30,13 @@ class Running:
     ended: bool = False
     watched: bool = True  # its end was seen as it happened
     outcome: Outcome | None = None  # None also if it ended without having run
-    born: float = field(default_factory=time.monotonic)
-    _busy_at: float = field(default_factory=time.monotonic)
+    _room: int = 0  # that its GPU has for the queue
+    _busy_at: float = field(init=False)
     _company_at: float = -math.inf
-    _level_since: float = math.inf
-    _level: int = 0
-    _levelled: bool = False
 
     def __post_init__(self) -> None:
-        self.usage = self.attempt.usage
+        self.meter, self._busy_at = Meter(self.attempt.usage, self.born), self.born
+        self.packing = packing_of(self.job, self.attempt.allocation.estimate)
 
     @property
     def job(self) -> Job:
@@ -50,65 +47,73 @@ class Running:
         return self.active.attempt
 
     @property
+    def usage(self) -> Usage:
+        """As measured. The attempt has what is stored."""
+        return self.meter.usage
+
+    @property
     def share(self) -> Share:
         return self.active.allocation.share
-
-    def lower_share(self, share: Share) -> None:
-        """Once `auto` has seen enough of the job, others may have the rest of its GPUs."""
-        if share.size:
-            allocation = self.active.allocation
-            self.active.allocation = replace(
-                allocation, share=share, charge=replace(allocation.charge, gpu_mem=share.size)
-            )
 
     @property
     def gpus(self) -> tuple[str, ...]:
         return self.attempt.allocation.gpus
 
     @property
+    def is_stopping(self) -> bool:
+        return self.ended or self.attempt.stop is not None
+
+    @property
     def placement(self) -> Placement:
         job, seconds = self.job, self.active.seconds
-        ends_at = seconds and self.attempt.started_at + seconds
-        cores, stopping = self.attempt.allocation.cores, self.ended or self.attempt.stop is not None
         return Placement(
             job.id,
             job.batch,
             job.request,
             self.share,
             self.gpus,
-            cores,
-            ends_at,
-            dict(self.measured),
-            job.uid,
-            stopping=stopping,
+            cores=self.attempt.allocation.cores,
+            ends_at=seconds and self.attempt.started_at + seconds,
+            measured=dict(self.measured),
+            uid=job.uid,
+            stopping=self.is_stopping,
             gang=job.gang,
+            packing=self.packing,
+            used=self.usage.peak,
+            has_progress=self.meter.has_progress,
+            is_paced=self.meter.is_paced,
         )
 
-    @property
-    def idles(self) -> bool:
+    def expect(self, estimate: Estimate | None) -> None:
+        """Follows what `auto` has learned since the job started. A job that is being measured keeps its GPUs."""
+        if estimate is None or (self.share.whole and not self.usage.level):
+            return
+        self.packing, share = packing_of(self.job, estimate), share_of(self.job, estimate)
+        if share.size and share != self.share:
+            allocation, charged = self.active.allocation, min(share.size, self._room or share.size)
+            self.active.allocation = replace(
+                allocation, share=share, charge=replace(allocation.charge, gpu_mem=charged)
+            )
+
+    def idles(self, now: float) -> bool:
         """It is a reservation, and has been unused for as long as it may be."""
-        return time.monotonic() - self._busy_at > (self.job.request.idle or math.inf)
+        return now - self._busy_at > (self.job.request.idle or math.inf)
 
-    @property
-    def had_company(self) -> bool:
-        return time.monotonic() - self._company_at < _COMPANY_SECONDS
+    def had_company(self, now: float) -> bool:
+        return now - self._company_at < _COMPANY_SECONDS
 
-    def note_company(self) -> None:
-        self._company_at = time.monotonic()
+    def note_company(self, now: float) -> None:
+        self._company_at = now
 
-    def has_levelled(self, seconds: float) -> bool:
-        """Its use has been level for that long, once. A later rise then shows in its peak."""
-        patience = seconds * (_CONTEXT_PATIENCE if self._level < _CONTEXT else 1)
-        self._levelled |= time.monotonic() - self._level_since >= patience
-        return self._levelled
-
-    def observe(self, card: Card, seen: Attribution) -> None:
+    def observe(self, card: Card, seen: Attribution, now: float) -> None:
         uuid, used = card.gpu.uuid, seen.measured.get(self.job.id)
+        if uuid in self.gpus:
+            self._room = card.room
         # Memory alone is no use: a forgotten notebook holds it for ever. Where the driver cannot say, it is.
         if uuid in self.gpus and card.gpu.utilization != 0 and (used or seen.unseen):
-            self._busy_at = time.monotonic()
+            self._busy_at = now
         if used is not None and uuid not in (*self.gpus, *self.usage.strayed):
-            self.usage = replace(self.usage, strayed=(*self.usage.strayed, uuid))
+            self.meter.mark(strayed=(*self.usage.strayed, uuid))
         if used is None:
             self.measured.pop(uuid, None)
             # An adopted job's memory is in the baseline, and a neighbour's may linger above it.
@@ -117,16 +122,11 @@ class Running:
                 and seen.inferred
                 and not (self.listed or self.adopted or self.had_neighbour)
             ):
-                self._raise_peak(seen.inferred)
+                self.meter.read_gpu_memory(seen.inferred, now)
             return
         if not self.listed and not self.adopted:
-            self.usage, self._level = replace(self.usage, peak=Resources()), 0
+            self.meter.forget_gpu_memory()
         self.listed, self.measured[uuid] = True, used
-        self._raise_peak(used)
-        if uuid in self.gpus and not self.share.whole and used > card.charge(self.share) * _NOISE:
-            self.usage = replace(self.usage, outgrew=True)
-
-    def _raise_peak(self, used: int) -> None:
-        self.usage = replace(self.usage, peak=Resources.largest([self.usage.peak, Resources(gpu_mem=used)]))
-        if used > self._level * _NOISE:
-            self._level, self._level_since = used, time.monotonic()
+        self.meter.read_gpu_memory(used, now)
+        if uuid in self.gpus and not self.share.whole and used > card.charge(self.share) * NOISE:
+            self.meter.mark(outgrew=True)

@@ -15,7 +15,8 @@ from gpuqueue.gpus.environment import job_environment
 from gpuqueue.model.extras import Service
 from gpuqueue.model.gpu import Gpu
 from gpuqueue.model.job import Active, Allocation, Job, Launch
-from gpuqueue.runners.environment import attempt_environment, port_variables, take_port
+from gpuqueue.runners.environment import attempt_environment, port_variables, take_port, with_thread_counts
+from gpuqueue.scheduling.packing import thread_count
 from gpuqueue.scheduling.snapshot import Placement, Snapshot
 from gpuqueue.store import batches, dependency_sets, jobs
 from gpuqueue.store.database import Connection, Transaction
@@ -33,13 +34,16 @@ class Starter:
         return {port for allocation in allocations for port in (allocation.port, *allocation.ports.values())}
 
     async def start(self, tx: Transaction, placement: Placement, snapshot: Snapshot, ports: set[int]) -> None:
-        """The job's process starts after the commit. `ports` are those that are taken, and gains the job's."""
+        """The job's process starts after the commit. `ports` are those that are taken, and gains the job's.
+
+        `snapshot` is the machine with all the jobs that this pass starts.
+        """
         job = await jobs.get(tx, placement.job)
         cards = [card for card in snapshot.cards if card.gpu.uuid in placement.gpus]
         charge = replace(
             job.request.resources, gpu_mem=min((card.charge(placement.share) for card in cards), default=0)
         )
-        estimate = None if placement.share.whole else await self.due.estimate(tx, job)
+        estimate = None if placement.share.whole else await self.due.explained_estimate(tx, job, snapshot)
         port, named = _take_ports(job, ports)
         allocation = Allocation(
             placement.gpus, placement.share, charge, placement.cores, port, estimate, named
@@ -48,10 +52,14 @@ class Starter:
         active = await self.lifecycle.started(
             tx, job, allocation, at=time.time(), boot_id=boot_id, tag=new_tag()
         )
-        launch = await self._launch(tx, active, [card.gpu for card in cards], snapshot)
+        launch = await self._launch(
+            tx, active, [card.gpu for card in cards], snapshot, thread_count(placement, snapshot)
+        )
         tx.after_commit(lambda: self.watcher.start(active, launch))
 
-    async def _launch(self, db: Connection, active: Active, gpus: list[Gpu], snapshot: Snapshot) -> Launch:
+    async def _launch(
+        self, db: Connection, active: Active, gpus: list[Gpu], snapshot: Snapshot, threads: int | None
+    ) -> Launch:
         job, allocation, request, config = (
             active.job,
             active.allocation,
@@ -63,8 +71,9 @@ class Starter:
         is_limit = (
             request.gpu_mem and allocation.share == request.declared_share and not allocation.share.whole
         )
+        own = attempt_environment(with_thread_counts(stored.env, threads), job, active.attempt)
         env = job_environment(
-            attempt_environment(stored.env, job, active.attempt) | await self._services_ports(db, job),
+            own | await self._services_ports(db, job),
             gpus,
             shared=request.shares,
             cores_percent=request.gpu_cores,

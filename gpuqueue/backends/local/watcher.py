@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from dataclasses import dataclass, field
 
 from gpuqueue.backends.local.monitor import Monitor
@@ -28,7 +29,7 @@ class Watcher:
     _tasks: set["asyncio.Task[None]"] = field(default_factory=set)
 
     def start(self, active: Active, launch: Launch) -> None:
-        run = Running(active)
+        run = Running(active, time.monotonic())
         try:
             self.runner.start(self.runner.folder(run.job.id, run.attempt.number), launch)
             run.handed_over = True
@@ -43,7 +44,7 @@ class Watcher:
             if set(other.gpus) & set(run.gpus) and not other.ended:
                 for each in (run, other):
                     each.had_neighbour = True
-                    each.note_company()
+                    each.note_company(time.monotonic())
         self.running[run.job.id] = run
         task = asyncio.create_task(self._await_end(run))
         self._tasks.add(task)

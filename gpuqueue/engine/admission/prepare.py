@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shlex
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,8 +20,9 @@ from gpuqueue.model.needs import AFTER, Need
 from gpuqueue.model.options import overlay
 from gpuqueue.model.submission import Entry, Submission
 from gpuqueue.model.units import format_size
-from gpuqueue.model.usage_record import Signature
+from gpuqueue.model.usage import Signature
 from gpuqueue.scheduling.signatures import signature
+from gpuqueue.scheduling.trial_order import turns
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
@@ -41,7 +41,7 @@ def prepare(
         options.get("env", {}),
     )
     known: dict[str, tuple[Terms, str, str]] = {}
-    turns: Counter[Signature] = Counter()
+    learners: dict[int, Signature] = {}  # by index
     jobs = []
     for index, entry in enumerate(submission.entries):
         try:
@@ -62,17 +62,16 @@ def prepare(
             raise type(error)(f"{_place(submission, index)}{error}") from None
         terms, assignments, owner = known[key]
         expanded = assignments + (entry.expanded or entry.command) if assignments else entry.expanded
-        turn = 0
         if terms.request.learns:
-            like = signature(expanded or entry.command, terms.cwd or cwd, terms.request.gpus)
-            turn = turns[like]
-            turns[like] += 1
+            learners[index] = signature(expanded or entry.command, terms.cwd or cwd, terms.request.gpus)
         digest = hashlib.blake2b(f"{owner}{entry.context}\0{entry.command}".encode(), digest_size=7)
         jobs.append(
             NewJob(
-                entry, terms, expanded, int.from_bytes(digest.digest(), "big"), turn, entry.needs, terms.after
+                entry, terms, expanded, int.from_bytes(digest.digest(), "big"), 0, entry.needs, terms.after
             )
         )
+    for index, turn in zip(learners, turns(list(learners.values())), strict=True):
+        jobs[index].turn = turn
     base = {"HOME": caller.home, "USER": caller.name, "LOGNAME": caller.name, "PATH": config.path}
     return NewBatch(
         caller=caller,

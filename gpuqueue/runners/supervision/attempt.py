@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from gpuqueue.runners.supervision.output import RETRY_SECONDS, Log
 from gpuqueue.runners.supervision.processes import adopt_orphans
 from gpuqueue.runners.supervision.redirects import Redirects
+from gpuqueue.runners.supervision.status import as_json
 from gpuqueue.runners.supervision.watch import supervise
 
 TYPE_CHECKING = False
@@ -35,7 +36,7 @@ def run(order_file: int, control: int, place: int, cgroup: str | None = None) ->
         file.write(b" " * 1024)
     # Exclusive, so that even a second supervisor for this attempt could not run it again.
     os.close(os.open(f"{folder}/started", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644))
-    log, redirects = Log(folder, order["log_cap"]), Redirects(order["redirects"], order["tag"])
+    log, redirects = Log(folder, order["log_cap"]), Redirects(order["redirects"])
     problem = f"cannot enter its folder {order['cwd']}"
     try:
         with out_of_reach(place):
@@ -65,11 +66,6 @@ def write_exit(folder: str, record: dict[str, Any]) -> None:
             return
         except OSError:  # a copy-on-write file system needs room even to overwrite
             time.sleep(RETRY_SECONDS)
-
-
-def as_json(record: dict[str, Any]) -> bytes:
-    """Its values are numbers and plain words."""
-    return repr({key: value for key, value in record.items() if value is not None}).replace("'", '"').encode()
 
 
 def was_killed_for_memory(cgroup: str) -> int | None:

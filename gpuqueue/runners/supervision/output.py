@@ -29,7 +29,8 @@ class Log:
         self.pending = bytearray()
         self.offset = 0  # of the first pending byte
         self.file: int | None = None
-        self.end = 0  # of the open segment
+        self.path: str | None = None  # of the open segment
+        self.end = 0
         self.tails: list[str] = []
         self.copy: int | None = None
 
@@ -100,7 +101,7 @@ class Log:
         file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644)
         if self.file is not None:
             os.close(self.file)
-        self.file = file
+        self.file, self.path = file, path
         self.end = self.offset + (self.cap // (4 if self.offset else 2) if self.cap else sys.maxsize // 2)
         if self.cap and self.offset:
             self.tails.append(path)

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import resource
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -46,6 +47,16 @@ def processes(pids: list[int]) -> Iterator[tuple[int, int, int]]:
             pass
         finally:
             os.close(folder)
+
+
+def tagged(tag: int) -> list[int]:
+    """The pids of an attempt's processes."""
+    found = []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            if resource.prlimit(pid, RLIMIT_LOCKS)[0] == tag:
+                found.append(pid)
+    return found
 
 
 def send_signal(pid: int, folder: int, number: int) -> None:

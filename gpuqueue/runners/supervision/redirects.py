@@ -1,11 +1,8 @@
 """Finds the output that does not go to the log."""
 
 import os
-import resource
 import time
 from contextlib import suppress
-
-from gpuqueue.runners.supervision.processes import RLIMIT_LOCKS
 
 TAIL = 64 << 10
 MOST_REDIRECTS = 16
@@ -14,8 +11,8 @@ MOST_REDIRECTS = 16
 class Redirects:
     """The files to which the job sends its output, and in which an out-of-memory error would go unseen."""
 
-    def __init__(self, named: list[tuple[str, bool]], tag: int) -> None:
-        self.tag, self.began = tag, time.time()
+    def __init__(self, named: list[tuple[str, bool]]) -> None:
+        self.began = time.time()
         self.starts: dict[str, int] = {}  # where in each the job's own output begins
         for path, appends in named:
             self.add(path, appends)
@@ -24,11 +21,11 @@ class Redirects:
         if path not in self.starts and len(self.starts) < MOST_REDIRECTS:
             self.starts[path] = os.path.getsize(path) if appends and os.path.isfile(path) else 0
 
-    def look(self) -> None:
+    def look(self, pids: list[int]) -> None:
         """Finds those that its command line does not show."""
-        for pid in filter(str.isdigit, os.listdir("/proc")):
+        for pid in pids:
             with suppress(OSError):
-                for stream in (1, 2) if resource.prlimit(int(pid), RLIMIT_LOCKS)[0] == self.tag else ():
+                for stream in (1, 2):
                     if os.path.isfile(path := os.readlink(f"/proc/{pid}/fd/{stream}")):
                         with open(f"/proc/{pid}/fdinfo/{stream}", "rb") as info:
                             self.add(path, bool(int(info.read().split()[3], 8) & os.O_APPEND))

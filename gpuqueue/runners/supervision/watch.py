@@ -11,8 +11,9 @@ from contextlib import suppress
 
 from gpuqueue.runners.supervision.children import AILMENTS, become_job, become_sidecar
 from gpuqueue.runners.supervision.output import RETRY_SECONDS, Log
-from gpuqueue.runners.supervision.processes import signal_descendants
+from gpuqueue.runners.supervision.processes import signal_descendants, tagged
 from gpuqueue.runners.supervision.redirects import Redirects
+from gpuqueue.runners.supervision.status import Reporter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 PREEMPT = b"p"  # in the FIFO; any other byte is a plain stop
 ENDINGS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
-FIRST_LOOK, LONGEST_BETWEEN_LOOKS = 0.03, 2.0
+FIRST_LOOK = 0.03
 RESTART_SECONDS = 1.0
 LINGER_SECONDS = 0.5  # for a `tee` or the like to finish by itself after the command has exited
 
@@ -61,6 +62,7 @@ class Watch:
         self.began = time.monotonic()
         self.look_at, self.term_at = self.began + FIRST_LOOK, ends_at
         self.kill_at: float | None = None
+        self.reporter = Reporter(log, redirects)
 
     def run(self) -> dict[str, Any]:
         """Returns once no process of the job is left."""
@@ -70,6 +72,7 @@ class Watch:
                 self.step()
         with suppress(BlockingIOError):
             self.log.write(os.read(self.output, fcntl.fcntl(self.output, fcntl.F_GETPIPE_SZ)))
+        self.reporter.finish()
         signal.set_wakeup_fd(-1)
         signal.pthread_sigmask(signal.SIG_BLOCK, ENDINGS)  # until a restart listens for them again
         for descriptor in (self.woken, self.wake, self.output, self.job_output):
@@ -116,8 +119,10 @@ class Watch:
                 with suppress(OSError):
                     os.unlink(f"{self.log.folder}/ready")
         if (now := time.monotonic()) >= self.look_at:
-            self.redirects.look()
-            self.look_at = now + min((now - self.began) / 2, LONGEST_BETWEEN_LOOKS)
+            pids = tagged(self.order["tag"])
+            self.redirects.look(pids)
+            self.reporter.look(pids)
+            self.look_at = now + self.reporter.patience(now)
         self.end_if_due(now, cause, grace)
 
     def read_control(self) -> tuple[str, float]:

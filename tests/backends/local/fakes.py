@@ -5,6 +5,7 @@ A job's command says what it does: see `FakeRunner.start`.
 
 import asyncio
 import os
+import re
 import time
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -76,7 +77,7 @@ class FakeRunner(LocalRunner):
 
 
 class FakeDriver:
-    """Each running job uses 4 GiB of each of its GPUs. Its pid is its tag."""
+    """A running job uses 4 GiB of each of its GPUs, or as many as its --batch-size. Its pid is its tag."""
 
     def __init__(self, runner, count):
         self._runner, self._count = runner, count
@@ -90,8 +91,16 @@ class FakeDriver:
     def _gpu(self, index):
         uuid = f"GPU-{index}"
         live = [process.launch for process in self._runner.processes.values() if not process.outcome]
-        there = [GpuProcess(each.tag, 4 * GIB) for each in live if uuid in each.env["CUDA_VISIBLE_DEVICES"]]
-        return Gpu(index, uuid, "Fake", Vendor.NVIDIA, uuid, 24 * GIB, 4 * GIB * len(there), 0, tuple(there))
+        there = [
+            GpuProcess(each.tag, _size(each)) for each in live if uuid in each.env["CUDA_VISIBLE_DEVICES"]
+        ]
+        used = sum(process.memory for process in there)
+        return Gpu(index, uuid, "Fake", Vendor.NVIDIA, uuid, 24 * GIB, used, 10 * len(there), tuple(there))
+
+
+def _size(launch):
+    given = re.search(r"--batch-size (\d+)", launch.command)
+    return int(given[1] if given else 4) * GIB
 
 
 class FakeDaemon:

@@ -87,9 +87,8 @@ def test_what_was_learned_outlasts_a_restart_and_a_prune(make_queue, rig):
     measured(queue, f"{rig.hold} 5G --until go --lr 1", 5 * GIB)
     queue.run("prune", "--all")
     queue.kill_daemon()
-    like, unlike = queue.start().add(
-        f"{rig.hold} 5G --until go --lr 2", f"{rig.hold} 5G --until go --batch 64"
-    )
+    [like] = queue.start().add(f"{rig.hold} 5G --until go --lr 2")
+    [unlike] = queue.add(f"{rig.hold} 5G --until go --batch 64")
     queue.reaches(like, state="running", charged_gpu_mem=int(5.5 * GIB))
     queue.reaches(unlike, state="queued", reason="resources")
 
@@ -106,15 +105,15 @@ def test_a_long_job_counts_once_it_is_level_and_a_later_rise_is_caught(make_queu
     command = (
         f"{rig.hold} 6G & {queue.gate('rise')}; [ $GPUQUEUE_JOB_ID != 1 ] || {rig.hold} 5G; wait; : --seed"
     )
-    first, second, third, fourth = queue.add(*(f"{command} {n}" for n in range(4)), gpu_mem="auto")
-    assert queue.reaches(third, state="running")["estimate"]["provisional"]
-    queue.reaches(fourth, state="queued")
+    first, second, third = queue.add(*(f"{command} {n}" for n in range(3)), gpu_mem="auto")
+    assert queue.reaches(second, state="running")["estimate"]["provisional"]
+    assert "until a run of that program has ended" in queue.run("why", third).stdout
     queue.open("rise")
     queue.reaches(first, peak_gpu_mem=11 * GIB, outgrew=True)
-    until(lambda: queue.why(fourth)["estimate"]["peak"] == 11 * GIB)
+    until(lambda: queue.why(third)["estimate"]["peak"] == 11 * GIB)
     queue.run("cancel", second)
     queue.reaches(second, state="cancelled")
-    assert queue.why(fourth)["reason"] == "resources"
+    assert queue.why(third)["reason"] == "resources"
 
 
 @pytest.mark.parametrize(

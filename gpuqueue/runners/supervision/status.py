@@ -1,0 +1,96 @@
+"""Keeps the attempt's `status` file: its host memory, its processor time and its progress."""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from contextlib import suppress
+
+from gpuqueue.runners.supervision.progress import Progress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from gpuqueue.runners.supervision.output import Log
+    from gpuqueue.runners.supervision.redirects import Redirects
+
+TAIL = 16 << 10  # of new output is read at each look
+FIRST_REPORT = 0.1  # seconds. A job that is over by then has no use for one
+LONGEST_BETWEEN_LOOKS = 2.0
+MEMORY_PATIENCE = 100  # the kernel walks a process's pages to add them up, so that gets 1% of the time
+
+
+class Reporter:
+    def __init__(self, log: Log, redirects: Redirects) -> None:
+        self.log, self.redirects = log, redirects
+        self.began = self.weigh_at = time.monotonic()
+        self.mem = self.peak_mem = 0
+        self.offsets: dict[str, int] = {}  # how far each file has been read
+        self.progress = Progress()
+
+    def patience(self, now: float) -> float:
+        """The seconds until the next look. A young job's rate is wanted soon, in case it is a short one."""
+        return min((now - self.began) / (20 if self.progress.figures else 2), LONGEST_BETWEEN_LOOKS)
+
+    def look(self, pids: list[int]) -> None:
+        if (now := time.monotonic()) - self.began < FIRST_REPORT:
+            return
+        if pids and now >= self.weigh_at:
+            self.mem = sum(map(own_memory, pids))
+            self.peak_mem = max(self.peak_mem, self.mem)
+            self.weigh_at = now + MEMORY_PATIENCE * (time.monotonic() - now)
+        for path in filter(None, [self.log.path, *self.redirects.starts]):
+            with suppress(OSError):
+                self.read_progress(path)
+        reaped = os.times()
+        cpu_seconds = reaped.children_user + reaped.children_system + sum(map(processor_time, pids))
+        figures = {
+            "seconds": now - self.began,
+            "cpu_seconds": cpu_seconds,
+            "mem": self.mem,
+            "peak_mem": self.peak_mem,
+        }
+        with suppress(OSError):  # the disk is full
+            path = f"{self.log.folder}/status"
+            with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), "wb") as file:
+                file.write(as_json(figures | self.progress.figures))
+            os.replace(f"{path}.new", path)
+
+    def finish(self) -> None:
+        self.look([])
+
+    def read_progress(self, path: str) -> None:
+        facts, offset = os.stat(path), self.offsets.get(path, self.redirects.starts.get(path, 0))
+        if not stat.S_ISREG(facts.st_mode) or facts.st_size == offset:
+            return
+        if path != self.log.path and facts.st_mtime < self.redirects.began - 1:  # an earlier run wrote it
+            return
+        start = max(facts.st_size - TAIL, offset if offset < facts.st_size else 0)
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            file.seek(start)
+            output = file.read(facts.st_size - start)
+        self.offsets[path] = facts.st_size
+        written_at = time.monotonic() - min(max(time.time() - facts.st_mtime, 0), LONGEST_BETWEEN_LOOKS)
+        self.progress.read(output, written_at, follows_on=start == offset)
+
+
+def own_memory(pid: int) -> int:
+    """Its part of the pages that it shares, as a data loader's workers do. Files do not count: they can be dropped."""
+    with suppress(OSError), open(f"/proc/{pid}/smaps_rollup", "rb") as file:
+        kib = {words[0]: int(words[1]) for words in map(bytes.split, file) if words[-1] == b"kB"}
+        return 1024 * (kib.get(b"Pss:", 0) - kib.get(b"Pss_File:", 0) + kib.get(b"SwapPss:", 0))
+    return 0
+
+
+def processor_time(pid: int) -> float:
+    """With that of the children that it has waited for."""
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+        return sum(map(int, file.read().rpartition(b")")[2].split()[11:15])) / os.sysconf("SC_CLK_TCK")
+    return 0.0
+
+
+def as_json(record: dict[str, Any]) -> bytes:
+    """Its values are numbers and plain words."""
+    return repr({key: value for key, value in record.items() if value is not None}).replace("'", '"').encode()
