@@ -6,8 +6,11 @@ WORKERS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n + 1 : 8)))
 OLD_PYTHON ?= $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
 NEW_PYTHON ?= 3.15
 VENVS ?= .cache/venv
+# For `bench-gpu`: the Python that trains. PyTorch is installed only if that lacks it.
+TRAINER ?= $(CURDIR)/$(BIN)/python
+WHEELS := .cache/wheels
 
-.PHONY: demo test lint test-versions test-old test-new test-slow test-gpu test-system soak simulate peers bench bench-gpu clean
+.PHONY: demo test lint test-versions test-old test-new test-slow test-gpu wheels test-system soak simulate peers bench bench-gpu clean
 
 demo: .venv/installed  ## a small sweep, on the real GPUs or else on simulated ones
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash docs/examples/demo.sh
@@ -38,8 +41,16 @@ test-old test-new: test-%: .venv/installed-versions
 test-slow: .venv/installed-test  ## a million jobs, the largest file, and the like
 	$(BIN)/pytest -m slow
 
-test-gpu: .venv/installed-test  ## on real GPUs; needs only the driver
-	$(BIN)/pytest -m gpu tests/real_gpu
+test-gpu: .venv/installed-test-gpu  ## on real GPUs; needs only the driver
+	$(BIN)/pytest -m gpu --noconftest --capture=no tests/real_gpu
+
+wheels: | $(BIN)/pip  ## downloads what `test-gpu` and `bench-gpu` need, bar PyTorch, so that they need no network
+	$(BIN)/pip download --quiet --dest $(WHEELS) hatchling editables '.[test-gpu]'
+
+ifneq ($(wildcard $(WHEELS)),)
+.venv/installed-test-gpu: export PIP_NO_INDEX := 1
+.venv/installed-test-gpu: export PIP_FIND_LINKS := $(CURDIR)/$(WHEELS)
+endif
 
 test-system: .venv/installed-test  ## the service under a real systemd; needs root, qemu and debootstrap
 	$(BIN)/pytest -m system tests/system
@@ -57,9 +68,9 @@ peers: | $(BIN)/pip  ## the queues that `make bench` compares with, as far as th
 bench: .venv/installed-test
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
-bench-gpu: .venv/installed-test  ## real training runs on a real GPU; installs PyTorch
-	$(BIN)/pip install --quiet torch
-	$(BIN)/python -m tests.benchmarks.real_gpu $(ARGS)
+bench-gpu: .venv/installed-test-gpu  ## real training runs on a real GPU
+	$(TRAINER) -c 'import torch' 2> /dev/null || $(TRAINER) -m pip install --quiet torch
+	$(BIN)/python -m tests.benchmarks.real_gpu --python $(TRAINER) $(ARGS)
 
 clean:
 	rm -rf .venv .cache .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

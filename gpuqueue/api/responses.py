@@ -120,6 +120,7 @@ class Added(BaseModel):
     first: int | None = Field(description="the first job's id; the others follow it")
     count: int
     skipped: int = Field(description="left out by `skip_done`")
+    twins: list[int] = Field([], description="the unfinished jobs that stand for some of the skipped ones")
     simulated: bool = Field(description="this queue's GPUs are simulated")
     notes: list[str]
     planned: list[PlannedJob] | None = Field(description="only after a dry run")

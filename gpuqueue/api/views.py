@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from gpuqueue.api import responses
 from gpuqueue.backends.local.host import Host
@@ -17,6 +17,12 @@ from gpuqueue.model.units import format_moment
 
 def _indices(uuids: Iterable[str], known: Mapping[str, Gpu]) -> list[int]:
     return sorted(known[uuid].index for uuid in uuids if uuid in known)
+
+
+def _state_of(*, closed: bool, paused: bool) -> Literal["ok", "paused", "unavailable"]:
+    if closed:
+        return "unavailable"
+    return "paused" if paused else "ok"
 
 
 def _run(attempt: Attempt, known: Mapping[str, Gpu], host: Host) -> dict[str, Any]:
@@ -110,6 +116,8 @@ class Views:
             fields |= {"reason": obstacle and obstacle.reason, "detail": obstacle and obstacle.detail}
         elif job.state is not State.RUNNING:
             fields |= {"reason": job.reason, "detail": job.detail}
+        elif (run := self.host.running.get(job.id)) and run.awaits_disk:
+            fields |= {"reason": Reason.STALLED, "detail": "it has exited, and waits for room on the disk"}
         if job.task:
             fields["slurm_id"] = job.task.slurm_id
             if job.state is State.RUNNING and job.task.state != "RUNNING" and not fields.get("detail"):
@@ -143,7 +151,11 @@ class Views:
             job=self.host.monitor.job_of(gpu.uuid, process.pid),
         )
 
-    def gpus(self) -> responses.Gpus:
+    def _closures(self, closed_to: Mapping[int, str]) -> str | None:
+        users = self.host.settings.users
+        return ". ".join(f"for {users[uid].name}, {why}" for uid, why in closed_to.items()) or None
+
+    def gpus(self, caller: Caller | None = None) -> responses.Gpus:
         snapshot = self.host.snapshot()
         shown = [
             responses.Gpu(
@@ -152,8 +164,11 @@ class Views:
                 name=gpu.name,
                 vendor=gpu.vendor,
                 simulated=gpu.vendor is Vendor.SIMULATED,
-                state="unavailable" if gpu.fault else "paused" if card.paused or snapshot.paused else "ok",
-                detail=gpu.fault,
+                state=_state_of(
+                    closed=bool(gpu.fault or (caller and caller.uid in card.closed_to)),
+                    paused=card.paused or snapshot.paused,
+                ),
+                detail=gpu.fault or self._closures(card.closed_to),
                 memory_total=gpu.memory_total,
                 memory_used=gpu.memory_used,
                 used_ratio=gpu.memory_used / card.total

@@ -133,10 +133,24 @@ def _add(args: Namespace, *, is_sweep: bool) -> int:
         sweep=is_sweep,
     )
     added = _submit(daemon, args, options, source, args.form, reading)
-    if added["batch"] is None or not (args.wait or args.follow):
-        return 0
-    prefix = "[job {job}] " if added["count"] > 1 else ""
-    return _await_batch(daemon, added, prefix if args.follow else None, report=not args.json)
+    status = 0
+    if added["batch"] is not None and (args.wait or args.follow):
+        prefix = "[job {job}] " if added["count"] > 1 else ""
+        status = _await_batch(daemon, added, prefix if args.follow else None, report=not args.json)
+        if args.json:
+            added = {**added, "jobs": _jobs_of(daemon, added["batch"])}
+    if args.json:
+        print_json(added)
+    return status
+
+
+def _jobs_of(daemon: Connection, batch: int) -> list[Answer]:
+    page = daemon.get("/v1/jobs", batch=batch)
+    jobs: list[Answer] = page["jobs"]
+    while page["next"]:
+        page = daemon.get("/v1/jobs", batch=batch, cursor=page["next"])
+        jobs += page["jobs"]
+    return jobs
 
 
 def _settings(words: list[str]) -> dict[str, str]:
@@ -237,8 +251,8 @@ def _submit(
     if own and not chosen and "GPUQUEUE_JOB_ID" not in env:
         notice(f"your {own} does not bind these jobs. To keep them to those GPUs, use --gpu-pool {env[own]}.")
     if args.json:
-        print_json(added)
-    elif args.dry_run:
+        return added
+    if args.dry_run:
         from gpuqueue.cli.planned import print_plan, print_scripts
 
         if added["scripts"]:
@@ -251,7 +265,8 @@ def _submit(
 
 
 def _skipped(added: Answer) -> str:
-    return f" Skipped {plural(added['skipped'], 'job')} that already succeeded." if added["skipped"] else ""
+    succeeded = added["skipped"] - len(added.get("twins", ()))  # an older daemon does not say
+    return f" Skipped {plural(succeeded, 'job')} that already succeeded." if succeeded else ""
 
 
 def _print_receipt(added: Answer, name: str, *, follows: bool) -> None:

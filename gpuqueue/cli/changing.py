@@ -25,7 +25,7 @@ def _report(args: Namespace, answer: Answer, done: str, nothing: str = "") -> No
             f"{done} {name_jobs(changed)}"
             + (f" ({plural(len(changed), 'job')})." if len(changed) > 2 else ".")
         )
-    else:
+    elif not answer["notes"]:
         print(nothing)
 
 

@@ -11,7 +11,7 @@ from gpuqueue.cli.terminal import notice
 from gpuqueue.client.routes import NotRunningError
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
-from gpuqueue.model.instance import MACHINE, Instance
+from gpuqueue.model.instance import MACHINE, Instance, lingers
 from gpuqueue.model.text import safe
 
 
@@ -24,7 +24,7 @@ def service_flags(parser: FlagParser) -> None:
 
 def service(args: Namespace) -> None:
     from gpuqueue.daemon.service import unit_files
-    from gpuqueue.daemon.service.installing import Service, lingers
+    from gpuqueue.daemon.service.installing import LOGIND_DROP_IN, Service
 
     if args.system == args.user:
         raise InputError("give --system, for everybody on this machine, or --user, for yourself.")
@@ -55,6 +55,10 @@ def service(args: Namespace) -> None:
     print(
         safe(f"Installed and running. The config is {instance.config}; `gpuqueue doctor` checks the set-up.")
     )
+    if args.system:
+        print(
+            f"{LOGIND_DROP_IN} sets RemoveIPC=no, so that jobs keep their shared memory when their user logs out."
+        )
     if os.environ.get("GPUQUEUE_GPUS"):
         notice("the service does not see GPUQUEUE_GPUS. Set `gpus` in its config.")
     if args.user and not lingers(user := getpass.getuser()):

@@ -1,6 +1,7 @@
 """`wait`: waiting, and the summary at the end."""
 
 import sys
+import time
 from argparse import Namespace
 from contextlib import redirect_stdout
 
@@ -15,13 +16,15 @@ from gpuqueue.client.waiter import Waiter
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import parse_field
-from gpuqueue.model.selection import name_jobs
+from gpuqueue.model.selection import name_jobs, parse_selection
 from gpuqueue.model.text import columns, safe, shorten
 from gpuqueue.model.units import parse_duration, plural
 
 TIMED_OUT = 124
 _DISTINCT_FAILURES = 10
 _FAILURES_READ = 200
+_RECENT_SECONDS = 3600
+_BATCHES_NAMED = 10
 
 
 def wait_flags(parser: FlagParser) -> None:
@@ -32,13 +35,29 @@ def wait_flags(parser: FlagParser) -> None:
 
 def wait(args: Namespace) -> int:
     timeout, daemon = parse_field("--timeout", args.timeout, parse_duration), connect()
+    began = time.monotonic()
     first = daemon.get("/v1/summary", select=args.select, current=not args.select)
     follows = args.follow and not args.json and first["select"]
     follower = Follower(daemon, first["select"], "[job {job}] ", 0, 0) if follows else None
     status, summary = wait_for(daemon, first, timeout=timeout, follower=follower, report=not args.json)
     if args.json:
         print_json(summary)
+    if not args.select:
+        _name_other_failures(daemon, first["select"], since=began - _RECENT_SECONDS)
     return status
+
+
+def _name_other_failures(daemon: Connection, covered: list[str], *, since: float) -> None:
+    """A batch that had ended before the wait began is not part of it, but its owner may think that it is."""
+    user, recent = daemon.get("/v1/me")["user"], time.monotonic() - since
+    failed = daemon.get("/v1/jobs", user=user, state="failed", recent=recent, order="latest")["jobs"]
+    batches = parse_selection(covered).batches
+    if others := [job for job in failed if job["batch"] not in batches]:
+        words = " ".join(f"@{batch}" for batch in sorted({job["batch"] for job in others})[-_BATCHES_NAMED:])
+        notice(
+            f"{name_jobs(job['id'] for job in others)} failed recently, in other batches, which this wait does not "
+            f"cover. `gpuqueue wait {words}` shows why."
+        )
 
 
 def wait_for(

@@ -171,8 +171,8 @@ class Client:
         return added, str(body["name"])
 
     def _batch(self, added: Answer, name: str) -> Batch:
-        if added["skipped"]:
-            notice(f"skipped {plural(added['skipped'], 'job')} that already succeeded.")
+        if succeeded := added["skipped"] - len(added.get("twins", ())):
+            notice(f"skipped {plural(succeeded, 'job')} that already succeeded.")
         if added["batch"] is None:
             return EmptyBatch(self._pool, 0, name)
         return Batch(self._pool, added["batch"], name, range(added["first"], added["first"] + added["count"]))

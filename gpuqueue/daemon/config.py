@@ -80,6 +80,7 @@ SLURM_KEYS: dict[str, Callable[[object], object]] = {
 }
 KEYS: dict[str, Callable[[object], object]] = {
     "gpus": parse_source,
+    "amd_variables": options.one_of("all", "hip"),
     "headroom": _headroom,
     "grace": _typed(parse_duration),
     "path": options.text,

@@ -63,7 +63,7 @@ async def open_daemon(
     async with Database.open(instance.database) as db:
         settings, signals, disk = Settings(instance, config), Signals(), Disk(instance.home)
         known = {gpu.uuid: gpu for gpu in await gpus.seen(db.reader, ever=True)}
-        inventory = Inventory(known, await gpus.pauses(db.reader))
+        inventory = Inventory(known, await gpus.pauses(db.reader), await gpus.set_aside(db.reader))
         active: dict[int, Active] = {}
         accounting = Accounting(db, settings, inventory, active)
         lifecycle = Lifecycle(signals, accounting, Learning(), active)

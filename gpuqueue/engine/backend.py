@@ -119,7 +119,7 @@ class Backend(ABC):
         """Why a job waits although it needs no other job."""
 
     def status(self, job: Job) -> str | None:
-        """What a cluster says about a job that has been passed on to it."""
+        """What it knows of the job besides its state, such as what a cluster says."""
         return None
 
     async def estimate(self, job: Job) -> Estimate | None:

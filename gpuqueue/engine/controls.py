@@ -20,13 +20,15 @@ from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import ConflictError, ForbiddenError, InputError
 from gpuqueue.model.options import OPTIONS, Scope, overlay
 from gpuqueue.model.request import Request
-from gpuqueue.model.selection import Selection
+from gpuqueue.model.selection import Selection, name_jobs
 from gpuqueue.model.states import FINISHED, UNFINISHED, Reason, State
 from gpuqueue.store import batch_counts, batches, gpus, jobs, queue
 from gpuqueue.store.database import Connection, Database, Transaction
 from gpuqueue.waiting import wait_for
 
 _CANCEL_PATIENCE = 2.0
+# For a cancelled job to end, beyond its grace time, and in all. A client gives up after five minutes.
+_STOP_PATIENCE, _LONGEST_STOP_PATIENCE = 60.0, 240.0
 
 
 class Action(str, Enum):
@@ -40,7 +42,7 @@ class Action(str, Enum):
 _APPLIES = {
     Action.CANCEL: (UNFINISHED, FINISHED),
     Action.RETRY: ((State.FAILED, State.CANCELLED), ()),
-    Action.HOLD: ((State.QUEUED,), (State.HELD,)),
+    Action.HOLD: ((State.QUEUED,), (State.HELD, State.RUNNING)),
     Action.RELEASE: ((State.HELD,), (State.QUEUED, State.RUNNING)),
 }
 _EDITABLE = (State.QUEUED, State.HELD, State.FAILED, State.CANCELLED)
@@ -59,15 +61,18 @@ class Controls:
 
     async def act(self, action: Action, selection: Selection) -> list[int]:
         """Returns the jobs that it changed."""
-        running: list[int] = []
         if action is Action.CANCEL:
             self.disk.spend_reserve_if_full()
+        elif action is Action.RETRY:
+            await self._require_stopped(selection)
         async with self.db.transaction() as tx:
             if action in (Action.CANCEL, Action.HOLD):
                 await self._withdraw(tx, selection._replace(states=_APPLIES[action][0]))
             chosen = await _eligible(tx, selection, action.value, *_APPLIES[action])
+            running = await jobs.ids(tx, selection._replace(states=(State.RUNNING,)))
+            if action in (Action.HOLD, Action.RELEASE):
+                await self.lifecycle.hold_afterwards(tx, running, hold=action is Action.HOLD)
             if action is Action.CANCEL:
-                running = await jobs.ids(tx, selection._replace(states=(State.RUNNING,)))
                 await self.lifecycle.cancel(tx, sorted({*chosen} - {*running}), Reason.CANCELLED)
                 for job in running:
                     await self.lifecycle.stop(tx, job, Reason.CANCELLED)
@@ -83,14 +88,29 @@ class Controls:
             if action in (Action.RETRY, Action.RELEASE):
                 await self._after_requeue(tx, action, chosen)
             tx.after_commit(self.signals.announce)
-        await self._await_ends(running)
+        if action is Action.CANCEL:
+            await self._await_ends(running, _CANCEL_PATIENCE)
         return chosen
 
-    async def cautions(self, action: Action, changed: Sequence[int]) -> list[str]:
+    async def running(self, selection: Selection) -> list[int]:
+        return await jobs.ids(self.db.reader, selection._replace(states=(State.RUNNING,)))
+
+    async def await_cancelled(self, selection: Selection) -> list[int]:
+        """So that a command which follows a `cancel` finds those jobs ended. Returns those that still have not."""
+        stopping = {job for job, run in self.lifecycle.active.items() if run.attempt.stop is Reason.CANCELLED}
+        if not stopping:
+            return []
+        patience = min(self.settings.config.grace + _STOP_PATIENCE, _LONGEST_STOP_PATIENCE)
+        return await self._await_ends(sorted(stopping.intersection(await self.running(selection))), patience)
+
+    async def cautions(self, action: Action, selection: Selection, changed: Sequence[int]) -> list[str]:
         if action is Action.CANCEL and changed:
-            return [
-                note for backend in self.backends.values() for note in await backend.notes_on_cancel(changed)
-            ]
+            notes = [note for each in self.backends.values() for note in await each.notes_on_cancel(changed)]
+            if stopping := await self.running(selection):
+                notes.append(f"still stopping: {name_jobs(stopping)}.")
+            return notes
+        if action is Action.HOLD and (running := await self.running(selection)):
+            return [f"running jobs go on, and are held if they would run again: {name_jobs(running)}."]
         steps = await queue.steps_done_after(self.db.reader, changed) if action is Action.RETRY else []
         return [out_of_turn(steps)] if steps else []
 
@@ -115,6 +135,7 @@ class Controls:
             kept = {name: value for name, value in old.to_options().items() if name not in unset}
             return validators[old.backend].request(overlay(kept, options), uid)
 
+        await self._require_stopped(selection)
         async with self.db.transaction() as tx:
             await self._withdraw(tx, selection)
             chosen = await _eligible(tx, selection, "edit", list(State) if of_batch == changed else _EDITABLE)
@@ -141,6 +162,20 @@ class Controls:
                 await check_request_classes(tx, self.settings, uid)
             tx.after_commit(self.signals.announce)
         return chosen
+
+    async def restore(self, caller: Caller, names: Sequence[str]) -> bool:
+        """Takes back GPUs that were set aside: for the caller, or by an administrator for anybody. True if any were."""
+        uuids = self.inventory.find(names)
+        found = [
+            (uuid, uid)
+            for uuid, uid in self.inventory.set_aside
+            if (uuid in uuids or not names) and (caller.admin or uid == caller.uid)
+        ]
+        async with self.db.transaction() as tx:
+            for uuid, uid in found:
+                await self.inventory.restore(tx, uuid, uid)
+            tx.after_commit(self.signals.announce)
+        return bool(found)
 
     async def set_paused(self, names: Sequence[str], *, paused: bool) -> None:
         """With no names: pauses the whole queue, or lifts every pause."""
@@ -178,14 +213,22 @@ class Controls:
             if options.get("keep_going"):
                 await batches.keep_going(tx, counted.batch)
 
-    async def _await_ends(self, running: list[int]) -> None:
-        """Most cancelled jobs end at once, and then the answer can say so."""
-        deadline = time.monotonic() + _CANCEL_PATIENCE
+    async def _require_stopped(self, selection: Selection) -> None:
+        if stopping := await self.await_cancelled(selection):
+            raise ConflictError(
+                f"nothing was changed, because some cancelled jobs have not stopped yet: {name_jobs(stopping)}. "
+                "Try again when `gpuqueue wait` has returned for them."
+            )
+
+    async def _await_ends(self, running: list[int], patience: float) -> list[int]:
+        """Returns those that are still running after that long."""
+        deadline = time.monotonic() + patience
         while running:
             change = self.signals.changed.next
-            running = await jobs.ids(self.db.reader, Selection(ids=tuple(running), states=(State.RUNNING,)))
+            running = await self.running(Selection(ids=tuple(running)))
             if running and not await wait_for(change, deadline - time.monotonic()):
                 break
+        return running
 
 
 async def _eligible(

@@ -24,7 +24,8 @@ class Disk:
         if self.full:
             raise StorageError(
                 f"the disk that holds {self._home} is full, so no job can be added or started. "
-                "Free some space, as with `gpuqueue prune`; the queue then goes on by itself."
+                "Free some space there, and the queue goes on by itself. `gpuqueue prune --all` removes the logs of "
+                "all jobs that have ended."
             )
 
     def keep_reserve(self) -> None:

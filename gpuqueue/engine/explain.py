@@ -62,6 +62,8 @@ class Explainer:
         estimate = job.attempt.allocation.estimate if job.attempt else None
         if job.state is State.RUNNING:
             status = self.backends[job.request.backend].status(job)
+            if job.attempt and job.attempt.stop and not status:
+                return Explanation(job.attempt.stop, "it is being stopped")
             return Explanation(None, status or "nothing holds it up")
         again = "" if job.state is State.SUCCEEDED else f"; `gpuqueue retry {job.id}` runs it again"
         return Explanation(job.reason, (job.detail or "it has ended") + again, estimate=estimate)

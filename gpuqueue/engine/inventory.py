@@ -1,22 +1,44 @@
-"""Which GPUs this machine has and has had, and which are paused."""
+"""Which GPUs this machine has and has had, and which are paused or set aside."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpuqueue.model.config import Config
 from gpuqueue.model.errors import InputError
-from gpuqueue.model.gpu import Gpu
-from gpuqueue.store.gpus import EVERYTHING
+from gpuqueue.model.gpu import RUN_ROCM, Gpu
+from gpuqueue.store import gpus
+from gpuqueue.store.database import Transaction
 
 
 @dataclass
 class Inventory:
     known: dict[str, Gpu]  # every GPU ever seen, as last seen, by UUID
     pauses: frozenset[str]
+    set_aside: dict[tuple[str, int], str]  # the reason, by UUID and uid
     present: Sequence[Gpu] = ()
 
     @property
     def paused(self) -> bool:
-        return EVERYTHING in self.pauses
+        return gpus.EVERYTHING in self.pauses
+
+    def amd_variables(self, config: Config) -> str | None:
+        return config.amd_variables if any(gpu.vendor in RUN_ROCM for gpu in self.present) else None
+
+    def closures(self, gpu: Gpu) -> dict[int, str]:
+        """By uid, why the GPU is set aside, and the way back."""
+        return {
+            uid: f"it is set aside because {reason}; `gpuqueue resume --gpu {gpu.index}` takes it back"
+            for (uuid, uid), reason in self.set_aside.items()
+            if uuid == gpu.uuid
+        }
+
+    async def put_aside(self, tx: Transaction, uuid: str, uid: int, reason: str) -> None:
+        await gpus.put_aside(tx, uuid, uid, reason)
+        tx.after_commit(lambda: self.set_aside.update({(uuid, uid): reason}))
+
+    async def restore(self, tx: Transaction, uuid: str, uid: int) -> None:
+        await gpus.restore(tx, uuid, uid)
+        tx.after_commit(lambda: self.set_aside.pop((uuid, uid), None))
 
     def update(self, present: Sequence[Gpu]) -> None:
         self.present = present

@@ -16,7 +16,7 @@ from gpuqueue.model.states import Reason, State
 from gpuqueue.model.usage import Usage
 from gpuqueue.scheduling.retry import FAILING_JOBS, FAILING_SECONDS, decide_retry, quick_failure
 from gpuqueue.scheduling.signatures import signature_of
-from gpuqueue.store import batches, jobs, notifiers, transitions
+from gpuqueue.store import batches, jobs, notifiers, queue, transitions
 from gpuqueue.store.database import Connection, Transaction
 
 log = logging.getLogger(__name__)
@@ -57,6 +57,24 @@ class Lifecycle:
 
     async def hold(self, tx: Transaction, ids: Sequence[int], detail: str | None = None) -> None:
         await self._move(tx, ids, State.HELD, Reason.HOLD, detail)
+
+    async def hold_afterwards(self, tx: Transaction, ids: Sequence[int], *, hold: bool) -> None:
+        """For running jobs: says whether they are held, in place of being queued again."""
+        await transitions.hold_afterwards(tx, ids, hold=hold)
+
+    async def excuse(self, tx: Transaction, ids: Sequence[int]) -> None:
+        """A failure of each of these jobs was the machine's fault. So it runs again, at no cost to its --retries."""
+        found = await jobs.find(tx, Selection(ids=tuple(ids)))
+        for job in found:
+            await jobs.update(tx, [job.id], failures=max(0, job.failures - 1), not_before=None)
+        failed = [job for job in found if job.state is State.FAILED]
+        await self.queue(tx, [job.id for job in failed])
+        await self.hold(tx, [job.id for job in failed if job.attempt and job.attempt.then_hold])
+        for batch in {job.batch for job in found}:
+            held = await jobs.find(tx, Selection(batch=batch, states=(State.HELD,)))
+            await self.queue(tx, [job.id for job in held if job.reason is Reason.FAILING])
+            await batches.extend_streak(tx, batch, None)
+        await self.queue(tx, await queue.turned_away_after(tx, [job.id for job in failed]))
 
     async def cancel(
         self, tx: Transaction, ids: Sequence[int], reason: Reason, detail: str | None = None
@@ -106,6 +124,8 @@ class Lifecycle:
         await transitions.undo(tx, attempt)
         if attempt.stop is Reason.CANCELLED:
             await self.cancel(tx, [number], Reason.CANCELLED)
+        elif attempt.then_hold:
+            await self.hold(tx, [number])
         else:
             await self._move(tx, [number], State.QUEUED, None)
         tx.after_commit(lambda: self.active.pop(number))
@@ -122,6 +142,9 @@ class Lifecycle:
         if await wait_if_early(tx, job, attempt, outcome):
             outcome = replace(outcome, requeued=True)
         decision = decide_retry(job, attempt, outcome, time.time())
+        # What a cluster runs again by itself cannot be held from here.
+        if decision.state is State.QUEUED and job.attempt.then_hold and not (outcome.requeued and job.task):
+            decision = replace(decision, state=State.HELD, reason=Reason.HOLD, detail=None, not_before=None)
         await transitions.finish(tx, attempt, outcome)
         await self.accounting.charge(tx, job, attempt, outcome.at)
         await self._move(tx, [job.id], decision.state, decision.reason, decision.detail, at=outcome.at)

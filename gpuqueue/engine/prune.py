@@ -5,7 +5,9 @@ import logging
 import math
 import shutil
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuqueue.engine.disk import Disk
 from gpuqueue.engine.settings import Settings
@@ -19,27 +21,26 @@ log = logging.getLogger(__name__)
 _AT_A_TIME = 200  # dispatch waits while these go
 
 
+class Pruned(NamedTuple):
+    removed: list[int]
+    emptied: list[int]  # they decide the outcome of a batch that stays
+
+
 @dataclass(frozen=True)
 class Pruner:
     db: Database
     settings: Settings
     disk: Disk
 
-    async def prune(self, selection: Selection, before: float, *, dry_run: bool = False) -> list[int]:
-        """Returns the jobs removed: those of the selection that ended before then."""
+    async def prune(self, selection: Selection, before: float, *, dry_run: bool = False) -> Pruned:
+        """Removes the jobs of the selection that ended before then. Those that must stay lose only their logs."""
+        going, staying = await jobs.removable(self.db.reader, selection, before)
         if dry_run:
-            return await jobs.removable(self.db.reader, selection, before, 0, -1)
-        removed: list[int] = []
+            return Pruned(sorted(going), staying)
         self.disk.spend_reserve_if_full()
-        while True:
-            async with self.db.transaction() as tx:
-                some = await jobs.removable(tx, selection, before, removed[-1] if removed else 0, _AT_A_TIME)
-                # The logs first: that makes room for the commit, and a crash leaves no log without a job.
-                await asyncio.to_thread(self._remove_logs, some)
-                await jobs.remove(tx, some)
-            if not some:
-                return removed
-            removed += some
+        async with self.db.transaction() as tx:  # so that none of them starts again meanwhile
+            await asyncio.to_thread(self._empty_logs, await jobs.ended_before(tx, staying, before))
+        return Pruned(await self._remove(going, before), staying)
 
     async def retain(self) -> None:
         while True:
@@ -47,12 +48,33 @@ class Pruner:
                 before = time.time() - retention
                 oldest = await jobs.first_end(self.db.reader)
                 try:
-                    if oldest and oldest < before and (removed := await self.prune(Selection(), before)):
-                        log.info("retention removed %d jobs", len(removed))
+                    if oldest and oldest < before:
+                        going, _ = await jobs.removable(self.db.reader, Selection(), before)
+                        if removed := await self._remove(going, before):
+                            log.info("retention removed %d jobs", len(removed))
                 except StorageError as error:
                     log.error("retention: %s", error)
             await asyncio.sleep(min(max((retention or math.inf) / 10, 1), 60))
 
+    async def _remove(self, ids: list[int], before: float) -> list[int]:
+        removed: list[int] = []
+        for start in range(0, len(ids), _AT_A_TIME):
+            async with self.db.transaction() as tx:
+                some = await jobs.ended_before(tx, ids[start : start + _AT_A_TIME], before)
+                # The logs first: that makes room for the commit, and a crash leaves no log without a job.
+                await asyncio.to_thread(self._remove_logs, some)
+                await jobs.remove(tx, some)
+            removed += some
+        return sorted(removed)
+
     def _remove_logs(self, ids: list[int]) -> None:
         for job in ids:
             shutil.rmtree(self.settings.instance.jobs / str(job), ignore_errors=True)
+
+    def _empty_logs(self, ids: list[int]) -> None:
+        for job in ids:
+            for attempt in list((self.settings.instance.jobs / str(job)).glob("[0-9]*")):
+                shutil.rmtree(attempt, ignore_errors=True)
+                with suppress(OSError):
+                    attempt.mkdir()
+                    (attempt / "log").write_text("gpuqueue: this log has been pruned\n")

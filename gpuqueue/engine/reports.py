@@ -18,6 +18,7 @@ from gpuqueue.scheduling.forecast import finish_time
 from gpuqueue.scheduling.summary import sharing_advice, sharing_result
 from gpuqueue.store import attempts, batch_counts, jobs, notifiers, selections, spans, user_counts
 from gpuqueue.store.database import Database
+from gpuqueue.store.gpus import EVERYBODY
 from gpuqueue.waiting import wait_for
 
 _SAMPLE = 50
@@ -99,7 +100,9 @@ class Reports:
         unneeded = await batch_counts.unneeded(db, selection) if found.counts[State.CANCELLED] else 0
         # Notes can quote a job's output.
         own = selection if caller.admin else selection._replace(uid=caller.uid)
-        return Summary(settled, found, finishes, await self._notes(own, found, settled=settled), unneeded)
+        return Summary(
+            settled, found, finishes, await self._notes(own, found, caller.uid, settled=settled), unneeded
+        )
 
     async def _finish(self, counted: BatchCounts) -> float | None:
         running = [run for run in self.active.values() if run.job.batch == counted.batch]
@@ -115,12 +118,18 @@ class Reports:
             Selection(batch=batch, uid=uid, states=(State.SUCCEEDED,)), limit=_SAMPLE, order=Order.LATEST
         )
 
-    async def _notes(self, selection: Selection, found: SelectionCounts, *, settled: bool) -> list[str]:
+    async def _notes(
+        self, selection: Selection, found: SelectionCounts, uid: int, *, settled: bool
+    ) -> list[str]:
         db = self.db.reader
         notes = [f"Held, because {reason}" for reason in await batch_counts.hold_reasons(db, selection)]
         notes += await notifiers.troubles(db, selection)
         if self.signals.stall:
             notes.append(f"Nothing can start: {self.signals.stall}")
+        for gpu in self.inventory.present:
+            closures = self.inventory.closures(gpu)
+            if why := closures.get(EVERYBODY) or closures.get(uid):
+                notes.append(f"GPU {gpu.index}: {why}. The jobs that failed there were queued again.")
         if not settled:
             return notes + await self._standstill(selection, found)
         reruns = await batch_counts.reruns(db, selection)

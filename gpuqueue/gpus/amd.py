@@ -9,6 +9,7 @@ from functools import cache
 from itertools import count
 from types import ModuleType
 
+from gpuqueue.gpus import kfd
 from gpuqueue.gpus.backend import DriverError, optional, placeholder
 from gpuqueue.gpus.sysfs import choose_uuids, cores_of
 from gpuqueue.model.gpu import Gpu, GpuProcess, Reading, Vendor
@@ -30,6 +31,8 @@ class AmdSmi:
             except smi.AmdSmiException as error:
                 raise DriverError(f"AMD SMI does not start ({_cause(error)})") from None
             undo.pop_all()
+        nodes = kfd.nodes()
+        self._nodes = dict(enumerate(nodes)) if len(nodes) == len(self._cards) else {}  # by index
         version = optional(smi.amdsmi_get_lib_version)
         self._source = "AMD SMI" + (" {major}.{minor}.{release}".format_map(version) if version else "")
 
@@ -89,25 +92,32 @@ class AmdSmi:
         smi = self._smi
         if gpu.fault:
             return gpu
+        node, kinds = self._nodes.get(gpu.index), smi.AmdSmiMemoryType
         try:
-            total = smi.amdsmi_get_gpu_memory_total(handle, smi.AmdSmiMemoryType.VRAM)
-            used = smi.amdsmi_get_gpu_memory_usage(handle, smi.AmdSmiMemoryType.VRAM)
+            total, kind, key = smi.amdsmi_get_gpu_memory_total(handle, kinds.VRAM), kinds.VRAM, "vram_mem"
+            gtt = optional(smi.amdsmi_get_gpu_memory_total, handle, kinds.GTT) or 0
+            if kfd.computes_in_host_memory(total, gtt, node):
+                total, kind, key = gtt, kinds.GTT, "gtt_mem"
+            used = smi.amdsmi_get_gpu_memory_usage(handle, kind)
         except smi.AmdSmiException as error:
             return placeholder(gpu.index, Vendor.AMD, _cause(error))
         busy = (optional(smi.amdsmi_get_gpu_activity, handle) or {}).get("gfx_activity")
+        processes = optional(self._processes, handle, key)
+        if node and node.is_partition and total > node.memory > 0:  # the figures are those of the whole card
+            total, used, busy = node.memory, sum(each.memory or 0 for each in processes or ()), None
         return replace(
             gpu,
             memory_total=total,
             memory_used=used,
             utilization=busy if busy in range(101) else None,
-            processes=optional(self._processes, handle),
+            processes=processes,
         )
 
-    def _processes(self, handle: object) -> tuple[GpuProcess, ...]:
+    def _processes(self, handle: object, key: str) -> tuple[GpuProcess, ...]:
         entries = self._smi.amdsmi_get_gpu_process_list(handle)
         # Not `mem`, which adds host memory. A zero is no measurement: the card is merely open, or the
         # figure is hidden from this user.
-        sizes = {entry["pid"]: entry["memory_usage"]["vram_mem"] for entry in entries}
+        sizes = {entry["pid"]: entry["memory_usage"][key] for entry in entries}
         return tuple(GpuProcess(pid, size) for pid, size in sorted(sizes.items()) if size)
 
 

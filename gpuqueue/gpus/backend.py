@@ -8,6 +8,7 @@ from gpuqueue.model.gpu import Gpu, Reading, Vendor
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 _PLACEHOLDER = "unknown-"
+NEEDS_RESET = "the driver says that it needs"
 
 
 class Backend(Protocol):
@@ -33,6 +34,11 @@ def placeholder(index: int, vendor: Vendor, cause: object) -> Gpu:
 
 def is_placeholder(gpu: Gpu) -> bool:
     return gpu.uuid.startswith(_PLACEHOLDER)
+
+
+def is_lost(gpu: Gpu) -> bool:
+    """Its return may show only to a new process."""
+    return is_placeholder(gpu) or (gpu.fault or "").startswith(NEEDS_RESET)
 
 
 def optional(

@@ -6,7 +6,9 @@ import os
 import resource
 import signal
 import sys
+import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from gpuqueue.gpus.amd import AmdSmi
@@ -33,7 +35,8 @@ def main() -> None:
         while os.read(channel, 1):
             try:
                 backend = backend or _open(source, sim_dir)
-                reading = backend.read()
+                began = time.monotonic()
+                reading = replace(backend.read(), seconds=time.monotonic() - began)
             except DriverError as error:
                 backend, reading = None, Reading(fault=f"{str(error)[0].upper()}{str(error)[1:]}.")
             except Exception as error:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from gpuqueue.gpus.cards import FOLDER_VARIABLE
 from gpuqueue.gpus.simulated import locate
-from gpuqueue.model.gpu import VISIBLE_DEVICES, Gpu, Vendor
+from gpuqueue.model.gpu import RUN_ROCM, VISIBLE_DEVICES, Gpu, Vendor
 from gpuqueue.model.units import MIB
 
 REPLACED = (*VISIBLE_DEVICES, "CUDA_DEVICE_ORDER", "GPU_DEVICE_ORDINAL")
@@ -18,10 +18,14 @@ def job_environment(
     cores_percent: int | None = None,
     memory_limit: int | None = None,
     mps: bool = False,
+    amd_variables: str | None = None,
 ) -> dict[str, str]:
-    """A copy of `env` for a job on `assigned`. `memory_limit` is in bytes per GPU."""
+    """A copy of `env` for a job on `assigned`. `memory_limit` is in bytes per GPU.
+
+    `amd_variables` is the config's, if the machine has AMD cards.
+    """
     result = {name: value for name, value in env.items() if name not in REPLACED}
-    result |= _device_variables(assigned)
+    result |= _device_variables(assigned, amd_variables)
     if assigned and shared:
         result.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         result.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
@@ -34,11 +38,13 @@ def job_environment(
     return result
 
 
-def _device_variables(assigned: Sequence[Gpu]) -> dict[str, str]:
-    if not assigned:
-        return dict.fromkeys(VISIBLE_DEVICES, "")
+def _device_variables(assigned: Sequence[Gpu], amd_variables: str | None) -> dict[str, str]:
     selectors = [gpu.selector for gpu in assigned]
-    if assigned[0].vendor in (Vendor.AMD, Vendor.HYGON):
+    if amd_variables == "hip":
+        return {"HIP_VISIBLE_DEVICES": ",".join(selectors)}
+    if not assigned:  # Ray refuses to start if ROCm's variable exists, even empty
+        return dict.fromkeys(VISIBLE_DEVICES if amd_variables else ["CUDA_VISIBLE_DEVICES"], "")
+    if assigned[0].vendor in RUN_ROCM:
         # ROCR filters first, and the other two count within what it leaves.
         within = ",".join(map(str, range(len(assigned))))
         return dict.fromkeys(VISIBLE_DEVICES, within) | {"ROCR_VISIBLE_DEVICES": ",".join(selectors)}

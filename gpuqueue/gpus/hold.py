@@ -2,9 +2,9 @@
 
     hold.py SIZE [--after SECONDS] [--for SECONDS | --until FILE] [--busy PERCENT [--harm PERCENT]] [--report N]
 
-With neither --for nor --until it holds until it is killed. With --busy it competes for a simulated card's compute,
-and --for is the time that it takes alone. With --report it prints its progress. It ignores other arguments, so that it
-can pose as a training script. It needs only the standard library: `python -I -S path/to/hold.py` starts fastest.
+With neither --for nor --until it holds until it is killed. With --busy it computes for that share of the time, and on a
+simulated card --for is the time that it takes alone. With --report it prints its progress. It ignores other arguments,
+so that it can pose as a training script. It needs only the standard library: `python -I -S hold.py` starts fastest.
 """
 
 import os
@@ -45,11 +45,17 @@ def work(seconds: float, demand: Demand | None = None, *, report: int = 0, until
     """Takes that long alone, and with a demand longer in company. It prints its progress in `report` steps."""
     folder = os.environ.get(FOLDER_VARIABLE)
     speed = compete(folder, demand) if demand and folder else lambda: 1.0
-    tick = _TICK if report or until else min(max(seconds / 200, _TICK), 1.0)
+    tick = _TICK if report or until else min(max(seconds / 200, _TICK), 0.25)
     done, step, last = 0.0, 0, time.monotonic()
     while done < seconds and not (until and os.path.exists(until)):
         pace = speed()
-        time.sleep(min((seconds - done) / pace, tick))
+        pause = min((seconds - done) / pace, tick)
+        if demand and not folder:
+            from gpuqueue.gpus.real_memory import compute_real
+
+            compute_real(pause * demand.busy / 100)
+            pause *= 1 - demand.busy / 100
+        time.sleep(pause)
         now = time.monotonic()
         done, last = done + (now - last) * pace, now
         if (reached := int(report * min(1, done / seconds))) > step:
@@ -74,11 +80,11 @@ def main(arguments: list[str]) -> int:
         if demand and (folder := os.environ.get(FOLDER_VARIABLE)):
             compete(folder, demand)  # or a reading might find it with the default demand
         take(size)
+        work(duration, demand, report=report, until=options["--until"])
     except GpuError as error:
         kind = "torch.OutOfMemoryError" if isinstance(error, OutOfMemoryError) else "RuntimeError"
         print(f"{kind}: {error}", file=sys.stderr)
         return 1
-    work(duration, demand, report=report, until=options["--until"])
     return 0
 
 

@@ -2,7 +2,8 @@
 
 import fcntl
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
 
 from gpuqueue.gpus import cards
@@ -38,11 +39,10 @@ def take_simulated(folder: str, size: int) -> None:
         descriptors = [_open_once(f"{folder}/{card.uuid}") for card in visible]
         for ordinal, (card, descriptor) in enumerate(zip(visible, descriptors, strict=True)):
             others = cards.holders(descriptor)
-            if (
-                "lost" in card.traits
-                or "prohibited" in card.traits
-                or ("exclusive" in card.traits and others)
-            ):
+            if "sick" in card.traits and size:
+                raise GpuError(f"{runtime} error: unspecified launch failure")
+            is_taken = "exclusive" in card.traits and _keeps_others_out(others)
+            if is_taken or {"lost", "prohibited"} & set(card.traits):
                 raise GpuError(f"{runtime} error: {runtime}-capable device(s) is/are busy or unavailable")
             if size > (free := card.memory - card.used(others)):
                 raise OutOfMemoryError.on(runtime, ordinal, size, card.memory, free)
@@ -69,6 +69,15 @@ def compete(folder: str, demand: Demand) -> Callable[[], float]:
     return slowest
 
 
+def _keeps_others_out(pids: Iterable[int]) -> bool:
+    """Of an exclusive card. A process named Xorg only draws, and the MPS server lets its clients in."""
+    names = []
+    for pid in pids:
+        with suppress(OSError), open(f"/proc/{pid}/comm") as file:
+            names.append(file.read().strip())
+    return "nvidia-cuda-mps" not in names and any(name != "Xorg" for name in names)
+
+
 def _visible(driver: list[str], present: list[Card]) -> tuple[str, list[Card]]:
     if "amd" in driver:
         return "HIP", _seen_by_hip(present)
@@ -81,7 +90,7 @@ def _open_once(path: str) -> int:
 
 
 def _seen_by_cuda(present: list[Card]) -> list[Card]:
-    whole = [card for card in present if not card.parent and not {"lost", "mig"} & set(card.traits)]
+    whole = [card for card in present if not card.parent and not {"lost", "mig", "reset"} & set(card.traits)]
     if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
         whole.sort(key=lambda card: -card.memory)  # fastest first, and here the largest is the fastest
     slices = [card for card in present if card.parent]

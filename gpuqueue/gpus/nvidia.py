@@ -1,6 +1,5 @@
 """Readings of NVIDIA cards and MIG slices, through NVML."""
 
-import os
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,8 +7,9 @@ from pathlib import Path
 
 import pynvml as nvml
 
-from gpuqueue.gpus.backend import BrokenDriverError, DriverError, optional, placeholder
-from gpuqueue.model.gpu import Gpu, GpuProcess, Reading, Vendor
+from gpuqueue.gpus import mps
+from gpuqueue.gpus.backend import NEEDS_RESET, BrokenDriverError, DriverError, optional, placeholder
+from gpuqueue.model.gpu import Gpu, GpuProcess, Reading, Role, Vendor
 
 _MASK_WORDS = 64  # of 64 bits: room for 4,096 cores or nodes
 _SAMPLE_SECONDS = 1.0
@@ -25,6 +25,12 @@ _BROKEN = {
         "the NVIDIA driver and its library differ in version, which after an upgrade takes a reboot to mend"
     ),
 }
+_OF_MPS = {Role.MPS_SERVER, Role.MPS_CLIENT}
+_RECOVERY_ACTION = 230  # the field, which older bindings do not name
+_RESET = "a reset. Run `gpuqueue daemon stop`, and then `sudo nvidia-smi --gpu-reset -i {index}`"
+_REBOOT = "a reboot of the machine"
+# The other actions concern only the links between cards.
+_RECOVERIES = {1: _RESET, 2: _REBOOT, 4: _RESET, 6: _RESET, 7: _REBOOT}
 
 
 class Nvidia:
@@ -46,24 +52,35 @@ class Nvidia:
     def read(self) -> Reading:
         gpus: list[Gpu] = []
         whole: dict[str, object] = {}
+        control = mps.control_arguments()
         for index in range(nvml.nvmlDeviceGetCount()):
             try:
                 handle = nvml.nvmlDeviceGetHandleByIndex(index)
                 card = replace(self._describe(handle), index=index)
+                if recovery := _recovery(handle):
+                    total = getattr(optional(nvml.nvmlDeviceGetMemoryInfo, handle), "total", None)
+                    fault = f"{NEEDS_RESET} {recovery.format(index=index)}"
+                    gpus.append(replace(card, memory_total=total, fault=fault))
+                    continue
                 if (optional(nvml.nvmlDeviceGetMigMode, handle) or [0])[0] == nvml.NVML_DEVICE_MIG_ENABLE:
                     gpus += self._slices(card, handle)
                     continue
-                # CUDA does not count a card that it cannot open or that is in MIG mode. After such a
+                # CUDA may not count a card that is lost, needs a reset or is in MIG mode. After such a
                 # card its numbers are not NVML's, and only a UUID names the right one.
                 selector = str(index) if len(whole) == index else card.uuid
-                gpus.append(_measure(replace(card, selector=selector), handle))
+                gpus.append(_measure(replace(card, selector=selector), handle, has_mps=bool(control)))
                 whole[card.uuid] = handle
             except nvml.NVMLError as error:
                 gpus.append(placeholder(index, Vendor.NVIDIA, error))
         if not gpus:
             raise DriverError(_NO_DEVICE)
         linked = tuple(replace(gpu, links=self._links(gpu.uuid, whole)) for gpu in gpus)
-        return Reading(linked, self._source, mps=_mps_is_running())
+        return Reading(
+            linked,
+            self._source,
+            mps=bool(control),
+            mps_one_user=bool(control and mps.serves_one_user(control)),
+        )
 
     def _describe(self, handle: object) -> Gpu:
         uuid = nvml.nvmlDeviceGetUUID(handle)
@@ -107,14 +124,34 @@ class Nvidia:
         return tuple(peer for peer in peers if self._linked[uuid, peer])
 
 
-def _measure(gpu: Gpu, handle: object) -> Gpu:
+def _recovery(handle: object) -> str | None:
+    """What a card needs before it works again. Its memory still reads meanwhile."""
+    for field in optional(nvml.nvmlDeviceGetFieldValues, handle, [_RECOVERY_ACTION]) or ():
+        if field.nvmlReturn == nvml.NVML_SUCCESS and field.value.uiVal in _RECOVERIES:
+            return _RECOVERIES[field.value.uiVal]
+    try:
+        nvml.nvmlDeviceGetTemperature(handle, nvml.NVML_TEMPERATURE_GPU)
+    except Exception as error:  # as for any optional fact
+        if getattr(error, "value", None) == nvml.NVML_ERROR_RESET_REQUIRED:
+            return _RESET
+    return None
+
+
+def _measure(gpu: Gpu, handle: object, *, has_mps: bool = False) -> Gpu:
     try:
         memory = nvml.nvmlDeviceGetMemoryInfo(handle)
         total, free = memory.total, memory.free
     except nvml.NVMLError_NotSupported:
         if gpu.is_slice:
             raise
+        total = free = 0
+    is_unified = not total and not gpu.is_slice
+    if is_unified:
         total, free = _host_memory()
+    processes = _processes(handle)
+    # An exclusive card has one context. If a process that is not the server has it, no client of MPS gets in.
+    roles = [process.role for process in processes or ()]
+    is_free_for_mps = has_mps and (roles.count(Role.COMPUTE) != 1 or bool(_OF_MPS.intersection(roles)))
     mode = optional(nvml.nvmlDeviceGetComputeMode, handle)
     rates = optional(nvml.nvmlDeviceGetUtilizationRates, handle)
     return replace(
@@ -122,9 +159,10 @@ def _measure(gpu: Gpu, handle: object) -> Gpu:
         memory_total=total,
         memory_used=total - free,
         utilization=None if rates is None else rates.gpu,
-        processes=_processes(handle),
+        processes=processes,
         fault="its compute mode is 'prohibited'" if mode == nvml.NVML_COMPUTEMODE_PROHIBITED else None,
-        shareable=mode != nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
+        shareable=mode != nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS or is_free_for_mps,
+        is_unified=is_unified,
     )
 
 
@@ -140,7 +178,14 @@ def _processes(handle: object) -> tuple[GpuProcess, ...] | None:
     sizes = {entry.pid: entry.usedGpuMemory for entry in entries}
     # A lone process has all of the card's utilisation, so the dearer call is left out.
     busy = _utilization_by_process(handle) if len(sizes) > 1 else {}
-    return tuple(GpuProcess(pid, size, busy.get(pid, 0) if busy else None) for pid, size in sizes.items())
+    roles = {entry.pid: Role.GRAPHICS for entry in graphics}
+    roles |= {
+        entry.pid: Role.MPS_SERVER if mps.is_part_of_it(entry.pid) else Role.COMPUTE for entry in compute
+    }
+    roles |= {entry.pid: Role.MPS_CLIENT for entry in clients}
+    return tuple(
+        GpuProcess(pid, size, busy.get(pid, 0) if busy else None, roles[pid]) for pid, size in sizes.items()
+    )
 
 
 def _utilization_by_process(handle: object) -> dict[int, int]:
@@ -159,17 +204,3 @@ def _host_memory() -> tuple[int, int]:
 
 def _set_bits(mask: Iterable[int] | None) -> tuple[int, ...]:
     return tuple(64 * n + bit for n, word in enumerate(mask or ()) for bit in range(64) if word >> bit & 1)
-
-
-def _mps_is_running() -> bool:
-    folder = os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps")
-    try:
-        # Anyone can put a pipe or a huge file at this path, and neither may stall a reading.
-        descriptor = os.open(f"{folder}/nvidia-cuda-mps-control.pid", os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            pid = int(os.read(descriptor, 32))
-        finally:
-            os.close(descriptor)
-        return Path(f"/proc/{pid}/comm").read_text().startswith("nvidia-cuda-mps")
-    except (OSError, ValueError):
-        return False

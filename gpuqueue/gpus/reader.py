@@ -12,9 +12,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gpuqueue.gpus.backend import is_placeholder
+from gpuqueue.gpus.backend import is_lost
 from gpuqueue.gpus.roster import Roster
-from gpuqueue.model.gpu import Gpu, GpuProcess, Reading, Vendor
+from gpuqueue.model.gpu import Gpu, GpuProcess, Reading, Role, Vendor
 from gpuqueue.model.units import format_duration
 from gpuqueue.waiting import within
 
@@ -119,7 +119,7 @@ class DriverReader:
             self._kill()
             return None
         self._ever_answered = True
-        if not reading.fault and not any(map(is_placeholder, reading.gpus)):
+        if not reading.fault and not any(map(is_lost, reading.gpus)):
             child.was_well = True
         elif child.was_well or child.age > _RENEWAL:
             self._kill()  # a card that was reset or a library that was replaced shows only to a new process
@@ -171,5 +171,7 @@ def _decode(line: bytes) -> Reading:
     for gpu in reading["gpus"]:
         gpu.update(vendor=Vendor(gpu["vendor"]), cores=tuple(gpu["cores"]), links=tuple(gpu["links"]))
         if gpu["processes"] is not None:
-            gpu["processes"] = tuple(GpuProcess(**process) for process in gpu["processes"])
+            gpu["processes"] = tuple(
+                GpuProcess(**each | {"role": Role(each["role"])}) for each in gpu["processes"]
+            )
     return Reading(**reading | {"gpus": tuple(Gpu(**gpu) for gpu in reading["gpus"])})

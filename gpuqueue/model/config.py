@@ -17,6 +17,7 @@ class SlurmConfig:
 @dataclass(frozen=True)
 class Config:
     gpus: str = "auto"
+    amd_variables: str = "all"
     headroom: int = 512 * MIB
     grace: float = 10.0
     path: str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

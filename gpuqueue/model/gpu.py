@@ -14,11 +14,22 @@ class Vendor(str, Enum):
     SIMULATED = "simulated"
 
 
+RUN_ROCM = (Vendor.AMD, Vendor.HYGON)
+
+
+class Role(str, Enum):
+    COMPUTE = "compute"  # it has a CUDA context of its own
+    GRAPHICS = "graphics"
+    MPS_SERVER = "MPS server"
+    MPS_CLIENT = "MPS client"
+
+
 @dataclass(frozen=True)
 class GpuProcess:
     pid: int  # as the driver gives it, so perhaps from another pid namespace
     memory: int | None
     utilization: int | None = None  # percent of the time in which a kernel of its own ran
+    role: Role = Role.COMPUTE
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,8 @@ class Gpu:
     utilization: int | None = None  # percent of the time in which any kernel ran
     processes: tuple[GpuProcess, ...] | None = None
     fault: str | None = None  # why it can take no job; where this is None, its memory is known
-    shareable: bool = True  # false in exclusive-process compute mode
+    shareable: bool = True  # false in exclusive-process compute mode, unless that process is the MPS server
+    is_unified: bool = False  # its memory is the host's
     is_slice: bool = False  # CUDA shows a process one MIG slice at most, so wide jobs cannot use them
     numa_node: int | None = None
     cores: tuple[int, ...] = ()  # the host cores near it
@@ -49,3 +61,5 @@ class Reading:
     fault: str | None = None  # why there are no GPUs in it
     transient: bool = False  # the fault is a hang or a crash, so it says nothing of which GPUs exist
     mps: bool = False  # NVIDIA's Multi-Process Service is running
+    mps_one_user: bool = False  # and serves one user at a time
+    seconds: float = 0.0  # how long the driver took

@@ -75,3 +75,8 @@ def socket_address(socket: Path) -> Iterator[str]:
         yield f"/proc/self/fd/{folder}/{socket.name}"
     finally:
         os.close(folder)
+
+
+def lingers(user: str) -> bool:
+    """Otherwise the user's systemd, and every job under it, ends when they log out."""
+    return os.path.exists(f"/var/lib/systemd/linger/{user}")

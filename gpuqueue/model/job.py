@@ -73,6 +73,7 @@ class Attempt:
     stop: Reason | None = None  # it is to be ended, for this reason
     outcome: Outcome | None = None
     ready: bool = False  # it is a service, and answers
+    then_hold: bool = False  # its job is to be held if it would run again
 
     @property
     def public(self) -> "Attempt":
@@ -188,3 +189,4 @@ class Launch:
     log_copy: str | None = None
     service: dict[str, Any] | None = None  # as in model/extras.py, with each probe's port a number
     alarm: dict[str, Any] | None = None
+    mps: bool = False  # its processes may be clients of NVIDIA's MPS

@@ -204,7 +204,7 @@ OPTIONS = {option.name: option for option in (
     Option("order", "HOW", one_of("auto", "file", "none"), str,
            "which of a list's commands wait for earlier ones: auto (all but the evidently independent; default), "
            "file (wherever bash would) or none (only at `wait`, guards and file steps)", Scope.BATCH, editable=False),
-    Option("skip_done", None, switch, bool, "leave out jobs that already succeeded", Scope.BATCH,
+    Option("skip_done", None, switch, bool, "leave out jobs that already succeeded or are queued", Scope.BATCH,
            editable=False),
 )}
 # fmt: on

@@ -19,7 +19,7 @@ FINISHED = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
 NEXT_STATES = {
     State.QUEUED: {State.RUNNING, State.HELD, State.CANCELLED, State.FAILED},
     State.HELD: {State.QUEUED, State.CANCELLED},
-    State.RUNNING: {State.QUEUED, *FINISHED},
+    State.RUNNING: {*WAITING, *FINISHED},
     State.SUCCEEDED: {State.QUEUED},  # only a service, which a client that is retried needs again
     State.FAILED: {State.QUEUED},
     State.CANCELLED: {State.QUEUED},

@@ -7,18 +7,9 @@ from collections.abc import Mapping
 
 from gpuqueue.model.job import Outcome
 from gpuqueue.model.states import Reason
+from gpuqueue.runners.out_of_memory import died_of_it
 from gpuqueue.runners.records import ExitRecord
 
-_OUT_OF_MEMORY = re.compile(
-    rb"(?:CUDA|HIP)(?: error:| failure \d*:?| runtime error \(2\) ?:)? '?out of memory"  # PyTorch, NCCL
-    rb"|(?:torch\.(?:cuda\.)?|cupy\.cuda\.memory\.)OutOfMemoryError"
-    rb"|OOM when allocating|ran out of memory trying to allocate|ResourceExhaustedError"  # TensorFlow
-    rb"|RESOURCE_EXHAUSTED:.{0,200}(?:out of memory|allocat)"  # JAX; gRPC uses the word for quotas
-    rb"|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory"
-    rb"|(?:cuda|hip|gpuassert).{0,120}out of memory"
-    rb"|(?:CUBLAS|CUDNN|CUSPARSE|HIPBLAS)_STATUS_ALLOC_FAILED|CUFFT_ALLOC_FAILED",
-    re.IGNORECASE,
-)
 # Libraries complain of optional files as they load, so these words count only in the last lines.
 _MISSING_FILE = re.compile(
     rb"no such file|(?:does not|doesn't) exist|(?:file|checkpoint|directory|folder|path)\b.{0,200}not found"
@@ -61,7 +52,7 @@ def _misses_a_file(output: bytes) -> bool:
     return b"FileNotFoundError" in output[-16384:] or bool(_MISSING_FILE.search(last_lines))
 
 
-def diagnose(record: ExitRecord, output: bytes, *, on_gpu: bool) -> Outcome:
+def diagnose(record: ExitRecord, output: bytes, *, on_gpu: bool, nearly_full: bool = False) -> Outcome:
     status = record.status
     code = 128 - status if status is not None and status < 0 else status
     detail: str | None
@@ -79,8 +70,7 @@ def diagnose(record: ExitRecord, output: bytes, *, on_gpu: bool) -> Outcome:
     elif record.killed_for_memory:
         detail = "the kernel ended it for want of host memory; raise its --mem"
         return Outcome(Reason.OOM, record.at, code, detail, last_line(output), of_host=True)
-    # Only after a failure: batch-size finders print the same words and carry on.
-    elif status and on_gpu and _OUT_OF_MEMORY.search(output):
+    elif status and on_gpu and died_of_it(output, nearly_full=nearly_full):
         reason, detail = Reason.OOM, "it ran out of GPU memory"
     elif status < 0:
         reason, detail = Reason.SIGNAL, f"it was ended by signal {-status} ({signal.strsignal(-status)})"

@@ -10,6 +10,7 @@ from gpuqueue.model.needs import port_variable
 
 # Below the kernel's ephemeral ports, which outgoing connections take, and below PyTorch's 29500.
 _PORTS = range(20000, 29400)
+_RECORD = "GPUQUEUE_SET"
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 
 
@@ -42,7 +43,7 @@ def port_variables(service: str | None, allocations: Sequence[Allocation]) -> di
 
 def with_defaults(env: Mapping[str, str], cores: int | None) -> dict[str, str]:
     given = {"PYTHONUNBUFFERED": "1", **dict.fromkeys(_THREAD_COUNTS if cores else (), str(cores)), **env}
-    # A job that was added by another job inherits that one's port, which nobody chose for it.
+    # A job that was started by an earlier release has no record, and passes on a port that nobody chose.
     if given.get("MASTER_PORT") == given.get("GPUQUEUE_PORT"):
         given.pop("MASTER_PORT", None)
     return given
@@ -53,6 +54,22 @@ def with_thread_counts(env: Mapping[str, str], threads: int | None) -> Mapping[s
     if threads is None or any(name in env for name in _THREAD_COUNTS):
         return env
     return {**env, **dict.fromkeys(_THREAD_COUNTS, str(threads))}
+
+
+def with_record(env: Mapping[str, str], before: Mapping[str, str]) -> dict[str, str]:
+    """Notes what the queue has set since `before`, so that a job which this one adds does not inherit it."""
+    own = [
+        name for name in env if env[name] != before.get(name) and not name.startswith(("GPUQUEUE_", "PWD"))
+    ]
+    return {**env, _RECORD: ":".join(f"{name}={env[name]}" for name in own)}
+
+
+def without_recorded(env: Mapping[str, str]) -> dict[str, str]:
+    """A value that the adding job has changed is its owner's choice, and stays."""
+    recorded = set(env.get(_RECORD, "").split(":"))
+    return {
+        name: value for name, value in env.items() if name != _RECORD and f"{name}={value}" not in recorded
+    }
 
 
 def attempt_environment(env: Mapping[str, str], job: Job, attempt: Attempt) -> dict[str, str]:

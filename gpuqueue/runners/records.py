@@ -5,7 +5,7 @@ import json
 import math
 import os
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -34,6 +34,7 @@ class Status:
     rate: float | None = None  # steps a second, between the next two moments
     rate_since: float = 0.0
     rate_until: float = 0.0
+    has_exited: bool = False  # and the rest of its output waits for room on the disk
     steps: int = 0  # how many the progress bar with that rate has
 
 
@@ -53,6 +54,10 @@ def open_plain(path: Path) -> BinaryIO:
 
 def status_record(folder: Path) -> Status:
     """An empty one if there is none, as under the supervisor of an earlier release."""
+    return replace(_reported(folder), has_exited=os.path.lexists(folder / "exited"))
+
+
+def _reported(folder: Path) -> Status:
     try:
         with open_plain(folder / "status") as file:
             found = json.loads(file.read(_LONGEST_RECORD))
@@ -61,7 +66,8 @@ def status_record(folder: Path) -> Status:
         return Status()
     if not all(0 <= value < _LARGEST_FIGURE for value in values.values()) or values.get("progress", 0) > 1:
         return Status()
-    return Status(**values | {name: int(values.get(name, 0)) for name in ("mem", "peak_mem", "steps")})
+    values.update({name: int(values.get(name, 0)) for name in ("mem", "peak_mem", "steps")})
+    return Status(**values)
 
 
 def exit_record(folder: Path) -> ExitRecord | None:

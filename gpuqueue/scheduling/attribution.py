@@ -8,7 +8,7 @@ outsiders'. Growth above it is put down to our unseen jobs, as far as their char
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpuqueue.model.gpu import Gpu
+from gpuqueue.model.gpu import Gpu, Role
 from gpuqueue.model.units import MIB
 
 # Less than a CUDA context. EGL and Vulkan leave this much on GPUs that a job does not compute on.
@@ -25,6 +25,7 @@ class Attribution:
     surplus: int  # growth that no job's charge covers; part of `outsiders`
     unseen: bool  # something is on the GPU that cannot be told from its jobs
     busy: dict[int, int]  # by job, the percent of the time; empty where the driver does not say
+    system: int  # of unified memory, what the host itself uses
 
 
 def attribute(
@@ -41,7 +42,8 @@ def attribute(
         if job is not None and process.utilization is not None:
             busy[job] = busy.get(job, 0) + process.utilization
         if job is None:
-            others, foreign = others + (process.memory or 0), True
+            others += process.memory or 0
+            foreign = foreign or process.role in (Role.COMPUTE, Role.MPS_CLIENT)
         elif process.memory is not None:
             measured[job] = measured.get(job, 0) + process.memory
     for job in [job for job, used in measured.items() if job not in charges and used < _TRACE]:
@@ -54,13 +56,15 @@ def attribute(
     unseen = [charge for job, charge in charges.items() if job not in measured]
     surplus = max(0, growth - sum(unseen))
     alone = len(charges) == 1 and not measured
+    unlisted = unexplained - growth + surplus
     return Attribution(
         measured,
         growth if alone else None,
-        others + unexplained - growth + surplus,
+        others if gpu.is_unified else others + unlisted,
         foreign,
         baseline,
-        surplus,
+        0 if gpu.is_unified else surplus,
         growth > _TRACE,
         busy,
+        unlisted if gpu.is_unified else 0,
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gpuqueue.model.gpu import Gpu
 from gpuqueue.model.request import Request
+from gpuqueue.model.selection import name_jobs
 from gpuqueue.model.states import Reason
 from gpuqueue.model.units import format_size, plural
 from gpuqueue.scheduling.packing import host_memory_obstacle, packing_obstacle
@@ -83,6 +84,8 @@ def host_obstacle(job: Candidate, snapshot: Snapshot) -> Obstacle | None:
             f"its batch runs at most {job.max_workers} at once; "
             f"`gpuqueue edit @{job.batch} --max-workers N` changes that",
         )
+    if obstacle := mps_obstacle(job, snapshot):
+        return obstacle
     asked, free = job.resources, snapshot.host_free
     if asked.cpus > free.cpus:
         return Obstacle(
@@ -94,6 +97,18 @@ def host_obstacle(job: Candidate, snapshot: Snapshot) -> Obstacle | None:
     return None
 
 
+def mps_obstacle(job: Candidate, snapshot: Snapshot) -> Obstacle | None:
+    """Another user's job would start, and then hang in CUDA's start-up."""
+    if snapshot.mps_outsiders is None or not job.request.gpus:
+        return None
+    rule = "MPS serves one user at a time, unless it is started with -multiuser-server"
+    if snapshot.mps_outsiders - {job.uid}:
+        return Obstacle(Reason.OUTSIDER, f"{rule}, and another user has processes outside the queue")
+    if others := [each.job for each in snapshot.placements if each.gpus and each.uid != job.uid]:
+        return Obstacle(Reason.RESOURCES, f"{rule}, and it is in use by {name_jobs(others)}")
+    return None
+
+
 def card_obstacle(job: Candidate, card: Card, snapshot: Snapshot) -> Obstacle | None:
     if why := unsuitable(card.gpu, job.request):
         return Obstacle(Reason.UNSUITABLE, why)
@@ -101,8 +116,8 @@ def card_obstacle(job: Candidate, card: Card, snapshot: Snapshot) -> Obstacle | 
         return Obstacle(
             Reason.UNSUITABLE, f"too small for the {format_size(job.share.least)} that it is known to need"
         )
-    if card.gpu.fault:
-        return Obstacle(Reason.UNAVAILABLE, f"unavailable: {card.gpu.fault}")
+    if fault := card.gpu.fault or card.closed_to.get(job.uid):
+        return Obstacle(Reason.UNAVAILABLE, f"unavailable: {fault}")
     if card.paused:
         return Obstacle(Reason.PAUSED, f"paused; `gpuqueue resume --gpu {card.gpu.index}` goes on")
     if card.draining:
@@ -128,7 +143,7 @@ def _outsiders_in_the_way(job: Candidate, card: Card) -> str | None:
         problem = "and it is in exclusive-process mode"
     else:
         return None
-    return f"processes outside the queue use {format_size(card.outsiders)}, {problem}"
+    return f"processes outside the queue use {format_size(card.outsiders + card.system)}, {problem}"
 
 
 def _jobs_in_the_way(job: Candidate, card: Card, snapshot: Snapshot) -> str | None:

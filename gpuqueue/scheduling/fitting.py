@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from gpuqueue.model.states import Reason
 from gpuqueue.model.units import plural
 from gpuqueue.scheduling import quotas
-from gpuqueue.scheduling.filters import Obstacle, card_obstacle, host_obstacle
+from gpuqueue.scheduling.filters import Obstacle, card_obstacle, host_obstacle, mps_obstacle
 from gpuqueue.scheduling.placement import place
 from gpuqueue.scheduling.snapshot import Candidate, Placement, Snapshot
 
@@ -64,6 +64,10 @@ def fit(
     if obstacle := host_obstacle(job, snapshot):
         return Wait(obstacle, cards)
     for reservation in reservations:
+        if reservation.gpus and mps_obstacle(job, reservation.future):
+            return Wait(
+                Obstacle(Reason.PRIORITY, f"the next turn with MPS is {kept(reservation).detail}"), cards
+            )
         competes = any(
             (t.request.cores and job.request.cores) or (t.request.mem and job.request.mem)
             for t in reservation.placements

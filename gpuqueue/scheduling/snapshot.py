@@ -26,10 +26,12 @@ class Card:
 
     gpu: Gpu
     outsiders: int = 0  # memory in use that is not our jobs'
-    foreign: bool = False  # the driver lists a process that is known not to be ours
+    foreign: bool = False  # a process that is known not to be ours computes on it
     headroom: int = 512 * MIB
     paused: bool = False
     draining: bool = False  # an ended job's memory has not come back yet
+    system: int = 0  # of unified memory, what the host itself uses
+    closed_to: Mapping[int, str] = field(default_factory=dict)  # by uid, why it is set aside for that user
 
     @cached_property
     def total(self) -> int:
@@ -45,8 +47,8 @@ class Card:
 
     @cached_property
     def room(self) -> int:
-        """What headroom and outsiders leave for the queue."""
-        return max(0, self.total - self.headroom - self.outsiders)
+        """What headroom, outsiders and the host leave for the queue."""
+        return max(0, self.total - self.headroom - self.outsiders - self.system)
 
     def charge(self, share: Share) -> int:
         if share.slots:
@@ -54,7 +56,7 @@ class Card:
         # Capped at what an idle GPU has, so that `--gpu-mem 24G` runs on a GPU of 24 GiB.
         idle_room = max(0, self.total - self.headroom - min(self.outsiders, self.background))
         if share.fraction:
-            return int(idle_room * share.fraction)
+            return int(max(0, idle_room - self.system) * share.fraction)
         if share.size is None:
             return self.room
         return max(min(share.size, self.room), min(share.least or share.size, idle_room))
@@ -203,6 +205,8 @@ class Snapshot:
     max_learned_per_gpu: int = 8
     users: Mapping[int, FairShare] = field(default_factory=dict)
     host_memory: int = 1 << 62  # the most that all jobs together may use, when `auto` packs them
+    # If MPS serves one user at a time: the uids of its clients that are not the queue's jobs.
+    mps_outsiders: frozenset[int] | None = None
 
     @cached_property
     def _placements_by_gpu(self) -> dict[str, list[Placement]]:

@@ -8,11 +8,11 @@ from functools import cache
 from gpuqueue.model.batch import NewBatch, NewJob, Receipt, Terms
 from gpuqueue.model.job import Job, Launch
 from gpuqueue.model.request import Request
-from gpuqueue.model.states import Reason, State
+from gpuqueue.model.states import UNFINISHED, Reason, State
 from gpuqueue.store import dependency_sets
 from gpuqueue.store.database import Connection, column, insert, insert_many, rows, value
 from gpuqueue.store.rows import encode, encode_request
-from gpuqueue.store.selections import IN_LIST
+from gpuqueue.store.selections import IN_LIST, state_in
 
 
 async def add(db: Connection, batch: NewBatch, receipt: Receipt | None, now: float) -> tuple[int, range]:
@@ -138,6 +138,18 @@ async def successes(db: Connection, identities: Iterable[int]) -> dict[int, list
     found: dict[int, list[str | None]] = {}
     for identity, log in await rows(db, sql, [json.dumps(list(identities))]):
         found.setdefault(identity, []).append(log)
+    return found
+
+
+async def unfinished(db: Connection, identities: Iterable[int]) -> dict[int, list[tuple[int, str | None]]]:
+    """By identity, the id and the `log_copy` of each, with the oldest last. Not those that are being cancelled."""
+    sql = f"""SELECT identity, id, json_extract(extras, '$.log_copy') FROM jobs j INDEXED BY jobs_by_state
+              WHERE {state_in(UNFINISHED)} AND identity {IN_LIST} AND NOT EXISTS (
+                  SELECT 1 FROM attempts WHERE job = j.id AND finished_at IS NULL AND stop = 'cancelled')
+              ORDER BY +id DESC"""
+    found: dict[int, list[tuple[int, str | None]]] = {}
+    for identity, job, log in await rows(db, sql, [json.dumps(list(identities))]):
+        found.setdefault(identity, []).append((job, log))
     return found
 
 

@@ -80,7 +80,7 @@ class Database:
                     raise
                 raise StorageError(
                     f"the queue's database cannot be written ({error}), so nothing was changed. "
-                    "If its disk is full, free some space, as with `gpuqueue prune`."
+                    "If its disk is full, free some space, as with `gpuqueue prune --all`."
                 ) from None
             for effect in tx.effects:
                 try:

@@ -1,4 +1,4 @@
-"""The GPUs that have been seen, and which are paused."""
+"""The GPUs that have been seen, and which are paused or set aside."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,7 @@ from gpuqueue.model.gpu import Gpu, Vendor
 from gpuqueue.store.database import Connection, column, rows
 
 EVERYTHING = "*"
+EVERYBODY = -1  # in place of a uid
 
 
 async def remember(db: Connection, gpus: Iterable[Gpu]) -> None:
@@ -29,3 +30,17 @@ async def pauses(db: Connection) -> frozenset[str]:
 async def set_pauses(db: Connection, targets: Iterable[str]) -> None:
     await rows(db, "DELETE FROM pauses")
     await db.sqlite.executemany("INSERT INTO pauses VALUES (?)", [(target,) for target in targets])
+
+
+async def set_aside(db: Connection) -> dict[tuple[str, int], str]:
+    return {
+        (uuid, uid): reason for uuid, uid, reason in await rows(db, "SELECT uuid, uid, reason FROM set_aside")
+    }
+
+
+async def put_aside(db: Connection, uuid: str, uid: int, reason: str) -> None:
+    await rows(db, "INSERT OR REPLACE INTO set_aside VALUES (?, ?, ?)", [uuid, uid, reason])
+
+
+async def restore(db: Connection, uuid: str, uid: int) -> None:
+    await rows(db, "DELETE FROM set_aside WHERE uuid = ? AND uid = ?", [uuid, uid])

@@ -12,7 +12,7 @@ from gpuqueue.store import dependency_sets
 from gpuqueue.store.batches import request_class_for
 from gpuqueue.store.database import Connection, column, rows, value
 from gpuqueue.store.rows import JOB_COLUMNS, JOB_JOINS, decode_request, to_job
-from gpuqueue.store.selections import IN_LIST, condition
+from gpuqueue.store.selections import IN_LIST, condition, state_in
 
 _KEYS = {Order.RISING: "id", Order.FALLING: "id DESC", Order.LATEST: "finished_at DESC"}
 
@@ -118,15 +118,30 @@ async def remove(db: Connection, jobs: Sequence[int]) -> None:
         await rows(db, f"DELETE FROM {table} WHERE {batch} {IN_LIST} AND {empty}", [batches])
 
 
-async def removable(db: Connection, selection: Selection, before: float, after: int, limit: int) -> list[int]:
-    """Jobs that ended before then, bar failures that a later stage of their batch may still have to see."""
+async def removable(db: Connection, selection: Selection, before: float) -> tuple[list[int], list[int]]:
+    """Of the jobs that ended before then: those that can go, in the order in which to remove them, and the others.
+
+    A batch must keep its outcome. So a job that failed or was cancelled goes only with its whole batch, and last.
+    A batch also stays while its --notify is due.
+    """
     where, parameters = condition(selection)
-    sql = f"""SELECT j.id FROM jobs j WHERE {where} AND +j.finished_at <= ? AND j.id > ?
-              AND (j.state = 'succeeded' OR NOT EXISTS (
-                  SELECT 1 FROM jobs later WHERE later.batch = j.batch AND later.state IN ('queued', 'held')
-                  AND later.stage > j.stage AND later.needs_success))
-              ORDER BY j.id LIMIT ?"""
-    return await column(db, sql, [*parameters, before, after, limit])
+    sql = f"""WITH due AS (
+                  SELECT id, batch, state = 'failed' OR (state = 'cancelled' AND reason = 'cancelled') AS decides
+                  FROM jobs j WHERE {where} AND {state_in(FINISHED)} AND finished_at <= ? AND batch NOT IN (
+                      SELECT batch FROM notifiers INDEXED BY notifiers_armed CROSS JOIN tallies USING (batch)
+                      WHERE (armed OR pending IS NOT NULL) AND (pending IS NOT NULL OR queued + held + running = 0))),
+              whole AS (
+                  SELECT batch FROM due GROUP BY batch HAVING count(*) = (
+                      SELECT {" + ".join(state.value for state in State)} FROM tallies WHERE batch = due.batch))
+              SELECT id, decides AND batch NOT IN whole FROM due ORDER BY decides, id"""
+    found = await rows(db, sql, [*parameters, before])
+    return [job for job, stays in found if not stays], [job for job, stays in found if stays]
+
+
+async def ended_before(db: Connection, jobs: Sequence[int], before: float) -> list[int]:
+    return await column(
+        db, f"SELECT id FROM jobs WHERE id {IN_LIST} AND +finished_at <= ?", [json.dumps(jobs), before]
+    )
 
 
 async def first_end(db: Connection) -> float | None:

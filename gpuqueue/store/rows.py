@@ -15,7 +15,7 @@ from gpuqueue.model.states import Reason, State
 from gpuqueue.model.usage import Estimate, Usage
 
 ATTEMPT_COLUMNS = """a.id AS attempt, a.job, a.number, a.granted, a.boot_id, a.tag, a.started_at, a.usage, a.stop,
-    a.ready,
+    a.ready, a.then_hold,
     a.reason AS ending, a.finished_at AS ended_at, a.exit_code, a.detail AS ending_detail, a.last_line"""
 
 TASK = """json_array(t.job, t.token, t.number, c.slurm_id || CASE WHEN c.is_array THEN '_' || t.number ELSE '' END,
@@ -80,6 +80,7 @@ def to_attempt(row: sqlite3.Row) -> Attempt:
         stop=row["stop"] and Reason(row["stop"]),
         outcome=outcome,
         ready=bool(row["ready"]),
+        then_hold=bool(row["then_hold"]),
     )
 
 

@@ -72,6 +72,11 @@ async def order_stop(db: Connection, job: int, reason: Reason) -> bool:
     return True
 
 
+async def hold_afterwards(db: Connection, jobs: Sequence[int], *, hold: bool) -> None:
+    sql = f"UPDATE attempts SET then_hold = ? WHERE job {IN_LIST} AND finished_at IS NULL"
+    await rows(db, sql, [hold, json.dumps(jobs)])
+
+
 async def finish(db: Connection, attempt: Attempt, outcome: Outcome) -> None:
     sql = """UPDATE attempts SET usage = ?, reason = ?, finished_at = ?, exit_code = ?, detail = ?, last_line = ?
              WHERE id = ?"""

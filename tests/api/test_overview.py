@@ -76,14 +76,14 @@ def test_counts_keep_up_with_every_kind_of_change(queue):
     queue.api("POST", "/v1/jobs/2/release")
     until(lambda: counts(queue) == {"held": 3, "cancelled": 1, "succeeded": 2, "failed": 1})
     queue.api("POST", "/v1/selection/prune", {"older_than": 0})
-    assert counts(queue) == {"held": 3}
+    assert counts(queue) == {"held": 3, "cancelled": 1}
     queue.add("true", hold=True)
-    assert counts(queue) == {"held": 4}
+    assert counts(queue) == {"held": 4, "cancelled": 1}
 
     queue.api("POST", "/v1/selection/cancel?select=3-5")
     with closing(sqlite3.connect(queue.home / "queue.db")) as db, db:  # as the table's bound would, in time
         db.execute("DELETE FROM events WHERE id < (SELECT max(id) FROM events)")
-    assert counts(queue) == {"held": 1, "cancelled": 3}
+    assert counts(queue) == {"held": 1, "cancelled": 4}
 
 
 def test_history_says_who_used_what_and_the_timeline_outlasts_the_daemon(queue):

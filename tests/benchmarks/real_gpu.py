@@ -1,10 +1,10 @@
 """A light, a heavy and a mixed sweep of real PyTorch training runs, on one real card."""
 
 import argparse
-import importlib.util
 import os
 import shlex
 import signal
+import sys
 import tempfile
 from itertools import product
 from pathlib import Path
@@ -30,9 +30,9 @@ def emptiest_card(folder, source):
     return min(cards, key=lambda gpu: gpu["used_ratio"])
 
 
-def commands(models, steps):
+def commands(python, models, steps):
     return [
-        f"python {shlex.quote(str(SCRIPT))} --model {model} --lr 1e-3 --seed {seed} --steps {steps}"
+        f"{shlex.join([python, str(SCRIPT)])} --model {model} --lr 1e-3 --seed {seed} --steps {steps}"
         for model, seed in product(models, range(RUNS // len(models)))
     ]
 
@@ -56,6 +56,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.real_gpu", description=__doc__)
     parser.add_argument("names", metavar="NAME", nargs="*", default=list(SWEEPS), help=", ".join(SWEEPS))
     parser.add_argument("--steps", type=int, default=500, help="of each training run (default: %(default)s)")
+    parser.add_argument("--python", default=sys.executable, help="the one that has PyTorch")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in SWEEPS]:
         parser.error(f"there is no sweep {unknown[0]!r}. The names are {', '.join(SWEEPS)}.")
@@ -63,11 +64,9 @@ def main():
     source = vendor if vendor in ("nvidia", "amd") else "auto"
     with tempfile.TemporaryDirectory(prefix="gpuqueue-bench-") as name:
         card = emptiest_card(Path(name), source)
-        if not importlib.util.find_spec("torch"):
-            raise SystemExit("This benchmark needs PyTorch. `make bench-gpu` installs it.")
         print(f"GPU {card['index']}: {card['name']}, {format_size(card['memory_total'])}.\n{hardware()}")
         for sweep in options.names:
-            lines = commands(SWEEPS[sweep], options.steps)
+            lines = commands(options.python, SWEEPS[sweep], options.steps)
             comparison = Comparison(Path(name, sweep), source, lines, ["--gpu-pool", card["uuid"]])
             report(f"{sweep}: {RUNS} runs of {options.steps} steps each", compare(comparison))
 

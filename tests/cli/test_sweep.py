@@ -68,7 +68,7 @@ def test_skip_done_repeats_what_waits_for_a_job_that_runs_again(queue):
     sweep(queue, text.format(""), "--wait")
     added = sweep(queue, text.format("bash train.sh 2 .\n"), "--skip-done")
     assert "Added 2 jobs" in added.stdout
-    assert "line 3 succeeded before, but runs again" in added.stderr
+    assert "line 3 was added before, but runs again" in added.stderr
 
 
 def test_a_pasted_script_takes_arguments_and_is_ordered(queue):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -179,6 +180,9 @@ def test_a_full_disk_refuses_new_work_loses_none_and_recovers(small_disk, make_q
     queue.read("done")
     queue.reaches(waiting, state="queued", reason="stalled")
     assert "is full" in queue.run("ls").stdout
+    queue.reaches(running, state="running", reason="stalled")
+    assert queue.gpus()[0]["jobs"] == []
+    assert f"the disk that holds {queue.home} has no room" in queue.run("why", running).stdout
     (small_disk / "filler").unlink()
     assert [(job["exit_code"], job["attempts"]) for job in queue.drain()] == [(7, 1), (0, 1)]
     assert queue.log(running).split() == [str(n) for n in range(1, 50001)]
@@ -193,6 +197,15 @@ def test_a_job_that_filled_the_disk_can_be_cancelled_and_pruned(small_disk, make
     assert queue.run("logs", job, "-n", 1).stdout.endswith("bytes of output were cut here]\n")
     queue.run("prune", job)
     queue.run("add", "--wait", "--", "true")
+
+
+def test_the_remedy_that_why_gives_for_a_full_disk_works(small_disk, make_queue):
+    queue = make_queue("sim:1x24G", home=small_disk / "home")
+    job, waiting = queue.add("head -c 18M /dev/zero; exit 1", "true")
+    queue.reaches(job, state="running", reason="stalled")
+    for command in re.findall(r"`gpuqueue (.*?)`", queue.why(job)["detail"]):
+        queue.run(*command.split())
+    queue.reaches(waiting, state="succeeded")
 
 
 def test_a_jump_of_the_clock_does_not_move_a_time_limit(make_queue, tmp_path, cleanup):

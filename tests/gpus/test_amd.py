@@ -29,10 +29,14 @@ def add_card(rig, number, bus, **files):
     return device
 
 
-def add_node(rig, number, bus, simd_count):
+def add_node(rig, number, bus, simd_count, partition=0, memory=None):
     node = Path(rig.env["GPUQUEUE_SYSFS"], f"class/kfd/kfd/topology/nodes/{number}")
-    node.mkdir(parents=True)
-    (node / "properties").write_text(f"simd_count {simd_count}\nlocation_id {bus << 8}\ndomain 0\n")
+    (node / "mem_banks/0").mkdir(parents=True)
+    (node / "properties").write_text(
+        f"simd_count {simd_count}\nlocation_id {bus << 8 | partition}\ndomain 0\n"
+    )
+    if memory:
+        (node / "mem_banks/0/properties").write_text(f"heap_type 1\nsize_in_bytes {memory}\n")
 
 
 @pytest.fixture
@@ -145,3 +149,46 @@ def test_an_nvidia_driver_without_a_card_does_not_hide_amd_cards(make_rig, make_
     add_card(rig, 0, bus=1)
     rig.refuse_to_start(NO_NVIDIA_GPU)
     assert [gpu.vendor for gpu in make_reader().gpus()] == [Vendor.AMD]
+
+
+def test_each_partition_of_a_card_is_a_gpu_with_its_own_size_and_number(bare, make_reader):
+    add_card(bare, 0, bus=1, product_name="split", unique_id="aa", mem_info_vram_used=40 * GIB)
+    add_card(bare, 1, bus=2, product_name="whole", unique_id="bb")
+    for partition in range(4):
+        add_node(bare, partition, bus=1, simd_count=304, partition=partition, memory=16 * GIB)
+    add_node(bare, 4, bus=2, simd_count=1216, memory=64 * GIB)
+    gpus = make_reader().gpus()
+    assert [(gpu.name, gpu.memory_total, gpu.memory_used) for gpu in gpus] == [
+        *[("split", 16 * GIB, 0)] * 4,
+        ("whole", 64 * GIB, 0),
+    ]
+    assert (gpus[4].selector, len({gpu.uuid for gpu in gpus})) == ("4", 5)
+
+
+def test_a_partition_for_which_amd_smi_gives_the_whole_card_has_its_own_size(make_rig, make_reader):
+    rig = make_rig("amd", [Card(memory=48 * GIB), Card(memory=24 * GIB)])
+    for partition in range(2):
+        add_node(rig, partition, bus=1, simd_count=304, partition=partition, memory=24 * GIB)
+    rig.linger(0, 20 * GIB)
+    rig.outsider(0, GIB)
+    assert [(gpu.memory_total, gpu.memory_used) for gpu in make_reader().gpus()] == [
+        (24 * GIB, GIB),
+        (24 * GIB, 0),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("vram", "for_rocm", "total"), [(0.5, 110, 110), (0.5, None, 110), (8, 110, 110), (8, 8, 8), (8, None, 8)]
+)
+def test_an_integrated_gpu_has_the_memory_that_rocm_uses(bare, make_reader, vram, for_rocm, total):
+    gtt = {"mem_info_gtt_total": 110 * GIB, "mem_info_gtt_used": 3 * GIB}
+    add_card(bare, 0, bus=1, mem_info_vram_total=int(vram * GIB), **gtt)
+    add_node(bare, 1, bus=1, simd_count=80, memory=for_rocm and for_rocm * GIB)
+    [gpu] = make_reader().gpus()
+    assert (gpu.memory_total, gpu.memory_used) == (total * GIB, 3 * GIB if total == 110 else 0)
+
+
+def test_so_it_has_through_amd_smi(make_rig, make_reader):
+    make_rig("amd", [Card(memory=110 * GIB, traits=["integrated"])]).outsider(0, 30 * GIB)
+    [gpu] = make_reader().gpus()
+    assert (gpu.memory_total, gpu.memory_used, gpu.processes[0].memory) == (110 * GIB, 30 * GIB, 30 * GIB)

@@ -41,13 +41,12 @@ def test_rocr_names_the_cards_and_the_other_variables_count_within_them(maker):
     }
 
 
-def test_a_job_without_gpus_is_shown_none_of_any_vendor():
-    assert job_environment(SUBMITTED, [], shared=True, cores_percent=50, mps=True) == {
-        "HOME": "/home/ada",
-        "ROCR_VISIBLE_DEVICES": "",
-        "HIP_VISIBLE_DEVICES": "",
-        "CUDA_VISIBLE_DEVICES": "",
-    }
+@pytest.mark.parametrize(
+    ("amd_variables", "names"), [(None, ["CUDA"]), ("all", ["ROCR", "HIP", "CUDA"]), ("hip", ["HIP"])]
+)
+def test_a_job_without_gpus_is_shown_none_and_gets_amds_variables_only_beside_amd_cards(amd_variables, names):
+    env = job_environment(SUBMITTED, [], shared=True, cores_percent=50, mps=True, amd_variables=amd_variables)
+    assert env == {"HOME": "/home/ada"} | {f"{name}_VISIBLE_DEVICES": "" for name in names}
 
 
 def test_indices_and_uuids_are_never_mixed():

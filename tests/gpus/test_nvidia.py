@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from gpuqueue.gpus.environment import job_environment
-from gpuqueue.model.gpu import GpuProcess
+from gpuqueue.model.gpu import GpuProcess, Role
 from gpuqueue.model.units import GIB
 from tests.harness import until
 from tests.standins.rig import Card
@@ -20,7 +20,8 @@ MIXED = [Card(), Card(name="A100", memory=80 * GIB, slices=[10 * GIB, 40 * GIB],
 def test_a_process_is_counted_once_whichever_lists_it_is_in(make_rig, make_reader):
     lists = [["graphics", "mps"], ["graphics", "only"], ["mps", "only"]]
     rig = make_rig(cards=[Card(traits=traits) for traits in lists])
-    expected = [(GpuProcess(rig.outsider(n, GIB).pid, GIB),) for n in range(3)]
+    roles = [Role.MPS_CLIENT, Role.GRAPHICS, Role.MPS_CLIENT]
+    expected = [(GpuProcess(rig.outsider(n, GIB).pid, GIB, role=role),) for n, role in enumerate(roles)]
     assert [gpu.processes for gpu in make_reader().gpus()] == expected
 
 

@@ -1,4 +1,4 @@
-"""Real cards through the real driver. Each needs 2 GiB free, and the use by others must be steady."""
+"""Real cards through the real driver."""
 
 import os
 from contextlib import closing
@@ -7,14 +7,10 @@ import pytest
 
 from gpuqueue.gpus.cards import FOLDER_VARIABLE
 from gpuqueue.gpus.environment import job_environment
-from gpuqueue.model.units import GIB, format_size
-from tests.gpus.tools import Job, Reader, hold
-from tests.harness import until
+from gpuqueue.model.units import GIB
+from tests.gpus.tools import Reader, hold
 
 pytestmark = pytest.mark.gpu
-
-SIZE = GIB
-NOISE = SIZE // 2  # what a desktop may gain or lose meanwhile
 
 # Read at import, before any fixture can put a test's own value there.
 VENDOR = os.environ.get("GPUQUEUE_GPUS")
@@ -30,7 +26,7 @@ def reader(tmp_path_factory):
         yield reader
 
 
-def test_the_probe_sees_sane_cards(reader):
+def test_the_readings_are_sane(reader):
     gpus = reader.gpus()
     assert len({gpu.uuid for gpu in gpus}) == len({gpu.index for gpu in gpus}) == len(gpus) > 0
     for gpu in gpus:
@@ -41,30 +37,7 @@ def test_the_probe_sees_sane_cards(reader):
         assert set(gpu.links) <= {other.uuid for other in gpus} - {gpu.uuid}, gpu
 
 
-def test_an_allocation_shows_on_exactly_the_card_that_was_named_and_goes_with_its_process(reader):
-    for gpu in reader.gpus():
-        check_allocation(reader, gpu)
-
-
 def test_a_job_without_gpus_can_reach_none(reader):
-    result = hold(job_environment(HOST_ENV, []), "1M", "--for", "0")
+    result = hold(job_environment(HOST_ENV, [], amd_variables="all"), "1M", "--for", "0")
     assert result.returncode == 1
     assert "GPUs are available" in result.stderr
-
-
-def check_allocation(reader, gpu):
-    before = {seen.uuid: seen.memory_used for seen in reader.gpus()}
-    free = gpu.memory_total - before[gpu.uuid]
-    assert free >= 2 * SIZE, f"GPU {gpu.index} has only {format_size(free)} free"
-
-    def grown():
-        return [seen for seen in reader.gpus() if seen.memory_used - before[seen.uuid] > NOISE]
-
-    with closing(Job(job_environment(HOST_ENV, [gpu]))) as job:
-        assert job.take(SIZE) == "ok"
-        now = until(grown)
-        assert [seen.uuid for seen in now] == [gpu.uuid]
-        # In a container the driver shows other pids, and some drivers give no sizes.
-        sizes = [each.memory for each in now[0].processes or () if each.pid == job.pid and each.memory]
-        assert all(SIZE <= size <= 3 * SIZE for size in sizes)
-    until(lambda: not grown())

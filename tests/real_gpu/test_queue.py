@@ -8,16 +8,11 @@ import pytest
 
 from gpuqueue.model.units import GIB
 from tests.harness import Queue, until
-from tests.standins.rig import HOLD
 
 pytestmark = pytest.mark.gpu
 
 NOISE = GIB // 2  # what a desktop may gain or lose meanwhile
 VENDOR = os.environ.get("GPUQUEUE_GPUS")
-
-
-def hold(size, *options):
-    return shlex.join([*HOLD, size, *options])
 
 
 @pytest.fixture
@@ -47,13 +42,10 @@ def grown(queue, card):
     )
 
 
-def test_a_jobs_peak_is_recorded(queue, card):
-    [job] = add(queue, card, hold("1G", "--until", "go"))
-    until(lambda: (queue.job(job)["peak_gpu_mem"] or 0) >= GIB * 0.9, "its memory to be measured")
-    queue.open()
-    ended = queue.reaches(job, state="succeeded", assigned=[card["index"]], simulated=False)
-    assert GIB * 0.9 <= ended["peak_gpu_mem"] <= 2 * GIB + NOISE  # the driver's context comes on top
-    until(lambda: grown(queue, card) < NOISE, "its memory to be freed")
+def test_what_the_queue_assumes_of_the_idle_cards_is_true(queue):
+    report = queue.run("doctor", "--test-gpus", status=None)
+    print(report.stdout)
+    assert report.returncode == 0, report.stdout + report.stderr
 
 
 def test_two_jobs_share_a_card(queue, card):
@@ -68,8 +60,3 @@ def test_two_jobs_share_a_card(queue, card):
     queue.open()
     for job in jobs:
         queue.reaches(job, state="succeeded", attempts=1, assigned=[card["index"]])
-
-
-def test_running_out_of_memory_is_recognised(queue, card):
-    [job] = add(queue, card, hold(f"{4 * card['memory_total']}B", "--for", "0"))
-    assert queue.reaches(job, state="failed")["reason"] == "oom", queue.log(job)

@@ -100,6 +100,16 @@ def reason(output, status=1, on_gpu=True):
         "cudaMalloc failed: out of memory",
         "error at main.cu:31 code=2(cudaErrorMemoryAllocation)",
         "cuMemAlloc: CUDA_ERROR_OUT_OF_MEMORY",
+        "ValueError: Free memory on device (3.1/23.5 GiB) on startup is less than desired GPU memory utilization",
+        "ValueError: No available memory for the cache blocks. Try increasing `gpu_memory_utilization`",
+        "(16.00 GiB KV cache is needed, which is larger than the available KV cache memory (4.2 GiB)",
+        "AssertionError: Error in memory profiling. Initial free memory 20 GiB, current free memory 21 GiB",
+        "RuntimeError: Not enough memory. Please try to increase --mem-fraction-static.",
+        "NCCL WARN Failed to CUDA calloc 10485760 bytes",
+        "RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "cusolver error: CUSOLVER_STATUS_ALLOC_FAILED",
+        "vk::Device::allocateMemory: ErrorOutOfDeviceMemory",
+        "Queue aborting with error : HSA_STATUS_ERROR_OUT_OF_RESOURCES",
         "CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
     ],
 )
@@ -113,6 +123,41 @@ def test_running_out_of_gpu_memory_is_recognised_but_only_after_a_failure(output
 )
 def test_other_shortages_are_not_taken_for_it(output):
     assert reason(output) == "exit"
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        ("KeyError: 'loss'", "exit"),
+        ("[rank0]: KeyError: 'num_workers'", "exit"),
+        ("[rank1]: RuntimeError: size mismatch for fc.weight", "exit"),
+        (
+            "ValueError: no such split\ntorch.distributed.elastic.multiprocessing.errors.ChildFailedError: ",
+            "exit",
+        ),
+        ("KeyError: 'loss'\nRuntimeError: CUDA out of memory", "oom"),
+        ("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ", "oom"),
+        ("subprocess.CalledProcessError: Command 'train' returned non-zero exit status 1.", "oom"),
+        ("[rank1]: RuntimeError: Connection closed by peer", "oom"),
+        ("RuntimeError: Engine core initialization failed. See root cause above.", "oom"),
+        ("During handling of the above exception, another exception occurred:\nKeyError: 'loss'", "oom"),
+        (
+            "Exception ignored in: <function tqdm.__del__>\nAttributeError: 'NoneType' has no attribute 'x'",
+            "oom",
+        ),
+    ],
+)
+def test_it_is_the_cause_only_if_no_other_error_follows(later, expected):
+    assert (
+        reason(f"RuntimeError: CUDA out of memory.\nepoch 2\nTraceback (most recent call last):\n{later}\n")
+        == expected
+    )
+
+
+def test_tensorflows_warning_is_no_failure():
+    warning = "Allocator (GPU_0_bfc) ran out of memory trying to allocate 2GiB."
+    assert reason(f"{warning} The caller indicates that this is not a failure, but") == "exit"
+    assert reason(warning) == "oom"
 
 
 def test_redirected_output_is_found():

@@ -186,3 +186,10 @@ def test_smaller_jobs_do_not_keep_a_quota_full_while_a_wide_one_waits_for_it():
         job(uid=ADA, preemptible=True),
     ]
     assert outcome(snapshot, *jobs) == ["quota", [], "quota", [1], [2]]
+
+
+def test_under_mps_for_one_user_the_others_wait_and_get_their_turn():
+    snapshot = machine(4, on(0, uid=1), mps_outsiders=frozenset(), users={1: FairShare(used=99)})
+    assert outcome(snapshot, job(uid=1)) == [[1]]
+    assert outcome(snapshot, job(uid=2), job(uid=1), job(uid=2, gpus=0)) == ["resources", "priority", []]
+    assert outcome(machine(4, mps_outsiders=frozenset([1])), job(uid=2), job(uid=1)) == ["outsider", [0]]

@@ -80,13 +80,22 @@ int amdsmi_topo_get_link_type(Handle h, Handle peer, uint64_t *hops, uint32_t *t
     return OK;
 }
 
-int amdsmi_get_gpu_memory_total(Handle h, uint32_t kind, uint64_t *total) { CARD(h); *total = card->memory; return OK; }
+enum { GTT = 2 };
+
+/* An integrated card's memory is GTT, beside a small carve-out. Another card has more GTT than VRAM too. */
+static bool is_its_memory(const Card *card, uint32_t kind) { return (kind == GTT) == has(card->traits, "integrated"); }
+
+int amdsmi_get_gpu_memory_total(Handle h, uint32_t kind, uint64_t *total) {
+    CARD(h);
+    *total = is_its_memory(card, kind) ? card->memory : kind == GTT ? 2 * card->memory : 512 << 20;
+    return OK;
+}
 
 int amdsmi_get_gpu_memory_usage(Handle h, uint32_t kind, uint64_t *usage) {
     CARD(h);
     Holders holders;
     holders_of(card, &holders);
-    *usage = used(card, &holders);
+    *usage = is_its_memory(card, kind) ? used(card, &holders) : 0;
     return OK;
 }
 
@@ -107,6 +116,7 @@ int amdsmi_get_gpu_process_list(Handle h, uint32_t *count, Process *processes) {
     if (*count > (uint32_t)holders.count) *count = holders.count;
     for (uint32_t n = 0; n < *count; n++) {
         uint64_t vram = has(card->traits, "no-sizes") ? 0 : holders.each[n].size, gtt = 2 << 20;
+        if (has(card->traits, "integrated")) gtt = vram, vram = 2 << 20;
         processes[n] = (Process){"python", holders.each[n].pid, vram + gtt, .gtt = gtt, .vram = vram};
     }
     return OK;

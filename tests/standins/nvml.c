@@ -5,14 +5,15 @@
 
 #include "cards.h"
 
-enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NOT_FOUND = 6, TOO_SMALL, NOT_LOADED = 9, LOST = 15 };
-enum { SLICE_SLOTS = 7, P2P_NVLINK = 2, P2P_UNSUPPORTED = 5 };
+enum { OK, UNINITIALIZED, INVALID, UNSUPPORTED, NOT_FOUND = 6, TOO_SMALL, NOT_LOADED = 9, LOST = 15, RESET_REQUIRED };
+enum { RECOVERY_ACTION = 230, SLICE_SLOTS = 7, P2P_NVLINK = 2, P2P_UNSUPPORTED = 5 };
 
 typedef const char *Handle;
 typedef struct { uint64_t total, free, used; } Memory;
 typedef struct { uint32_t version; uint64_t total, reserved, free, used; } MemoryV2;
 typedef struct { uint32_t pid; uint64_t memory; uint32_t gpu_instance, compute_instance; } Process;
 typedef struct { uint32_t pid; uint64_t at; uint32_t compute, memory, encoder, decoder; } Sample;
+typedef struct { uint32_t id, scope; int64_t at, latency; uint32_t type, status; uint64_t value; } Field;
 typedef struct { char short_id[16]; uint32_t domain, bus, device, device_id, subsystem_id; char id[32]; } Pci;
 
 static _Atomic int starts;
@@ -95,6 +96,7 @@ int nvmlDeviceGetPciInfo_v3(Handle h, Pci *pci) {
 int nvmlDeviceGetMemoryInfo_v2(Handle h, MemoryV2 *memory) {
     CARD(h);
     if (has(card->traits, "unified")) return UNSUPPORTED;
+    if (has(card->traits, "zero-total")) return *memory = (MemoryV2){memory->version}, OK;
     Holders holders;
     holders_of(card, &holders);
     uint64_t taken = used(card, &holders);
@@ -111,7 +113,7 @@ int nvmlDeviceGetMemoryInfo(Handle h, Memory *memory) {
 
 int nvmlDeviceGetUtilizationRates(Handle h, unsigned rates[2]) {
     CARD(h);
-    if (is_slice(card) || has(card->traits, "mig")) return UNSUPPORTED;
+    if (is_slice(card) || has(card->traits, "mig") || has(card->traits, "reset")) return UNSUPPORTED;
     Holders holders;
     holders_of(card, &holders);
     rates[0] = rates[1] = holders.load < 100 ? holders.load : 100;
@@ -133,18 +135,50 @@ int nvmlDeviceGetProcessUtilization(Handle h, Sample *samples, unsigned *count, 
     return *count ? OK : NOT_FOUND;
 }
 
+int nvmlDeviceGetTemperature(Handle h, unsigned sensor, unsigned *degrees) {
+    CARD(h);
+    *degrees = 40;
+    return has(card->traits, "reset") ? RESET_REQUIRED : OK;
+}
+
+/* A card that needs a reset answers as an older driver's does, without this field. */
+int nvmlDeviceGetFieldValues(Handle h, int count, Field *fields) {
+    CARD(h);
+    for (Field *field = fields; field < fields + count; field++) {
+        field->status = field->id == RECOVERY_ACTION && !has(card->traits, "reset") ? OK : UNSUPPORTED;
+        field->value = has(card->traits, "reboot") ? 2 : 0;
+    }
+    return OK;
+}
+
 int nvmlDeviceGetComputeMode(Handle h, unsigned *mode) {
     CARD(h);
     *mode = has(card->traits, "exclusive") ? 3 : has(card->traits, "prohibited") ? 2 : 0;
     return OK;
 }
 
-/* A card's traits say in which of the three lists its holders appear. */
+static bool is_named(unsigned pid, const char *name) {
+    char path[32], found[32] = "";
+    snprintf(path, sizeof path, "/proc/%u/comm", pid);
+    FILE *file = fopen(path, "r");
+    if (file) fscanf(file, "%31s", found), fclose(file);
+    return !strcmp(found, name);
+}
+
+/* Xorg only draws. Beside an MPS server, every other process is its client. Traits put all holders in a list. */
 static int list_processes(Handle h, const char *list, unsigned *count, Process *processes) {
     CARD(h);
     if (has(card->traits, "no-processes")) return UNSUPPORTED;
-    Holders holders = {0};
-    if (list ? has(card->traits, list) : !has(card->traits, "only")) holders_of(card, &holders);
+    Holders all, holders = {0};
+    holders_of(card, &all);
+    bool has_server = false;
+    for (int n = 0; n < all.count; n++) has_server |= is_named(all.each[n].pid, "nvidia-cuda-mps");
+    for (int n = 0; n < all.count; n++) {
+        const char *own = has_server && !is_named(all.each[n].pid, "nvidia-cuda-mps") ? "mps" : "";
+        if (is_named(all.each[n].pid, "Xorg")) own = "graphics";
+        bool computes = !has(card->traits, "only") && strcmp(own, "graphics");
+        if (list ? has(card->traits, list) || !strcmp(own, list) : computes) holders.each[holders.count++] = all.each[n];
+    }
     unsigned room = *count;
     *count = holders.count;
     if (*count > room) return TOO_SMALL;

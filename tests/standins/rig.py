@@ -80,12 +80,21 @@ class Rig:
         with open(self.folder / self.uuids[index]) as file:
             return model.holders(file.fileno())
 
-    def outsider(self, index, size_bytes):
-        """Start a process outside the queue, and return once it holds the memory."""
+    def outsider(self, index, size_bytes, name=None):
+        """Start a process outside the queue, and return once it holds the memory.
+
+        The stand-ins treat one named Xorg or nvidia-cuda-mps-server as the driver treats those.
+        """
+        program = HOLD[0]
+        if name:
+            (program := self.folder / f"{name}.{len(self._outsiders)}" / name).parent.mkdir()
+            program.symlink_to(HOLD[0])
         variable = "ROCR_VISIBLE_DEVICES" if self.vendor == "amd" else "CUDA_VISIBLE_DEVICES"
         env = {name: value for name, value in os.environ.items() if not name.endswith("_VISIBLE_DEVICES")}
         env |= self.env | {variable: self.uuids[index]}
-        outsider = Outsider(subprocess.Popen([*HOLD, f"{size_bytes}B"], env=env, stdin=subprocess.DEVNULL))
+        outsider = Outsider(
+            subprocess.Popen([*HOLD, f"{size_bytes}B"], executable=program, env=env, stdin=subprocess.DEVNULL)
+        )
         self._outsiders.append(outsider)
         deadline = time.monotonic() + 30
         while outsider.pid not in self.holders(index):
@@ -95,10 +104,19 @@ class Rig:
         return outsider
 
     def lose(self, index):
-        self._change(index, traits=(*self._cards[index].traits, "lost"))
+        self.spoil(index, "lost")
+
+    def spoil(self, index, fault):
+        """The driver says that it needs a `reset` or a `reboot`, or it is `sick` and the driver says nothing."""
+        self._change(index, traits=(*self._cards[index].traits, fault))
 
     def restore(self, index):
-        self._change(index, traits=tuple(trait for trait in self._cards[index].traits if trait != "lost"))
+        faults = ("lost", "reset", "reboot", "sick")
+        self._change(index, traits=tuple(trait for trait in self._cards[index].traits if trait not in faults))
+
+    def mislead(self):
+        """Have CUDA and HIP number the first card and the last the other way round."""
+        self._switch("reversed", True)
 
     def linger(self, index, size_bytes):
         """Have memory used by no process. 0 clears it."""

@@ -1,5 +1,6 @@
-/* Stands in for libcuda.so.1 and libamdhip64.so, as far as allocating goes. */
+/* Stands in for libcuda.so.1 and libamdhip64.so, as far as allocating and keeping a card busy go. */
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -7,9 +8,9 @@
 
 #include "cards.h"
 
-enum { OK, INVALID, OUT_OF_MEMORY, NO_DEVICE = 100, NO_CONTEXT = 201 };
+enum { OK, INVALID, OUT_OF_MEMORY, NO_DEVICE = 100, NO_CONTEXT = 201, LAUNCH_FAILED = 719 };
 
-typedef struct { Card card; int descriptor; uint64_t held; } Device;
+typedef struct { Card card; int descriptor; uint64_t held; bool computes; } Device;
 typedef struct { Device *device; uint64_t size; } Block;
 
 static Device devices[MOST_CARDS], *current;
@@ -36,7 +37,12 @@ static int start(const char *vendor, const char *first_filter, const char *secon
     refresh();
     count = 0;
     for (Card *card = model.cards; has(model.driver, vendor) && card < model.cards + model.count; card++)
-        if (!has(card->traits, "mig")) devices[count++].card = *card;
+        if (!has(card->traits, "mig") && !has(card->traits, "reset")) devices[count++].card = *card;
+    if (count > 1 && has(model.driver, "reversed")) {
+        Device first = devices[0];
+        devices[0] = devices[count - 1];
+        devices[count - 1] = first;
+    }
     filter(first_filter);
     if (second_filter) filter(second_filter);
     for (int n = 0; n < count; n++) devices[n].descriptor = open_in_folder(devices[n].card.uuid);
@@ -58,6 +64,7 @@ static int allocate(Block **block, size_t size) {
     int turn = open_in_folder("turn");
     flock(turn, LOCK_EX);
     int status = measure(&free_bytes, &total);
+    if (status == OK && has(current->card.traits, "sick")) status = LAUNCH_FAILED;
     if (status == OK && size > free_bytes) status = OUT_OF_MEMORY;
     if (status == OK) {
         *block = malloc(sizeof **block);
@@ -76,6 +83,16 @@ static int release(Block *block) {
 
 static int fill(const Block *block, size_t size) { return size <= block->size ? OK : INVALID; }
 
+/* From its first kernel on, a process shows as 100% busy. */
+static int finish(void) {
+    if (!current) return NO_CONTEXT;
+    char name[UUID_SIZE + 16];
+    snprintf(name, sizeof name, "%s.compute", current->card.uuid);
+    if (!current->computes) hold(open_in_folder(name), 1 + 100);
+    current->computes = true;
+    return usleep(1000), OK;
+}
+
 int cuInit(unsigned flags) { return start("nvidia", "CUDA_VISIBLE_DEVICES", NULL); }
 int cuDeviceGetCount(int *result) { *result = count; return OK; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return ordinal < count ? OK : INVALID; }
@@ -85,6 +102,15 @@ int cuMemGetInfo_v2(size_t *free_bytes, size_t *total) { return measure(free_byt
 int cuMemAlloc_v2(Block **block, size_t size) { return allocate(block, size); }
 int cuMemsetD8_v2(Block *block, unsigned char value, size_t size) { return fill(block, size); }
 int cuMemFree_v2(Block *block) { return release(block); }
+int cuModuleLoadData(const char **module, const char *text) { *module = text; return current ? OK : NO_CONTEXT; }
+int cuModuleGetFunction(const char **kernel, const char *module, const char *name) {
+    return (*kernel = strstr(module, name)) ? OK : INVALID;
+}
+int cuLaunchKernel(void *kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
+                   unsigned shared, void *stream, uint64_t **arguments, void **extra) {
+    return kernel && !extra ? usleep(*arguments[0] / 1000), OK : INVALID;
+}
+int cuCtxSynchronize(void) { return finish(); }
 
 int hipInit(unsigned flags) { return start("amd", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"); }
 int hipGetDeviceCount(int *result) { *result = count; return OK; }
@@ -93,3 +119,4 @@ int hipMemGetInfo(size_t *free_bytes, size_t *total) { return measure(free_bytes
 int hipMalloc(Block **block, size_t size) { return allocate(block, size); }
 int hipMemset(Block *block, int value, size_t size) { return fill(block, size); }
 int hipFree(Block *block) { return release(block); }
+int hipDeviceSynchronize(void) { return finish(); }

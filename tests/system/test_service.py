@@ -3,10 +3,12 @@ import json
 import pytest
 
 from tests.harness import until
+from tests.system.guest import PATIENCE
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(3600)]
 
 CONFIG = "/etc/gpuqueue/config.toml"
+DROP_IN = "/etc/systemd/logind.conf.d/gpuqueue.conf"
 HOLD = "/opt/gpuqueue/bin/python -m gpuqueue.gpus.hold"
 GATE = "until [ -e go ]; do sleep 0.2; done"
 ESCAPE = "(setsid bash -c 'trap \\\"\\\" TERM; exec -a escaped sleep 9999' &)"
@@ -101,6 +103,33 @@ def test_after_a_reboot_the_queue_goes_on_by_itself(machine):
     machine.reaches(running, state="failed", reason="interrupted", attempts=1)
     machine.reaches(queued, state="succeeded")
     machine.reaches(again, state="succeeded", attempts=2)
+
+
+def test_a_job_keeps_its_shared_memory_when_its_owner_logs_out(machine):
+    def survives_a_logout():
+        machine.sh("rm -f /home/ada/go")
+        job = machine.add("ada", f"-- 'touch /dev/shm/batch; {GATE}; rm /dev/shm/batch'")
+        until(lambda: machine.sh("ls /dev/shm"), "the job's file", PATIENCE)
+        machine.sh("true", "ada")
+        # logind forgets the user some seconds after their last session, and cleans up as it does.
+        until(lambda: "ada" not in machine.sh("loginctl list-users"), "the logout", PATIENCE)
+        machine.sh("touch /home/ada/go")
+        machine.sh(f"gpuqueue wait {job}", status=None)
+        return machine.job(job)["state"] == "succeeded"
+
+    assert "with their shared memory" in machine.sh("gpuqueue doctor")
+    assert survives_a_logout()
+    machine.sh(f"rm {DROP_IN}; systemctl kill -s HUP systemd-logind")
+    assert "RemoveIPC=yes" in machine.sh("gpuqueue doctor")
+    assert not survives_a_logout()
+    assert DROP_IN in machine.sh("gpuqueue service install --system")
+    machine.sh(f"gpuqueue service uninstall --system; test ! -e {DROP_IN}")
+    own = "GPUQUEUE_HOME=~/own GPUQUEUE_GPUS=none gpuqueue"
+    assert "loginctl enable-linger ada" in machine.sh(f"{own} doctor; {own} daemon stop", "ada")
+
+
+def test_the_gpu_tests_run_under_the_service(machine):
+    assert "running out of memory is recognised" in machine.sh("gpuqueue doctor --test-gpus", "ada")
 
 
 def test_uninstalling_keeps_the_data_and_the_jobs(machine):

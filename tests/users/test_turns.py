@@ -161,3 +161,16 @@ def test_a_quota_ends_a_job_without_a_time_and_a_rerun_that_would_pass_it(make_q
     queue.add("sleep 300", gpu_mem="1G")
     queue.add("echo CUDA out of memory; exit 1", gpu_mem="8G")
     assert [(job["reason"], job["attempts"]) for job in queue.drain()] == [("timeout", 1), ("oom", 1)]
+
+
+def test_one_users_failures_close_a_gpu_only_to_them_and_they_can_take_it_back(lab):
+    ada, bob = lab.ada, lab.bob
+    ada.add(*[f"[ $CUDA_VISIBLE_DEVICES = 0 ] && {ada.gate()}"] * 5)
+    until(lambda: ada.gpus()[1]["state"] == "unavailable")
+    assert bob.gpus()[1]["state"] == "ok"
+    bob.reaches(*bob.add(f"{HOLD} 1G --for 0"), state="succeeded", assigned=[1])
+    assert "`gpuqueue resume --gpu 1` takes it back" in ada.run("why", 2).stdout
+    bob.run("resume", "--gpu", 1, status=3)
+    ada.run("hold", "@1")
+    ada.run("resume", "--gpu", 1)
+    assert ada.gpus()[1]["state"] == "ok"

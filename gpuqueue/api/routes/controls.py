@@ -20,14 +20,14 @@ from gpuqueue.api.views import Views
 from gpuqueue.engine.controls import Action
 from gpuqueue.engine.reports import Reports
 from gpuqueue.model.caller import Caller
-from gpuqueue.model.selection import Selection
+from gpuqueue.model.selection import Selection, name_jobs
 
 router = APIRouter(tags=["jobs"])
 
 _DOES = {
     Action.CANCEL: "End unfinished jobs. A running one stays `running` until its processes are gone.",
     Action.RETRY: "Queue failed and cancelled jobs again.",
-    Action.HOLD: "Keep queued jobs from starting.",
+    Action.HOLD: "Keep queued jobs from starting. A running one goes on, and is held if it would run again.",
     Action.RELEASE: "Let held jobs start.",
 }
 
@@ -47,7 +47,7 @@ def _add_routes(action: Action) -> None:
     @router.post(f"/v1/selection/{action.value}", name=f"{action.value}_jobs", description=_DOES[action])
     async def many(controls: TheControls, selection: Named) -> responses.Changed:
         changed = await controls.act(action, selection)
-        return responses.Changed(changed=changed, notes=await controls.cautions(action, changed))
+        return responses.Changed(changed=changed, notes=await controls.cautions(action, selection, changed))
 
 
 for _action in Action:
@@ -68,14 +68,24 @@ async def edit_jobs(
     body: Edit, controls: TheControls, caller: TheCaller, selection: Named
 ) -> responses.Changed:
     """Change the options of the jobs that are neither running nor succeeded."""
-    return responses.Changed(
-        changed=await controls.edit(caller, selection, body.parsed_options(), body.unset)
-    )
+    changed = await controls.edit(caller, selection, body.parsed_options(), body.unset)
+    left_out = sorted({*await controls.running(selection)} - {*changed})
+    notes = [f"running jobs are not changed: {name_jobs(left_out)}."] if left_out else []
+    return responses.Changed(changed=changed, notes=notes)
 
 
 @router.post("/v1/selection/prune")
-async def prune_jobs(body: Pruning, pruner: ThePruner, selection: Changeable) -> responses.Changed:
-    """Remove finished jobs and their logs."""
-    return responses.Changed(
-        changed=await pruner.prune(selection, time.time() - body.older_than, dry_run=body.dry_run)
-    )
+async def prune_jobs(
+    body: Pruning, controls: TheControls, pruner: ThePruner, selection: Changeable
+) -> responses.Changed:
+    """Remove finished jobs and their logs. A job that failed or was cancelled goes only with its whole batch."""
+    if not body.older_than and not body.dry_run:
+        await controls.await_cancelled(selection)
+    pruned = await pruner.prune(selection, time.time() - body.older_than, dry_run=body.dry_run)
+    notes = []
+    if pruned.emptied:
+        notes.append(
+            f"of {name_jobs(pruned.emptied)}, only the logs go. A job that failed or was cancelled stays until "
+            "its whole batch is pruned, or the batch would seem to have succeeded."
+        )
+    return responses.Changed(changed=pruned.removed, notes=notes)

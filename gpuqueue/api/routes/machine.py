@@ -23,10 +23,10 @@ router = APIRouter(tags=["machine"])
 
 
 @router.get("/v1/gpus")
-async def list_gpus(host: TheHost, views: TheViews) -> responses.Gpus:
+async def list_gpus(host: TheHost, views: TheViews, caller: TheCaller) -> responses.Gpus:
     """The GPUs, and who is on them."""
     await host.monitor.refresh(patience=1.0)
-    return views.gpus()
+    return views.gpus(caller)
 
 
 @router.post("/v1/gpus/pause")
@@ -36,17 +36,22 @@ async def pause(
     """Start nothing new, on these GPUs or anywhere."""
     caller.require_admin("pause GPUs")
     await controls.set_paused([str(gpu) for gpu in body.gpus] if body else [], paused=True)
-    return views.gpus()
+    return views.gpus(caller)
 
 
 @router.post("/v1/gpus/resume")
 async def resume(
     controls: TheControls, views: TheViews, caller: TheCaller, body: GpuChoice | None = None
 ) -> responses.Gpus:
-    """Lift the pause on these GPUs, or every pause."""
-    caller.require_admin("lift a pause")
-    await controls.set_paused([str(gpu) for gpu in body.gpus] if body else [], paused=False)
-    return views.gpus()
+    """Lift the pause on these GPUs, or every pause, and take back those that were set aside.
+
+    Any user may take back a GPU that was set aside only for them.
+    """
+    names = [str(gpu) for gpu in body.gpus] if body else []
+    if not await controls.restore(caller, names) or caller.admin:
+        caller.require_admin("lift a pause")
+        await controls.set_paused(names, paused=False)
+    return views.gpus(caller)
 
 
 @router.get("/healthz")

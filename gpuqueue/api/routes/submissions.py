@@ -60,6 +60,7 @@ async def add_jobs(
         first=admitted.ids.start or None,
         count=count,
         skipped=len(body.commands) - count,
+        twins=list(admitted.twins),
         simulated=settings.config.gpus.startswith("sim") and not submission.options.get("slurm"),
         notes=list(admitted.notes),
         scripts=list(admitted.scripts),

@@ -7,6 +7,7 @@ from gpuqueue.backends.local.checks import local_checks
 from gpuqueue.backends.local.dispatch import Dispatcher
 from gpuqueue.backends.local.due import DueJobs
 from gpuqueue.backends.local.forecast import StartForecast
+from gpuqueue.backends.local.health import Health
 from gpuqueue.backends.local.history import History
 from gpuqueue.backends.local.hooks import Hooks
 from gpuqueue.backends.local.host import Host
@@ -51,7 +52,8 @@ class LocalBackend(Backend):
         last_seen: Sequence[Gpu],
     ) -> None:
         running: dict[int, Running] = {}
-        accounting, learning, hooks = lifecycle.accounting, lifecycle.learning, Hooks(runner)
+        accounting, learning = lifecycle.accounting, lifecycle.learning
+        hooks = Hooks(runner, settings, inventory)
         self._db, self._runner, self._active = db, runner, lifecycle.active
         monitor = Monitor(driver, settings, signals, inventory, running, last_seen, runner.status)
         self.host = host = Host(settings, inventory, monitor, running)
@@ -59,11 +61,12 @@ class LocalBackend(Backend):
         self._due = due = DueJobs(host, learning)
         preflight, starter = (
             Preflight(db, signals, lifecycle, hooks),
-            Starter(settings, lifecycle, watcher, due),
+            Starter(settings, inventory, lifecycle, watcher, due),
         )
         self._dispatcher = Dispatcher(host, signals, lifecycle, accounting, due, preflight, starter)
         progress = Progress(host, watcher, lifecycle, learning, due)
-        self.loop = Loop(db, signals, disk, inventory, lifecycle, watcher, progress, self._dispatcher)
+        self._health = health = Health(db, signals, host, lifecycle)
+        self.loop = Loop(db, signals, disk, inventory, lifecycle, watcher, progress, health, self._dispatcher)
         self._notify = NotifyHooks(db, signals, hooks)
         self.history = History(host)
         self.forecast = StartForecast(db, signals, host, accounting, due)
@@ -78,7 +81,8 @@ class LocalBackend(Backend):
             if active.job.request.backend == LOCAL:
                 self._watcher.watch(Running(active, time.monotonic(), adopted=True))
         try:
-            await together(self.host.monitor.run(), self.loop.run(), self._notify.run(), self.history.run())
+            parts = (self.host.monitor, self.loop, self._notify, self.history, self._health)
+            await together(*(part.run() for part in parts))
         finally:
             self._watcher.close()
 
@@ -87,6 +91,16 @@ class LocalBackend(Backend):
 
     async def explain(self, job: Job) -> Explanation:
         return await self._dispatcher.explain(self._db.reader, job)
+
+    def status(self, job: Job) -> str | None:
+        run = self.host.running.get(job.id)
+        if run is None or not run.awaits_disk:
+            return None
+        return (
+            f"it has exited and its GPUs are free, but the disk that holds {self.host.settings.instance.home} has no "
+            "room for its last output or its result. Free some space there, and it ends by itself. If its own log "
+            f"filled the disk, run `gpuqueue cancel {job.id}` and then `gpuqueue prune {job.id}`"
+        )
 
     async def estimate(self, job: Job) -> Estimate | None:
         return await self._due.explained_estimate(self._db.reader, job, self.host.snapshot())

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from gpuqueue.backends.local.host import Host
+from gpuqueue.backends.local.logind import logout_checks
 from gpuqueue.backends.local.runner import LocalRunner, find_bash
 from gpuqueue.backends.local.tree import can_tag, mark_of
 from gpuqueue.engine.backend import Check
@@ -16,6 +17,7 @@ async def local_checks(host: Host, runner: LocalRunner, *, alone: bool) -> list[
     return [
         *_host(host, runner),
         await _containment(runner, host.settings.instance),
+        *await logout_checks(host.settings.instance, has_service=bool(runner.launcher)),
         *_gpus(host, alone=alone),
     ]
 
@@ -70,7 +72,7 @@ def _host(host: Host, runner: LocalRunner) -> Iterator[Check]:
 
 
 def _gpus(host: Host, *, alone: bool) -> Iterator[Check]:
-    reading, cards = host.monitor.reading, host.monitor.cards
+    reading, cards = host.monitor.reading, host.snapshot().cards
     if host.settings.config.gpus == "none":
         yield Check("GPUs", "ok", "none, as configured; only jobs with --gpus 0 can run")
         return
@@ -83,7 +85,11 @@ def _gpus(host: Host, *, alone: bool) -> Iterator[Check]:
         )
         return
     yield Check("GPUs", "ok", f"{plural(len(cards), 'GPU')}, read through {reading.source}")
+    yield Check("reading", "ok", f"a reading takes {1000 * reading.seconds:.1f} ms")
     yield from (Check(f"GPU {card.gpu.index}", "problem", card.gpu.fault) for card in cards if card.gpu.fault)
+    for card in cards:
+        for uid, why in card.closed_to.items():
+            yield Check(f"GPU {card.gpu.index}", "warning", f"for {host.settings.users[uid].name}, {why}")
     if host.monitor.pids_hidden or any(gpu.processes is None and not gpu.fault for gpu in reading.gpus):
         yield Check(
             "memory",
@@ -98,6 +104,8 @@ def _gpus(host: Host, *, alone: bool) -> Iterator[Check]:
     else:
         yield Check("memory", "ok", "the driver attributes GPU memory to processes")
     enforced = "MPS runs, and is given each job's --gpu-mem and --gpu-cores"
+    if reading.mps_one_user:
+        enforced += "; it serves one user at a time, unless it is started with -multiuser-server"
     yield Check(
         "sharing",
         "ok",

@@ -11,6 +11,7 @@ from dataclasses import replace
 from shlex import join, quote
 from typing import Any
 
+from gpuqueue.gpus import mps
 from gpuqueue.model.gpu import VISIBLE_DEVICES, Gpu, Vendor
 from gpuqueue.model.job import Launch
 from gpuqueue.model.needs import port_variable
@@ -32,7 +33,6 @@ _FLAGS = (
     "--group-add=keep-groups",
     "--init",  # as process 1, the command would ignore SIGTERM
     "--sig-proxy=false",  # the supervisor signals the container's processes itself
-    "--shm-size=1024g",  # the usual 64 MiB is too little for a data loader; --mem still counts it
     "--security-opt=label=disable",  # or SELinux would have the job's folder relabelled
     "--log-driver=passthrough",
     f"--env={_MARKER}=1",
@@ -88,7 +88,9 @@ def contain(launch: Launch, image: str, gpus: Sequence[Gpu], given: Collection[s
     devices, shown = _devices(gpus)
     inside = {name: launch.env[name] for name in (*given, *_ALWAYS_GIVEN) if name in launch.env} | shown
     inside.pop("PWD", None)
-    flags = [*_FLAGS, *devices, *_folders(launch.cwd, inside), *_network(inside)]
+    if launch.mps:
+        inside[mps.FOLDER_VARIABLE] = mps.folder()
+    flags = [*_FLAGS, *devices, *_shared_memory(launch), *_folders(launch.cwd, inside), *_network(inside)]
     # Values are never arguments, which anybody can read: Podman takes them from its environment, or a file.
     steering = {name: inside.pop(name) for name in list(inside) if _STEERING.fullmatch(name)}
     flags += [f"--env={name}" for name in sorted(inside) if not name.endswith("*")]
@@ -150,6 +152,15 @@ def _devices(gpus: Sequence[Gpu]) -> tuple[list[str], dict[str, str]]:
         return [_bind(os.path.dirname(gpus[0].selector))], shown
     # With every render node present, the cards have the numbers that they have outside.
     return ["--device=/dev/kfd", "--device=/dev/dri"], shown
+
+
+def _shared_memory(launch: Launch) -> list[str]:
+    """A client of MPS needs its pipes, and the host's shared memory."""
+    if launch.mps:
+        return ["--ipc=host", _bind(mps.folder())]
+    # The usual 64 MiB is too little for a data loader, and --mem still counts it. A user's containers.conf may ask
+    # for the host's IPC, with which Podman would refuse the size.
+    return ["--ipc=private", "--shm-size=1024g"]
 
 
 def _bind(folder: str) -> str:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from gpuqueue.backends.local.runner import LocalRunner
 from gpuqueue.backends.local.tree import new_tag
+from gpuqueue.engine.inventory import Inventory
+from gpuqueue.engine.settings import Settings
 from gpuqueue.gpus.environment import job_environment
 from gpuqueue.model.job import Launch, Outcome
 
@@ -19,7 +21,8 @@ _LOG_CAP = 1 << 20
 
 
 class Hooks:
-    def __init__(self, runner: LocalRunner) -> None:
+    def __init__(self, runner: LocalRunner, settings: Settings, inventory: Inventory) -> None:
+        self._settings, self._inventory = settings, inventory
         self._runner, self.folder = runner, runner.folder
         self._turns: defaultdict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_AT_ONCE))
 
@@ -28,9 +31,9 @@ class Hooks:
         async with self._turns[like.uid]:
             await self._runner.released(folder)
             if not os.path.lexists(folder / "started"):
-                launch = replace(
-                    like, command=command, expanded="", env=job_environment(like.env | dict(env), [])
-                )
+                amd_variables = self._inventory.amd_variables(self._settings.config)
+                shown = job_environment(like.env | dict(env), [], amd_variables=amd_variables)
+                launch = replace(like, command=command, expanded="", env=shown)
                 self._runner.start(
                     folder, replace(launch, tag=new_tag(), time=_TIME_LIMIT, grace=_GRACE, log_cap=_LOG_CAP)
                 )

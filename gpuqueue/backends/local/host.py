@@ -12,7 +12,8 @@ from gpuqueue.backends.local.running import Running
 from gpuqueue.engine.inventory import Inventory
 from gpuqueue.engine.settings import Settings
 from gpuqueue.model.units import GIB
-from gpuqueue.scheduling.snapshot import FairShare, Snapshot
+from gpuqueue.scheduling.snapshot import Card, FairShare, Snapshot
+from gpuqueue.store.gpus import EVERYBODY
 
 _CORES = tuple(sorted(os.sched_getaffinity(0)))
 _MEMORY = psutil.virtual_memory().total
@@ -28,9 +29,7 @@ class Host:
 
     def snapshot(self, users: Mapping[int, FairShare] | None = None) -> Snapshot:
         return Snapshot(
-            cards=tuple(
-                replace(card, paused=card.gpu.uuid in self.inventory.pauses) for card in self.monitor.cards
-            ),
+            cards=tuple(map(self._as_managed, self.monitor.cards)),
             cores=_CORES,
             memory=_MEMORY,
             placements=tuple(run.placement for run in self.running.values()),
@@ -39,7 +38,16 @@ class Host:
             max_learned_per_gpu=self.settings.config.max_auto_per_gpu,
             users=users or {},
             host_memory=self._host_memory(),
+            mps_outsiders=self.monitor.mps_outsiders,
         )
+
+    def _as_managed(self, card: Card) -> Card:
+        """With what people and the queue have decided about it."""
+        closed_to = self.inventory.closures(card.gpu)
+        if EVERYBODY in closed_to and not card.gpu.fault:
+            card = replace(card, gpu=replace(card.gpu, fault=closed_to[EVERYBODY]))
+        closed_to.pop(EVERYBODY, None)
+        return replace(card, paused=card.gpu.uuid in self.inventory.pauses, closed_to=closed_to)
 
     def _host_memory(self) -> int:
         """What the jobs have now, and what is available besides, less a reserve."""

@@ -6,8 +6,10 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from gpuqueue.backends.local.dispatch import Dispatcher
+from gpuqueue.backends.local.health import Health
 from gpuqueue.backends.local.progress import Progress
 from gpuqueue.backends.local.watcher import Watcher
 from gpuqueue.engine.dependencies import dismiss_stranded, end_delays, settle_dependencies
@@ -36,6 +38,7 @@ class Loop:
     lifecycle: Lifecycle
     watcher: Watcher
     progress: Progress
+    health: Health
     dispatcher: Dispatcher
     _stored_gpus: Sequence[object] = ()
     _busy_since: float | None = None
@@ -67,6 +70,7 @@ class Loop:
         await self._record_ends()
         self.disk.require_room()
         self.disk.keep_reserve()
+        await self.health.review()  # committed first, or the jobs that it frees would go back to that GPU
         async with self.db.transaction() as tx:
             await self._store_gpus(tx)
             await self.progress.record_usage(tx)
@@ -87,9 +91,15 @@ class Loop:
     async def _record_ends(self) -> None:
         if not (over := list(self.watcher.over)):
             return
-        async with self.db.transaction() as tx:
+        try:
+            async with self.db.transaction() as tx:
+                for run in over:
+                    await self.progress.record_end(tx, run)
+                    tx.after_commit(partial(self.health.note_end, run))
+        except StorageError:
             for run in over:
-                await self.progress.record_end(tx, run)
+                run.unrecorded = True
+            raise
         if any(run.outcome is None and not run.adopted for run in over):
             remedy = "run `gpuqueue daemon stop`"
             if self.watcher.runner.launcher:

@@ -72,6 +72,10 @@ class Meter:
         return self._status.mem
 
     @property
+    def has_exited(self) -> bool:
+        return self._status.has_exited
+
+    @property
     def has_progress(self) -> bool:
         return self._status.steps > 0
 

@@ -15,7 +15,7 @@ from gpuqueue.engine.inventory import Inventory
 from gpuqueue.engine.settings import Settings
 from gpuqueue.engine.signals import Signals
 from gpuqueue.gpus.reader import DriverReader
-from gpuqueue.model.gpu import Gpu, Reading
+from gpuqueue.model.gpu import Gpu, Reading, Role
 from gpuqueue.model.job import Attempt
 from gpuqueue.runners.records import Status
 from gpuqueue.scheduling.attribution import attribute
@@ -77,6 +77,18 @@ class Monitor:
         """The GPUs whose reading is recent, and was asked for after the last job left them."""
         fresh = time.monotonic() - self._answered_at < _FRESH
         return {uuid for uuid in self._cards if fresh and self._vacated.get(uuid, 0) < self._asked_at}
+
+    @property
+    def mps_outsiders(self) -> frozenset[int] | None:
+        """As in a snapshot."""
+        if not (self.reading and self.reading.mps_one_user):
+            return None
+        return frozenset(
+            self.marks[process.pid].uid
+            for gpu in self.reading.gpus
+            for process in gpu.processes or ()
+            if process.role is Role.MPS_CLIENT and self._owners[gpu.uuid].get(process.pid, 0) is None
+        )
 
     def ask(self) -> None:
         self._wanted.set()
@@ -185,7 +197,14 @@ class Monitor:
         self._baselines[uuid] = seen.baseline
         draining = settling and seen.surplus > before.background
         outsiders = seen.outsiders - seen.surplus * draining
-        card = Card(gpu, outsiders, seen.foreign, self._settings.config.headroom, draining=draining)
+        card = Card(
+            gpu,
+            outsiders,
+            seen.foreign,
+            self._settings.config.headroom,
+            draining=draining,
+            system=seen.system,
+        )
         now = time.monotonic()
         for run in self._running.values():
             if not run.ended:

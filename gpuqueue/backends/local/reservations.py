@@ -103,4 +103,6 @@ class Reservations:
             return None
         live = {gpu.uuid: gpu for gpu in self.inventory.present}
         gpus = [live[uuid] for uuid in job.attempt.allocation.gpus if uuid in live]
-        return dict.fromkeys(REPLACED) | job_environment({}, gpus, shared=job.request.shares)
+        amd_variables = self.inventory.amd_variables(self.settings.config)
+        shown = job_environment({}, gpus, shared=job.request.shares, amd_variables=amd_variables)
+        return dict.fromkeys(REPLACED) | shown

@@ -154,16 +154,21 @@ class LocalRunner:
             (folder / "control").unlink()
         return was_alive
 
-    def outcome(self, attempt: Attempt) -> Outcome | None:
+    def outcome(self, attempt: Attempt, *, nearly_full: bool = False) -> Outcome | None:
         """How an attempt that has `ended` did so. None if it never ran."""
         folder, rebooted = self.folder(attempt.job, attempt.number), attempt.boot_id != self.boot_id
-        outcome = self.outcome_in(folder, on_gpu=bool(attempt.allocation.gpus), rebooted=rebooted)
+        outcome = self.outcome_in(
+            folder, on_gpu=bool(attempt.allocation.gpus), nearly_full=nearly_full, rebooted=rebooted
+        )
         return outcome and replace(outcome, at=min(max(outcome.at, attempt.started_at), time.time()))
 
-    def outcome_in(self, folder: Path, *, on_gpu: bool, rebooted: bool = False) -> Outcome | None:
+    def outcome_in(
+        self, folder: Path, *, on_gpu: bool, nearly_full: bool = False, rebooted: bool = False
+    ) -> Outcome | None:
         output = Log.open(folder).tail(_TAIL)
         if record := exit_record(folder):
-            return diagnose(record, output + Log.open(folder / REDIRECTED).tail(4 * _TAIL), on_gpu=on_gpu)
+            output += Log.open(folder / REDIRECTED).tail(4 * _TAIL)
+            return diagnose(record, output, on_gpu=on_gpu, nearly_full=nearly_full)
         # Even without `started`, which a power cut can lose: better not run than run twice.
         if rebooted:
             return Outcome(Reason.INTERRUPTED, time.time(), None, "the machine restarted", last_line(output))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from gpuqueue.backends.local.meter import NOISE, Meter
 from gpuqueue.model.job import Active, Attempt, Job, Outcome
 from gpuqueue.model.request import Share
+from gpuqueue.model.units import GIB
 from gpuqueue.model.usage import Estimate, Usage
 from gpuqueue.scheduling.attribution import Attribution
 from gpuqueue.scheduling.candidates import packing_of
@@ -14,6 +15,7 @@ from gpuqueue.scheduling.snapshot import Card, Packing, Placement
 
 # An out-of-memory error comes some time before the exit that reports it.
 _COMPANY_SECONDS = 30.0
+_NEARLY_FULL = GIB  # free. A context and the libraries' handles need about that much
 
 
 @dataclass(eq=False)
@@ -28,11 +30,13 @@ class Running:
     listed: bool = False  # the driver has named a process of it
     had_neighbour: bool = False  # another job has been on one of its GPUs
     ended: bool = False
+    unrecorded: bool = False  # its end could not be stored
     watched: bool = True  # its end was seen as it happened
     outcome: Outcome | None = None  # None also if it ended without having run
     _room: int = 0  # that its GPU has for the queue
     _busy_at: float = field(init=False)
     _company_at: float = -math.inf
+    _nearly_full_at: float = -math.inf
 
     def __post_init__(self) -> None:
         self.meter, self._busy_at = Meter(self.attempt.usage, self.born), self.born
@@ -60,8 +64,13 @@ class Running:
         return self.attempt.allocation.gpus
 
     @property
+    def awaits_disk(self) -> bool:
+        """Its processes are gone, but its last output or its end cannot be written."""
+        return self.meter.has_exited or self.unrecorded
+
+    @property
     def is_stopping(self) -> bool:
-        return self.ended or self.attempt.stop is not None
+        return self.ended or self.awaits_disk or self.attempt.stop is not None
 
     @property
     def placement(self) -> Placement:
@@ -71,7 +80,7 @@ class Running:
             job.batch,
             job.request,
             self.share,
-            self.gpus,
+            () if self.awaits_disk else self.gpus,
             cores=self.attempt.allocation.cores,
             ends_at=seconds and self.attempt.started_at + seconds,
             measured=dict(self.measured),
@@ -102,6 +111,10 @@ class Running:
     def had_company(self, now: float) -> bool:
         return now - self._company_at < _COMPANY_SECONDS
 
+    def was_nearly_full(self, now: float) -> bool:
+        """One of its GPUs was, of late."""
+        return now - self._nearly_full_at < _COMPANY_SECONDS
+
     def note_company(self, now: float) -> None:
         self._company_at = now
 
@@ -109,6 +122,8 @@ class Running:
         uuid, used = card.gpu.uuid, seen.measured.get(self.job.id)
         if uuid in self.gpus:
             self._room = card.room
+            if card.total - (card.gpu.memory_used or 0) < max(_NEARLY_FULL, card.total // 10):
+                self._nearly_full_at = now
         # Memory alone is no use: a forgotten notebook holds it for ever. Where the driver cannot say, it is.
         if uuid in self.gpus and card.gpu.utilization != 0 and (used or seen.unseen):
             self._busy_at = now

@@ -9,13 +9,20 @@ from gpuqueue.backends.local.container import contain
 from gpuqueue.backends.local.due import DueJobs
 from gpuqueue.backends.local.tree import new_tag
 from gpuqueue.backends.local.watcher import Watcher
+from gpuqueue.engine.inventory import Inventory
 from gpuqueue.engine.lifecycle import Lifecycle
 from gpuqueue.engine.settings import Settings
 from gpuqueue.gpus.environment import job_environment
 from gpuqueue.model.extras import Service
 from gpuqueue.model.gpu import Gpu
 from gpuqueue.model.job import Active, Allocation, Job, Launch
-from gpuqueue.runners.environment import attempt_environment, port_variables, take_port, with_thread_counts
+from gpuqueue.runners.environment import (
+    attempt_environment,
+    port_variables,
+    take_port,
+    with_record,
+    with_thread_counts,
+)
 from gpuqueue.scheduling.packing import thread_count
 from gpuqueue.scheduling.snapshot import Placement, Snapshot
 from gpuqueue.store import batches, dependency_sets, jobs
@@ -25,6 +32,7 @@ from gpuqueue.store.database import Connection, Transaction
 @dataclass(frozen=True)
 class Starter:
     settings: Settings
+    inventory: Inventory
     lifecycle: Lifecycle
     watcher: Watcher
     due: DueJobs
@@ -71,6 +79,7 @@ class Starter:
         is_limit = (
             request.gpu_mem and allocation.share == request.declared_share and not allocation.share.whole
         )
+        mps = bool(gpus and reading and reading.mps)
         own = attempt_environment(with_thread_counts(stored.env, threads), job, active.attempt)
         env = job_environment(
             own | await self._services_ports(db, job),
@@ -78,8 +87,10 @@ class Starter:
             shared=request.shares,
             cores_percent=request.gpu_cores,
             memory_limit=allocation.charge.gpu_mem if is_limit else None,
-            mps=bool(reading and reading.mps),
+            mps=mps,
+            amd_variables=self.inventory.amd_variables(config),
         )
+        env = with_record(env, stored.env)
         quotas, service, alarm = snapshot.fair_share(job.uid).quotas, job.extras.service, job.extras.alarm
         near = {
             core for card in snapshot.cards if card.gpu.numa_node == request.numa for core in card.gpu.cores
@@ -99,6 +110,7 @@ class Starter:
             log_copy=job.extras.log_copy and Template(job.extras.log_copy).safe_substitute(env),
             service=_with_ports(service, allocation) if service else None,
             alarm=asdict(alarm) if alarm else None,
+            mps=mps,
         )
         if not request.image:
             return launch

@@ -70,7 +70,8 @@ class Watcher:
             try:
                 was_alive = await self.runner.ended(run.attempt, run.job.uid, self.settings.config.grace)
                 run.watched = was_alive or not run.adopted
-                run.outcome, run.ended = self.runner.outcome(run.attempt), True
+                nearly_full = run.was_nearly_full(time.monotonic())
+                run.outcome, run.ended = self.runner.outcome(run.attempt, nearly_full=nearly_full), True
             except OSError as error:  # such as too many open files, which is no reason to give the job up
                 log.error("job %d cannot be watched: %s", run.job.id, error)
                 await asyncio.sleep(_RETRY_SECONDS)

@@ -43,7 +43,8 @@ _AWAY = re.compile(
     r"Unable to contact|Socket timed out|Zero Bytes|Communication \w+ failure|Message \w+ failure|missing socket"
     r"|Connection (refused|reset|timed out)|Transport endpoint|Broken pipe|in standby mode|Unexpected message"
     r"|authentication (error|credential)|configuration (source|file)|Can't find an address|submissions disabled"
-    r"|I/O error|No space left|protocol version|Insane message length",
+    r"|I/O error|No space left|protocol version|Insane message length"
+    r"|Incompatible versions of client and server|Unable to connect to database",
     re.IGNORECASE,
 )
 

@@ -28,7 +28,7 @@ from gpuqueue.model.limits import MAX_BATCH_JOBS
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.slurm import Array, ArraySubmission, Kind, Site
 from gpuqueue.model.states import Reason, State
-from gpuqueue.runners.environment import with_defaults
+from gpuqueue.runners.environment import with_defaults, with_record
 from gpuqueue.store import dependency_sets, jobs, slurm
 from gpuqueue.store.database import Connection, Database, Transaction
 from gpuqueue.store.slurm import Inheritance
@@ -43,12 +43,13 @@ def environment_for(env: Mapping[str, str], array: Array) -> dict[str, str]:
     """Of `sbatch`, and so of the job. Whoever added it from inside a job does not pass that one's on."""
     request, inside = array.request, "SLURM_JOB_ID" in env
     may_get_gpus = request.gpus or request.sbatch or array.directives is not None
-    return {
+    given = {
         name: value
         for name, value in job_environment(with_defaults(env, request.cpus), []).items()
         if name not in (*_OVERRIDING, *(VISIBLE_DEVICES if may_get_gpus else ()))
         and not (inside and name.startswith(("SLURM_", "SRUN_", "PET_")) and name not in _KEPT_IN_A_JOB)
     }
+    return with_record(given, env)
 
 
 async def gather(db: Connection, kind: Kind, given: Inheritance, size: int) -> tuple[Job, Array] | None:

@@ -27,6 +27,13 @@ _FIRST_CONFIG = """\
 # gpus = 2
 # time = "2d"
 """
+LOGIND_DROP_IN = Path("/etc/systemd/logind.conf.d/gpuqueue.conf")
+_KEEP_SHARED_MEMORY = """\
+# Written by `gpuqueue service install`, and removed by `gpuqueue service uninstall`.
+# Without it, logging out deletes the shared memory of a user's running jobs.
+[Login]
+RemoveIPC=no
+"""
 
 
 class Service:
@@ -65,6 +72,9 @@ class Service:
                 self._shelved.rename(instance.config)
             elif not instance.config.exists():
                 instance.config.write_text(_FIRST_CONFIG)
+            LOGIND_DROP_IN.parent.mkdir(exist_ok=True)
+            LOGIND_DROP_IN.write_text(_KEEP_SHARED_MEMORY)
+            self._reload_logind()
         self._folder.mkdir(parents=True, exist_ok=True)
         for name, text in unit_files.render(instance, self._env).items():
             (draft := self._folder / f".{name}.new").write_text(text)
@@ -90,7 +100,15 @@ class Service:
         self._systemctl("daemon-reload")
         if self._instance.shared and self._instance.config.exists():
             self._instance.config.replace(self._shelved)
+        if self._instance.shared and LOGIND_DROP_IN.exists():
+            LOGIND_DROP_IN.unlink()
+            self._reload_logind()
         return bool(present)
+
+    def _reload_logind(self) -> None:
+        """By a signal, since a restart can end the desktop sessions. If it is not running, it needs none."""
+        with suppress(UnavailableError):
+            self._systemctl("kill", "--kill-who=main", "--signal=SIGHUP", "systemd-logind.service")
 
     def _require_systemd(self) -> str:
         """Gives the line that has its version."""
@@ -108,11 +126,6 @@ class Service:
 
     def _systemctl(self, *arguments: str) -> str:
         return _run("systemctl", self._scope, *arguments)
-
-
-def lingers(user: str) -> bool:
-    """Otherwise the user's systemd, and every job under it, ends when they log out."""
-    return os.path.exists(f"/var/lib/systemd/linger/{user}")
 
 
 def _run(*command: str) -> str:

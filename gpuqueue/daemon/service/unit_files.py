@@ -167,5 +167,7 @@ StandardOutput=journal
 WorkingDirectory=/
 Delegate=yes
 OOMPolicy=continue
+# As many threads as a login may have. A service's default is less than half of that.
+TasksMax=33%
 {limits}"""
     return dict(zip(NAMES, (service, *sockets, job), strict=True))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from gpuqueue.engine.admission import needs
 from gpuqueue.engine.admission.limits import check_backlog
 from gpuqueue.engine.admission.prepare import prepare
-from gpuqueue.engine.admission.skip_done import skip_done
+from gpuqueue.engine.admission.skip_done import Remainder, skip_done
 from gpuqueue.engine.backend import Backends, Validator
 from gpuqueue.engine.disk import Disk
 from gpuqueue.engine.settings import Settings
@@ -30,6 +30,7 @@ class Admitted:
     notes: Sequence[str] = ()
     earlier_logs: Mapping[int, str] = field(default_factory=dict)  # after a dry run
     scripts: Sequence[str] = ()  # after a dry run: what the back end would submit
+    twins: Sequence[int] = ()  # unfinished jobs, for whose sake --skip-done left others out
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Admission:
             await check_backlog(tx, self.settings, caller.uid)
             await validator.stored(tx, number)
             tx.after_commit(self.signals.announce_arrival)
-        return Admitted(number, ids, notes=checked.notes)
+        return Admitted(number, ids, notes=checked.notes, twins=checked.twins)
 
     async def _check(
         self, caller: Caller, submission: Submission, validator: Validator, *, dry_run: bool
@@ -83,10 +84,10 @@ class Admission:
         after = await needs.look_up(self.db.reader, submission, caller.uid)
         # In a thread: the batch may be huge, and its folder may be on a mount that hangs.
         batch = await asyncio.to_thread(prepare, submission, caller, validator, after, self.settings.config)
-        notes: list[str] = []
-        earlier_logs: dict[int, str] = {}
+        rest = Remainder(batch)
         if submission.options.get("skip_done"):
-            batch, notes, earlier_logs = await skip_done(self.db.reader, batch)
+            rest = await skip_done(self.db.reader, batch)
+        batch, notes = rest.batch, list(rest.notes)
         given = [submission.options, *(entry.options for entry in submission.entries if entry.options)]
         notes += dict.fromkeys(note for options in given for note in validator.shortfalls(options))
         if any(job.needs or job.after for job in batch.jobs):
@@ -97,7 +98,7 @@ class Admission:
         await check_backlog(
             self.db.reader, self.settings, caller.uid, [job.terms.request for job in batch.jobs]
         )
-        checked = Admitted(None, range(0), batch.jobs, notes, earlier_logs)
+        checked = Admitted(None, range(0), batch.jobs, notes, rest.earlier_logs, twins=rest.twins)
         if any(job.entry.stage for job in batch.jobs):
             batch = replace(batch, jobs=await asyncio.to_thread(needs.with_stage_needs, batch.jobs))
         return batch, checked

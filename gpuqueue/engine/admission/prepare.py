@@ -21,6 +21,7 @@ from gpuqueue.model.options import overlay
 from gpuqueue.model.submission import Entry, Submission
 from gpuqueue.model.units import format_size
 from gpuqueue.model.usage import Signature
+from gpuqueue.runners.environment import without_recorded
 from gpuqueue.scheduling.signatures import signature
 from gpuqueue.scheduling.trial_order import turns
 
@@ -77,7 +78,7 @@ def prepare(
         caller=caller,
         name=options.get("name", "batch"),
         cwd=cwd,
-        env=base | dict(submission.inherited_env) | env,
+        env=base | without_recorded(submission.inherited_env) | env,
         given=list(env),
         umask=submission.umask,
         ulimits=submission.ulimits,

@@ -1,23 +1,40 @@
-"""What --skip-done leaves out."""
+"""What --skip-done leaves out: jobs that have succeeded, and those that are in the queue already."""
 
 import asyncio
 from bisect import bisect_left
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 from gpuqueue.model.batch import NewBatch, NewJob
 from gpuqueue.model.needs import Need, Wanted
-from gpuqueue.model.selection import format_ids
+from gpuqueue.model.selection import format_ids, name_jobs, ranges_of
+from gpuqueue.model.units import plural
 from gpuqueue.store import batches
 from gpuqueue.store.database import Connection
 
 
-async def skip_done(db: Connection, batch: NewBatch) -> tuple[NewBatch, list[str], dict[int, str]]:
-    """The rest of the batch, notes, and the `log_copy` of the success that stands for each skipped job."""
-    successes = await batches.successes(db, {job.identity for job in batch.jobs})
-    done = {
-        index: found.pop() for index, job in enumerate(batch.jobs) if (found := successes.get(job.identity))
-    }
+@dataclass(frozen=True)
+class Remainder:
+    batch: NewBatch
+    notes: list[str] = field(default_factory=list)
+    earlier_logs: dict[int, str] = field(
+        default_factory=dict
+    )  # by index, the `log_copy` of what stands for it
+    twins: list[int] = field(default_factory=list)  # the unfinished jobs that stand for skipped ones
+
+
+async def skip_done(db: Connection, batch: NewBatch) -> Remainder:
+    identities = {job.identity for job in batch.jobs}
+    # In this order, a job that succeeds between the two questions is in both answers, and not in neither.
+    unfinished, successes = await batches.unfinished(db, identities), await batches.successes(db, identities)
+    done: dict[int, str | None] = {}
+    twins: dict[int, int] = {}
+    for index, job in enumerate(batch.jobs):
+        if waiting := unfinished.get(job.identity):
+            twins[index], done[index] = waiting.pop()
+        elif found := successes.get(job.identity):
+            done[index] = found.pop()
     kept = await asyncio.to_thread(_still_to_run, batch.jobs, done)
     skipped = {index: done[index] for index in done.keys() - kept}
     steps = [
@@ -26,14 +43,21 @@ async def skip_done(db: Connection, batch: NewBatch) -> tuple[NewBatch, list[str
         if not (job := batch.jobs[index]).terms.request.gpus
         and job.entry.stage > batch.jobs[kept[0]].entry.stage
     ]
-    rest = replace(batch, jobs=await asyncio.to_thread(_only, batch.jobs, kept))
+    twins = {index: twin for index, twin in twins.items() if index in skipped}
+    rest = replace(batch, jobs=await asyncio.to_thread(_only, batch.jobs, kept, twins))
     notes = [out_of_turn(steps)] if steps else []
+    if twins:
+        notes.append(
+            f"left out {plural(len(twins), 'job')} that the queue already has, and that did not end yet: "
+            f"{name_jobs(twins.values())}."
+        )
     if outdated := _outdated_lines(batch.jobs, done.keys() & kept):
         notes.append(
-            f"line {format_ids(outdated)} succeeded before, but runs again because it waits for a job that does. "
+            f"line {format_ids(outdated)} was added before, but runs again because it waits for a job that does. "
             "If it does not need that job, add --order none."
         )
-    return rest, notes, {index: log for index, log in skipped.items() if log}
+    logs = {index: log for index, log in skipped.items() if log}
+    return Remainder(rest, notes, logs, sorted(twins.values()))
 
 
 def out_of_turn(lines: Sequence[int]) -> str:
@@ -81,10 +105,28 @@ def _still_to_run(jobs: Sequence[NewJob], done: Collection[int]) -> list[int]:
     return kept[::-1]
 
 
-def _only(jobs: Sequence[NewJob], kept: Sequence[int]) -> list[NewJob]:
-    """Those, with their needs by the new indices."""
+def _only(jobs: Sequence[NewJob], kept: Sequence[int], twins: Mapping[int, int]) -> list[NewJob]:
+    """Those, with their needs by the new indices. They wait for the twin of a job as they would have for the job."""
+    places = sorted(twins)
 
     def moved(need: Need) -> Need:
         return replace(need, first=bisect_left(kept, need.first), last=bisect_left(kept, need.last + 1) - 1)
 
-    return [replace(jobs[index], needs=tuple(map(moved, jobs[index].needs))) for index in kept]
+    def on_twins(indices: Iterable[int], on: Wanted) -> list[Need]:
+        return [Need(first, last, on) for first, last in ranges_of(sorted(twins[index] for index in indices))]
+
+    @cache
+    def by_need(need: Need) -> list[Need]:
+        return on_twins(places[bisect_left(places, need.first) : bisect_left(places, need.last + 1)], need.on)
+
+    @cache
+    def by_stage(stage: int, needs_success: bool) -> list[Need]:
+        earlier = (index for index in places if jobs[index].entry.stage < stage)
+        return on_twins(earlier, Wanted.SUCCESS if needs_success else Wanted.ANY)
+
+    rest = []
+    for job in map(jobs.__getitem__, kept):
+        after = [*job.after, *by_stage(job.entry.stage, job.entry.needs_success)]
+        after += [each for need in job.needs for each in by_need(need)]
+        rest.append(replace(job, needs=tuple(map(moved, job.needs)), after=tuple(after)))
+    return rest

@@ -15,8 +15,8 @@ from gpuqueue.model.units import MIB
 T = TypeVar("T")
 
 GPUS = ("nvidia.com/gpu", "amd.com/gpu", "hygon.com/dcunum")
-GPU_MEM = ("nvidia.com/gpumem", "hygon.com/dcumem")
-GPU_CORES = ("nvidia.com/gpucores", "hygon.com/dcucores")
+GPU_MEM = ("nvidia.com/gpumem", "amd.com/gpumem", "hygon.com/dcumem")
+GPU_CORES = ("nvidia.com/gpucores", "amd.com/gpucores", "hygon.com/dcucores")
 _MIG = "nvidia.com/mig-"
 _SCALES = {"": Decimal(1), "m": Decimal("0.001")}
 _SCALES |= {letter: Decimal(1000) ** power for power, letter in enumerate("kMGTPE", 1)}
@@ -53,7 +53,7 @@ def resource_options(container: Fields, annotations: Fields, told: Notices) -> d
         return next((value for value in found if value is not None), None)
 
     size, cores = asked(gpu_bytes, *GPU_MEM), asked(_up_to(100), *GPU_CORES)
-    percent = asked(_up_to(100), "nvidia.com/gpumem-percentage")
+    percent = asked(_up_to(100), "nvidia.com/gpumem-percentage", "amd.com/gpumem-percentage")
     slices = [name for name in limits.names + requests.names if name.startswith(_MIG)]
     gpus = asked(_up_to(1024), *GPUS, *slices)
     if gpus is None:
@@ -78,9 +78,10 @@ def _choice_of_cards(annotations: Fields, types: list[str]) -> dict[str, Value]:
         words = (word.strip() for name in names for word in annotations.text(name).split(","))
         return [word for word in words if word]
 
-    types = types or listed("nvidia.com/use-gputype", "hygon.com/use-dcutype")
+    types = types or listed("nvidia.com/use-gputype", "amd.com/use-gputype", "hygon.com/use-dcutype")
     barred = listed("nvidia.com/nouse-gputype", "nvidia.com/nouse-gpuuuid", "hygon.com/nouse-dcutype")
-    pool = listed("nvidia.com/use-gpuuuid", "hygon.com/use-gpuuuid")
+    barred += listed("amd.com/nouse-gputype", "amd.com/nouse-gpu-uuid")
+    pool = listed("nvidia.com/use-gpuuuid", "amd.com/use-gpu-uuid", "hygon.com/use-gpuuuid")
     options: dict[str, Value] = {
         "gpu_type": ",".join([*dict.fromkeys(types), *(f"!{word}" for word in barred)]),
         "gpu_pool": pool and gpu_list(pool),

@@ -86,6 +86,9 @@ class Log:
 
     def finish(self, control: int, *, patient: bool) -> None:
         """Waits for room for the rest, unless or until the job is cancelled."""
+        if self.pending:
+            with suppress(OSError):  # a link takes no room, and tells the daemon that the GPUs are free
+                os.link(f"{self.folder}/started", f"{self.folder}/exited")
         while self.pending and patient and os.path.exists(f"{self.folder}/started"):
             patient = not select.select([control], [], [], RETRY_SECONDS)[0]
             self.write()

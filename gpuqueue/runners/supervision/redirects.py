@@ -6,6 +6,66 @@ from contextlib import suppress
 
 TAIL = 64 << 10
 MOST_REDIRECTS = 16
+MOST_SPANS = 256
+POLL_SECONDS = 0.05
+# Output of an unseen writer may be a short command's of this job. It counts only if the job ends this soon after.
+DOUBT_SECONDS = 1.0
+FOR_GOOD = float("inf")
+
+
+class Redirect:
+    """A file to which the job sends its output. Other jobs may append to it too.
+
+    Each open file has its own position, which is the end of the last write through it. So growth beyond the
+    positions of the job's own descriptors is another job's.
+    """
+
+    def __init__(self, path: str, appends: bool) -> None:
+        self.path, self.appends = path, appends
+        self.size = os.path.getsize(path) if appends and os.path.isfile(path) else 0
+        self.spans: list[tuple[int, int, float]] = []  # the job's own bytes, and until when each span counts
+        self.writers: set[tuple[int, int]] = set()  # pids and descriptors
+        self.is_shared = False
+        self.has_unseen_writer = False  # since the last look for writers
+
+    def poll(self) -> None:
+        if not os.path.isfile(self.path) or (size := os.path.getsize(self.path)) == self.size:
+            return
+        if size < self.size:  # it has been truncated
+            self.size, self.spans = 0, []
+        start, end, until = self.size, size, FOR_GOOD
+        if self.appends:
+            had_writers, positions = bool(self.writers), self.positions()
+            if positions:
+                end = min(size, max(positions))
+                self.is_shared = self.is_shared or end < size
+            elif self.is_shared or not had_writers:
+                until = time.monotonic() + DOUBT_SECONDS
+            self.has_unseen_writer = self.has_unseen_writer or end < size or not positions
+        self.size = size
+        if end > start:
+            if self.spans and self.spans[-1][1:] == (start, until):
+                start = self.spans.pop()[0]
+            self.spans = [*self.spans[-MOST_SPANS:], (start, end, until)]
+
+    def positions(self) -> list[int]:
+        found = {}
+        for pid, stream in self.writers:
+            with suppress(OSError):
+                if os.path.samefile(f"/proc/{pid}/fd/{stream}", self.path):
+                    found[pid, stream] = position_and_flags(pid, stream)[0]
+        self.writers = set(found)
+        return list(found.values())
+
+    def own_end(self) -> bytes:
+        parts, room, now = [], TAIL, time.monotonic()
+        with open(self.path, "rb") as file:
+            for start, end, until in reversed(self.spans):
+                if until > now:
+                    file.seek(max(start, end - room))
+                    parts.append(file.read(min(end - start, room)))
+                    room -= len(parts[-1])
+        return b"".join(reversed(parts))
 
 
 class Redirects:
@@ -13,34 +73,66 @@ class Redirects:
 
     def __init__(self, named: list[tuple[str, bool]]) -> None:
         self.began = time.time()
-        self.starts: dict[str, int] = {}  # where in each the job's own output begins
+        self.files: dict[str, Redirect] = {}
         for path, appends in named:
             self.add(path, appends)
 
-    def add(self, path: str, appends: bool) -> None:
-        if path not in self.starts and len(self.starts) < MOST_REDIRECTS:
-            self.starts[path] = os.path.getsize(path) if appends and os.path.isfile(path) else 0
+    @property
+    def patience(self) -> float:
+        """The seconds until the next poll."""
+        return POLL_SECONDS if any(each.appends for each in self.files.values()) else float("inf")
+
+    @property
+    def has_unseen_writer(self) -> bool:
+        return any(each.has_unseen_writer for each in self.files.values())
+
+    def add(self, path: str, appends: bool) -> Redirect | None:
+        path = os.path.realpath(path)
+        if path not in self.files and len(self.files) < MOST_REDIRECTS:
+            self.files[path] = Redirect(path, appends)
+        return self.files.get(path)
 
     def look(self, pids: list[int]) -> None:
-        """Finds those that its command line does not show."""
+        """Finds who writes to them, and those that its command line does not show."""
         for pid in pids:
             with suppress(OSError):
                 for stream in (1, 2):
                     if os.path.isfile(path := os.readlink(f"/proc/{pid}/fd/{stream}")):
-                        with open(f"/proc/{pid}/fdinfo/{stream}", "rb") as info:
-                            self.add(path, bool(int(info.read().split()[3], 8) & os.O_APPEND))
+                        appends = bool(position_and_flags(pid, stream)[1] & os.O_APPEND)
+                        if redirect := self.add(path, appends):
+                            redirect.writers.add((pid, stream))
+        for each in self.files.values():
+            each.has_unseen_writer = False
+        self.poll()
+
+    def poll(self) -> None:
+        for redirect in self.files.values():
+            with suppress(OSError):
+                redirect.poll()
+
+    def written(self) -> list[Redirect]:
+        """Without those that only an earlier run wrote. The one written to last comes last."""
+        changed = {}
+        for redirect in self.files.values():
+            with suppress(OSError):
+                if redirect.spans and (moment := os.path.getmtime(redirect.path)) >= self.began - 1:
+                    changed[redirect] = moment
+        return sorted(changed, key=changed.__getitem__)
 
     def save_ends(self, folder: str) -> None:
-        """The one written to last comes last."""
+        self.poll()
         found = []
-        for path, start in self.starts.items():
+        for redirect in self.written():
             with suppress(OSError):
-                if os.path.isfile(path) and (changed := os.path.getmtime(path)) >= self.began - 1:
-                    with open(path, "rb") as file:
-                        file.seek(max(start, os.path.getsize(path) - TAIL))
-                        found.append((changed, file.read(TAIL)))
+                found.append(redirect.own_end())
         if found:
             with suppress(OSError):
                 os.mkdir(folder)
                 with open(f"{folder}/log", "wb") as saved:
-                    saved.writelines(end for _, end in sorted(found))
+                    saved.writelines(found)
+
+
+def position_and_flags(pid: int, descriptor: int) -> tuple[int, int]:
+    with open(f"/proc/{pid}/fdinfo/{descriptor}", "rb") as info:
+        words = info.read().split()
+    return int(words[1]), int(words[3], 8)

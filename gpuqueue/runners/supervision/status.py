@@ -8,13 +8,13 @@ import time
 from contextlib import suppress
 
 from gpuqueue.runners.supervision.progress import Progress
+from gpuqueue.runners.supervision.redirects import FOR_GOOD, Redirects
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from gpuqueue.runners.supervision.output import Log
-    from gpuqueue.runners.supervision.redirects import Redirects
 
 TAIL = 16 << 10  # of new output is read at each look
 FIRST_REPORT = 0.1  # seconds. A job that is over by then has no use for one
@@ -41,9 +41,14 @@ class Reporter:
             self.mem = sum(map(own_memory, pids))
             self.peak_mem = max(self.peak_mem, self.mem)
             self.weigh_at = now + MEMORY_PATIENCE * (time.monotonic() - now)
-        for path in filter(None, [self.log.path, *self.redirects.starts]):
+        with suppress(OSError):
+            if self.log.path:
+                self.read_progress(self.log.path, [(0, os.path.getsize(self.log.path))])
+        for redirect in self.redirects.written():
             with suppress(OSError):
-                self.read_progress(path)
+                self.read_progress(
+                    redirect.path, [span[:2] for span in redirect.spans if span[2] == FOR_GOOD]
+                )
         reaped = os.times()
         cpu_seconds = reaped.children_user + reaped.children_system + sum(map(processor_time, pids))
         figures = {
@@ -61,17 +66,17 @@ class Reporter:
     def finish(self) -> None:
         self.look([])
 
-    def read_progress(self, path: str) -> None:
-        facts, offset = os.stat(path), self.offsets.get(path, self.redirects.starts.get(path, 0))
-        if not stat.S_ISREG(facts.st_mode) or facts.st_size == offset:
+    def read_progress(self, path: str, spans: list[tuple[int, int]]) -> None:
+        """`spans` are the parts of the file that the job wrote. Only the end of the last one is read."""
+        facts, offset = os.stat(path), self.offsets.get(path, 0)
+        if not spans or not stat.S_ISREG(facts.st_mode) or spans[-1][1] == offset:
             return
-        if path != self.log.path and facts.st_mtime < self.redirects.began - 1:  # an earlier run wrote it
-            return
-        start = max(facts.st_size - TAIL, offset if offset < facts.st_size else 0)
+        first, end = spans[-1]
+        start = max(first, end - TAIL, offset if offset < end else 0)
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             file.seek(start)
-            output = file.read(facts.st_size - start)
-        self.offsets[path] = facts.st_size
+            output = file.read(end - start)
+        self.offsets[path] = end
         written_at = time.monotonic() - min(max(time.time() - facts.st_mtime, 0), LONGEST_BETWEEN_LOOKS)
         self.progress.read(output, written_at, follows_on=start == offset)
 

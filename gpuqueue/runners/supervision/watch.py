@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 PREEMPT = b"p"  # in the FIFO; any other byte is a plain stop
 ENDINGS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
-FIRST_LOOK = 0.03
+FIRST_LOOK, SOON = 0.03, 0.25
 RESTART_SECONDS = 1.0
 LINGER_SECONDS = 0.5  # for a `tee` or the like to finish by itself after the command has exited
 
@@ -61,7 +61,9 @@ class Watch:
         self.left: int | None = None  # set if processes outlasted the command
         self.began = time.monotonic()
         self.look_at, self.term_at = self.began + FIRST_LOOK, ends_at
+        self.poll_at = self.look_at
         self.kill_at: float | None = None
+        self.has_killed = False
         self.reporter = Reporter(log, redirects)
 
     def run(self) -> dict[str, Any]:
@@ -94,7 +96,8 @@ class Watch:
 
     def step(self) -> None:
         """Waits for the next event or deadline. Raises ChildProcessError when no child is left."""
-        wait = min(self.term_at if self.kill_at is None else self.kill_at, self.look_at) - time.monotonic()
+        wait = min(self.term_at if self.kill_at is None else self.kill_at, self.look_at, self.poll_at)
+        wait -= time.monotonic()
         wait = min(wait, RETRY_SECONDS) if self.log.pending else wait
         ready = select.select(self.sources, [], [], max(0, wait))[0]
         if self.output in ready:
@@ -118,12 +121,22 @@ class Watch:
             if self.order["service"] and (cause or self.stopped or self.status is not None):
                 with suppress(OSError):
                     os.unlink(f"{self.log.folder}/ready")
-        if (now := time.monotonic()) >= self.look_at:
+        self.look_if_due(now := time.monotonic())
+        self.end_if_due(now, cause, grace)
+
+    def look_if_due(self, now: float) -> None:
+        if now >= self.look_at:
             pids = tagged(self.order["tag"])
             self.redirects.look(pids)
             self.reporter.look(pids)
             self.look_at = now + self.reporter.patience(now)
-        self.end_if_due(now, cause, grace)
+        elif now >= self.poll_at:
+            self.redirects.poll()
+        else:
+            return
+        self.poll_at = now + self.redirects.patience
+        if self.redirects.has_unseen_writer:
+            self.look_at = min(self.look_at, now + SOON)
 
     def read_control(self) -> tuple[str, float]:
         """Why the job is to end, and its grace time."""
@@ -151,10 +164,20 @@ class Watch:
                     self.stopped = cause or "timeout"
                 else:
                     self.left = 1
+                self.leave_mps(everyone=False)
                 signal_descendants(signal.SIGTERM, signal.SIGCONT)
                 self.kill_at = now + grace
         elif now >= self.kill_at:
+            if not self.has_killed:
+                self.leave_mps(everyone=True)
             signal_descendants(signal.SIGKILL)
-            self.kill_at = now + 0.05
+            self.kill_at, self.has_killed = now + 0.05, True
         elif cause:  # as when a job that is being preempted is cancelled
             self.kill_at = min(self.kill_at, now + grace)
+
+    def leave_mps(self, *, everyone: bool) -> None:
+        if self.order.get("mps"):  # an older daemon does not say
+            from gpuqueue.runners.supervision import mps  # slow to load, and seldom needed
+
+            pids = [pid for pid in tagged(self.order["tag"]) if everyone or mps.dies_of_sigterm(pid)]
+            mps.release(pids, self.order["env"])

@@ -66,7 +66,7 @@ class FakeRunner(LocalRunner):
         await self.processes[self.folder(attempt.job, attempt.number)].over.wait()
         return True
 
-    def outcome(self, attempt):
+    def outcome(self, attempt, nearly_full):
         return self.processes[self.folder(attempt.job, attempt.number)].outcome
 
     def is_ready(self, attempt):

@@ -55,7 +55,7 @@ def build_image(user):
     (root / "tmp").mkdir()
     subprocess.run(["gcc", "-xc", "-", "-o", root / "bin/tool"], input=TOOL, text=True, check=True)
     script = """
-        for name in sh bash cat sleep test; do
+        for name in sh bash cat sleep test readlink; do
             cp "$(type -P $name)" root/bin
             ldd root/bin/$name | grep -o '/[^ ]*' | xargs cp --parents -t root
         done
@@ -240,6 +240,27 @@ def test_real_cards_are_named_to_podman_and_numbered_as_the_container_sees_them(
     amd = launch_of([Gpu(5, "GPU-5", "MI210", Vendor.AMD, "5")], "")
     assert re.findall(r"--device=(\S+)", amd.setup) == ["/dev/kfd", "/dev/dri"]
     assert (amd.env["ROCR_VISIBLE_DEVICES"], "--env=ROCR_VISIBLE_DEVICES" in amd.setup) == ("5", True)
+
+
+def test_a_client_of_mps_gets_its_pipes_and_the_hosts_shared_memory(ada, monkeypatch):
+    (pipes := ada.work.parent / "mps").mkdir()
+    (pipes / "control").write_text("pipes ")
+    monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(pipes))
+    command = "cat $CUDA_MPS_PIPE_DIRECTORY/control; readlink /proc/self/ns/ipc"
+    # Podman would also pass on the machine's /dev/mqueue, which only systemd makes.
+    env = ada.env | {"GPUQUEUE_MOUNTS": f"{pipes}:/dev/mqueue"}
+    launch = contain(
+        Launch(ada.uid, "", command, "", str(ada.work), env, 0, {}, {}, mps=True),
+        IMAGE,
+        [],
+        ["GPUQUEUE_MOUNTS"],
+    )
+    host = os.stat("/proc/self/ns/ipc").st_ino
+    done = ada.sh(
+        f"export CUDA_MPS_PIPE_DIRECTORY={launch.env['CUDA_MPS_PIPE_DIRECTORY']}\n{launch.setup}\n{launch.command}"
+    )
+    assert (done.stdout, done.stderr) == (f"pipes ipc:[{host}]\n", "")
+    assert left_behind(ada) == []
 
 
 def test_without_podman_the_job_says_what_to_do(tmp_path, cleanup):

@@ -79,6 +79,8 @@ def test_a_type_of_gpu_is_found_as_on_this_machine(wanted, name):
         ("Batch job submission failed: MaxJobCount limit reached", FullError),
         ("Batch job submission failed: Message send failure", SlurmError),
         ("Batch job submission failed: Unexpected missing socket error", SlurmError),
+        ("Batch job submission failed: Incompatible versions of client and server code", SlurmError),
+        ("Batch job submission failed: Unable to connect to database", SlurmError),
     ],
 )
 def test_only_a_refusal_of_the_job_itself_may_fail_it(said, kind):

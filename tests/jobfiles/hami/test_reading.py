@@ -93,6 +93,19 @@ def test_annotations_choose_the_cards():
     assert jobs.notices == []
 
 
+def test_amds_resources_and_annotations_are_read_too():
+    limits = {"amd.com/gpu": 1, "amd.com/gpumem": 4096, "amd.com/gpucores": 25}
+    annotations = {
+        "amd.com/use-gputype": "MI300",
+        "amd.com/nouse-gputype": "A",
+        "amd.com/use-gpu-uuid": "GPU-a",
+    }
+    jobs = read(pod(container(resources={"limits": limits}), annotations=annotations))
+    wanted = {"gpu_mem": 4 * GIB, "gpu_cores": 25, "gpu_type": "MI300,!A", "gpu_pool": ["GPU-a"]}
+    assert wanted.items() <= jobs.entries[0].options.items()
+    assert jobs.notices == []
+
+
 def test_the_command_line_wins():
     given = limited(gpu=2, gpumem=100, cpu=8) | {"env": [{"name": n, "value": "1"} for n in "AB"]}
     jobs = read(pod(given), containers=False, gpus=1, per_gpu=2, name="mine", env={"A": "2"})
