@@ -51,14 +51,12 @@ def decide(
 ) -> Verdict | None:
     """Tries a guard that does nothing but test, assign and print. None if only its job can decide it."""
     values = here.values
-    if not values.local or statement.background or not roles.only_assigns(statement, here.functions):
+    if not values.local or not roles.only_assigns(statement, here.functions):
         return None
     commands = roles.commands_of([statement], here.functions)
     programs = NONE.union(*(command.substituted for command in commands))
     programs |= {command.name for command in commands} & (words.READERS | words.LOOKUPS) - {"cat"}
-    if programs - words.HARMLESS or any(
-        command.name == "sleep" or _reads_input(command, source) for command in commands
-    ):
+    if programs - words.HARMLESS or any(_reads_input(command, source) for command in commands):
         return None
     text = source.cut(statement.start, statement.end)
     everything = "\n".join([text, *(source.text[command.start : command.end] for command in commands)])

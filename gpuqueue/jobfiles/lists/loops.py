@@ -50,7 +50,6 @@ def counts(statement: Statement) -> bool:
     """Whether it only works out values, as `i=$((i + 1))` does."""
     return (
         bool(statement.flow.writes)
-        and not statement.ampersands
         and roles.only_assigns(statement)
         and is_repeatable(statement)
         and not any(

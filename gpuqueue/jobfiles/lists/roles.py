@@ -126,12 +126,14 @@ def only_assigns(statement: Statement, functions: Functions | None = None) -> bo
 
     With `functions`, it may also call those of them that do no more than that.
     """
-    return statement.kind not in (Kind.FUNCTION, Kind.OPAQUE) and all(
+    if statement.kind in (Kind.FUNCTION, Kind.OPAQUE) or statement.background or statement.ampersands:
+        return False
+    return all(
         (command.name in words.ASSIGNING and "-n" not in command.arguments and "-f" not in command.arguments)
         or command.name == "shift"
         or sets_arguments(command)
         or _steers(command)
-        or is_chatter(command)
+        or (is_chatter(command) and command.name != "sleep")
         for command in commands_of([statement], functions or {})
     )
 

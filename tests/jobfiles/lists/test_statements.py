@@ -282,3 +282,13 @@ def test_installing_packages_is_a_step_between_the_jobs(bench, line, is_step):
 )
 def test_work_handed_to_tmux_or_screen_gets_a_warning(bench, line, is_told):
     assert bool(told(bench.read(line), "jobs.txt:1: tmux or screen")) == is_told
+
+
+@pytest.mark.parametrize("line", ["sleep 1 & wait", "sleep $((i++))", "x=1; sleep $((x++))"])
+def test_reading_a_list_does_not_run_its_sleeps(bench, tmp_path, line):
+    sleep = tmp_path / "sleep"
+    sleep.write_text(f"#!/bin/sh\ntouch {tmp_path}/slept\n")
+    sleep.chmod(0o755)
+    bench.env["PATH"] = f"{tmp_path}:{bench.env['PATH']}"
+    assert bench.read(f"{line}\njob a\n")
+    assert not (tmp_path / "slept").exists()
