@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from gpuqueue.engine.backend import Check
-from gpuqueue.model.gpu import Vendor
+from gpuqueue.model.gpu import Role, Vendor
 from gpuqueue.model.needs import Wanted
 from gpuqueue.model.states import Reason, State
 from gpuqueue.model.usage import Estimate
@@ -184,6 +184,7 @@ class Summary(BaseModel):
 
 class Process(BaseModel):
     pid: int
+    role: Role
     user: str | None = Field(description="null where the daemon cannot see the process")
     memory: int | None
     job: int | None = Field(description="null for one outside the queue")

@@ -146,6 +146,7 @@ class Views:
         mark = self.host.monitor.marks.get(process.pid)
         return responses.Process(
             pid=process.pid,
+            role=process.role,
             user=self.host.settings.users[mark.uid].name if mark else None,
             memory=process.memory,
             job=self.host.monitor.job_of(gpu.uuid, process.pid),

@@ -16,6 +16,7 @@ from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.gpu import VISIBLE_DEVICES
 from gpuqueue.model.options import OPTIONS
+from gpuqueue.model.selection import ranges_of
 from gpuqueue.model.text import safe
 from gpuqueue.model.units import plural
 
@@ -134,13 +135,15 @@ def _add(args: Namespace, *, is_sweep: bool) -> int:
     )
     added = _submit(daemon, args, options, source, args.form, reading)
     status = 0
-    if added["batch"] is not None and (args.wait or args.follow):
-        prefix = "[job {job}] " if added["count"] > 1 else ""
-        status = _await_batch(daemon, added, prefix if args.follow else None, report=not args.json)
-        if args.json:
-            added = {**added, "jobs": _jobs_of(daemon, added["batch"])}
-    if args.json:
-        print_json(added)
+    try:
+        if (args.wait or args.follow) and not args.dry_run:
+            prefix = "[job {job}] " if added["count"] > 1 or added.get("twins") else ""
+            status = _await_batch(daemon, added, prefix if args.follow else None, report=not args.json)
+            if args.json and added["batch"]:
+                added = {**added, "jobs": _jobs_of(daemon, added["batch"])}
+    finally:
+        if args.json:  # also after Ctrl-C, since the jobs have been added
+            print_json(added)
     return status
 
 
@@ -194,7 +197,7 @@ def run(args: Namespace) -> int:
         options, source, form = _pool_options(args), args.cmd_pool, "list"
     daemon = connect()
     added = _submit(daemon, args, options, source, form, Reading(local=daemon.local))
-    if added["batch"] is None:
+    if args.dry_run:
         return 0
     prefix = f"[ID: {{place}}/{added['count']} GPU: {{gpus}}] " if args.verbose else ""
     return _await_batch(daemon, added, prefix)
@@ -213,12 +216,17 @@ def _pool_options(args: Namespace) -> dict[str, Any]:
 
 
 def _await_batch(daemon: Connection, added: Answer, prefix: str | None, *, report: bool = True) -> int:
-    """Shows the jobs' output behind `prefix`, unless that is None."""
+    """Shows the jobs' output behind `prefix`, unless that is None. It also waits for the twins of skipped jobs."""
     from gpuqueue.cli.following import Follower
     from gpuqueue.cli.waiting import wait_for
 
-    select = [f"@{added['batch']}"]
-    follower = None if prefix is None else Follower(daemon, select, prefix, added["first"], added["count"])
+    twins = added.get("twins", ())
+    select = [f"@{added['batch']}"] if added["batch"] else []
+    select += [f"{low}-{high}" if low < high else str(low) for low, high in ranges_of(twins)]
+    if not select:
+        return 0
+    first, count = (0, 0) if twins else (added["first"], added["count"])
+    follower = None if prefix is None else Follower(daemon, select, prefix, first, count)
     return wait_for(daemon, daemon.get("/v1/summary", select=select), follower=follower, report=report)[0]
 
 

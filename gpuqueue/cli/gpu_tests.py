@@ -58,7 +58,13 @@ def run_tests(daemon: Connection) -> Iterator[Answer]:
 def _why_not(gpu: Answer) -> str | None:
     if gpu["state"] != "ok":
         return f"it is {gpu['state']}; `gpuqueue gpus` says more"
-    if gpu["jobs"] or gpu["memory_outsiders"] > _LARGEST_CONTEXT or (gpu["utilization"] or 0) >= _BUSY:
+    computes = any(each["role"] in ("compute", "MPS client") for each in gpu["processes"] or ())
+    if (
+        computes
+        or gpu["jobs"]
+        or gpu["memory_outsiders"] > _LARGEST_CONTEXT
+        or (gpu["utilization"] or 0) >= _BUSY
+    ):
         return "it is in use"
     return "it has too little free memory" if gpu["memory_available"] < _SIZE + _LARGEST_CONTEXT else None
 

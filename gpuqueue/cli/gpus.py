@@ -67,4 +67,5 @@ def _switch(verb: str, args: Namespace) -> None:
     elif answer["paused"] or paused:
         print(f"Paused: {'the whole queue' if answer['paused'] else f'GPU {paused}'}. Running jobs run on.")
     else:
-        print("Nothing is paused.")
+        in_use = format_ids(gpu["index"] for gpu in answer["gpus"] if gpu["state"] == "ok")
+        print("Nothing is paused." + f" Jobs can start on GPU {in_use}." * bool(in_use))

@@ -47,7 +47,7 @@ def ending(run: Answer) -> str:
 def state(job: Answer) -> str:
     """With its reason, where that adds something."""
     if job["state"] == "running" and job["reason"]:
-        return "running (stopping)"
+        return "running (stalled)" if job["reason"] == "stalled" else "running (stopping)"
     if job["state"] == "running" and job["service"]:
         return "running (ready)" if job["ready"] else "running (starting)"
     if job["state"] == "running" and job.get("progress") is not None:  # an older daemon does not say

@@ -13,6 +13,7 @@ from gpuqueue.daemon.doctor import Doctor
 from gpuqueue.daemon.reload import Reloader
 from gpuqueue.engine.accounting import Accounting
 from gpuqueue.engine.admission.admit import Admission
+from gpuqueue.engine.awaited import Awaited
 from gpuqueue.engine.controls import Controls
 from gpuqueue.engine.disk import Disk
 from gpuqueue.engine.events import Feed
@@ -87,8 +88,9 @@ async def open_daemon(
             Admission(db, settings, signals, disk, backends),
             Explainer(db, signals, backends),
         )
+        awaited = Awaited()
         pruner, feed, tails = (
-            Pruner(db, settings, disk),
+            Pruner(db, settings, disk, awaited),
             Feed(db, signals),
             Tails(db, instance, signals, active),
         )
@@ -96,7 +98,7 @@ async def open_daemon(
             *(settings, signals, accounting, lifecycle, admission, explainer, pruner, feed, tails),
             *(local.host, local.loop, local.history, local.forecast),
             Controls(db, settings, signals, disk, inventory, lifecycle, backends),
-            Reports(db, signals, inventory, explainer, lifecycle.learning, active),
+            Reports(db, signals, inventory, explainer, lifecycle.learning, active, awaited),
             Reservations(db, settings, signals, inventory, admission),
             TokenRegistry(db, settings, disk),
             Doctor(settings, signals, backends),

@@ -70,9 +70,12 @@ class Controls:
                 await self._withdraw(tx, selection._replace(states=_APPLIES[action][0]))
             chosen = await _eligible(tx, selection, action.value, *_APPLIES[action])
             running = await jobs.ids(tx, selection._replace(states=(State.RUNNING,)))
+            # A failed job may still be queued again, if its GPU turns out to have been at fault.
+            failed = await jobs.ids(tx, selection._replace(states=(State.FAILED,)))
             if action in (Action.HOLD, Action.RELEASE):
-                await self.lifecycle.hold_afterwards(tx, running, hold=action is Action.HOLD)
+                await self.lifecycle.hold_afterwards(tx, running + failed, hold=action is Action.HOLD)
             if action is Action.CANCEL:
+                await self.lifecycle.give_up(tx, failed)
                 await self.lifecycle.cancel(tx, sorted({*chosen} - {*running}), Reason.CANCELLED)
                 for job in running:
                     await self.lifecycle.stop(tx, job, Reason.CANCELLED)

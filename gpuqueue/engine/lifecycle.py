@@ -59,12 +59,17 @@ class Lifecycle:
         await self._move(tx, ids, State.HELD, Reason.HOLD, detail)
 
     async def hold_afterwards(self, tx: Transaction, ids: Sequence[int], *, hold: bool) -> None:
-        """For running jobs: says whether they are held, in place of being queued again."""
+        """For running and failed jobs: says whether they are held, in place of being queued again."""
         await transitions.hold_afterwards(tx, ids, hold=hold)
+
+    async def give_up(self, tx: Transaction, ids: Sequence[int]) -> None:
+        """For failed jobs: their owner has cancelled them, so only a `retry` may run them again."""
+        await transitions.give_up(tx, ids)
 
     async def excuse(self, tx: Transaction, ids: Sequence[int]) -> None:
         """A failure of each of these jobs was the machine's fault. So it runs again, at no cost to its --retries."""
         found = await jobs.find(tx, Selection(ids=tuple(ids)))
+        found = [job for job in found if job.attempt and job.attempt.stop is not Reason.CANCELLED]
         for job in found:
             await jobs.update(tx, [job.id], failures=max(0, job.failures - 1), not_before=None)
         failed = [job for job in found if job.state is State.FAILED]

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpuqueue.engine.awaited import Awaited
 from gpuqueue.engine.disk import Disk
 from gpuqueue.engine.settings import Settings
 from gpuqueue.model.errors import StorageError
@@ -31,15 +32,18 @@ class Pruner:
     db: Database
     settings: Settings
     disk: Disk
+    awaited: Awaited
 
     async def prune(self, selection: Selection, before: float, *, dry_run: bool = False) -> Pruned:
         """Removes the jobs of the selection that ended before then. Those that must stay lose only their logs."""
-        going, staying = await jobs.removable(self.db.reader, selection, before)
+        going, staying = await self._removable(selection, before)
         if dry_run:
             return Pruned(sorted(going), staying)
         self.disk.spend_reserve_if_full()
-        async with self.db.transaction() as tx:  # so that none of them starts again meanwhile
-            await asyncio.to_thread(self._empty_logs, await jobs.ended_before(tx, staying, before))
+        for start in range(0, len(staying), _AT_A_TIME):
+            async with self.db.transaction() as tx:  # so that none of them starts again meanwhile
+                some = await jobs.ended_before(tx, staying[start : start + _AT_A_TIME], before)
+                await asyncio.to_thread(self._empty_logs, some)
         return Pruned(await self._remove(going, before), staying)
 
     async def retain(self) -> None:
@@ -49,12 +53,16 @@ class Pruner:
                 oldest = await jobs.first_end(self.db.reader)
                 try:
                     if oldest and oldest < before:
-                        going, _ = await jobs.removable(self.db.reader, Selection(), before)
+                        going, _ = await self._removable(Selection(), before)
                         if removed := await self._remove(going, before):
                             log.info("retention removed %d jobs", len(removed))
                 except StorageError as error:
                     log.error("retention: %s", error)
             await asyncio.sleep(min(max((retention or math.inf) / 10, 1), 60))
+
+    async def _removable(self, selection: Selection, before: float) -> tuple[list[int], list[int]]:
+        db = self.db.reader
+        return await jobs.removable(db, selection, before, await self.awaited.batches(db))
 
     async def _remove(self, ids: list[int], before: float) -> list[int]:
         removed: list[int] = []

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gpuqueue.engine.awaited import Awaited
 from gpuqueue.engine.explain import Explainer
 from gpuqueue.engine.inventory import Inventory
 from gpuqueue.engine.learning import Learning
@@ -43,6 +44,7 @@ class Reports:
     explainer: Explainer
     learning: Learning
     active: Mapping[int, Active]
+    awaited: Awaited
 
     async def resolve(self, caller: Caller, selection: Selection) -> Selection:
         return await selections.resolve(self.db.reader, selection, caller.uid)
@@ -97,6 +99,7 @@ class Reports:
             if counted.counts[State.RUNNING] and (at := await self._finish(counted))
         }
         settled = settled and not found.counts[State.RUNNING]
+        self.awaited.note(selection, settled=settled)
         unneeded = await batch_counts.unneeded(db, selection) if found.counts[State.CANCELLED] else 0
         # Notes can quote a job's output.
         own = selection if caller.admin else selection._replace(uid=caller.uid)

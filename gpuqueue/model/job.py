@@ -39,6 +39,7 @@ class Outcome:
     # What the back end knows besides. These decide what follows, and are not stored.
     of_host: bool = False  # the memory that it ran out of was the host's
     missed_a_file: bool = False  # it failed with a complaint about a missing file
+    names_the_gpu: bool = False  # or about the GPU or its driver
     crowded: bool = False  # it had company on its GPUs, and the job may be given more room
     requeued: bool = False  # the back end is going to run the job again by itself
     unwatched: bool = False  # it ended while no daemon ran, so its last peak may have been missed

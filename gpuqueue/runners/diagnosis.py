@@ -16,6 +16,10 @@ _MISSING_FILE = re.compile(
     rb"|no (?:checkpoint|file)s?\b.{0,200}found|(?:can ?not|can't|could not|unable to) (?:find|open)",
     re.IGNORECASE,
 )
+_GPU_ERROR = re.compile(
+    rb"\b(?:CUDA|HIP)[ _](?:unknown error|error|driver|initiali[sz]ation)|No (?:CUDA|HIP) GPUs|uncorrectable ECC",
+    re.I,
+)
 _PATH = r"""((?:[^\s'";&|<>()]|'[^']*'|"[^"]*")+)"""
 _LONGEST_LINE = 500
 
@@ -52,7 +56,11 @@ def _misses_a_file(output: bytes) -> bool:
     return b"FileNotFoundError" in output[-16384:] or bool(_MISSING_FILE.search(last_lines))
 
 
-def diagnose(record: ExitRecord, output: bytes, *, on_gpu: bool, nearly_full: bool = False) -> Outcome:
+def diagnose(
+    record: ExitRecord, log: bytes, *, on_gpu: bool, nearly_full: bool = False, redirected: bytes = b""
+) -> Outcome:
+    output = log + redirected
+    in_order = redirected + b"\n" + log if record.log_came_last else output
     status = record.status
     code = 128 - status if status is not None and status < 0 else status
     detail: str | None
@@ -70,7 +78,7 @@ def diagnose(record: ExitRecord, output: bytes, *, on_gpu: bool, nearly_full: bo
     elif record.killed_for_memory:
         detail = "the kernel ended it for want of host memory; raise its --mem"
         return Outcome(Reason.OOM, record.at, code, detail, last_line(output), of_host=True)
-    elif status and on_gpu and died_of_it(output, nearly_full=nearly_full):
+    elif status and on_gpu and died_of_it(in_order, nearly_full=nearly_full):
         reason, detail = Reason.OOM, "it ran out of GPU memory"
     elif status < 0:
         reason, detail = Reason.SIGNAL, f"it was ended by signal {-status} ({signal.strsignal(-status)})"
@@ -80,4 +88,13 @@ def diagnose(record: ExitRecord, output: bytes, *, on_gpu: bool, nearly_full: bo
             "it left processes in the background, which were ended" if record.left else None,
         )
     missed_a_file = reason is Reason.EXIT and bool(status) and _misses_a_file(output)
-    return Outcome(reason, record.at, code, detail, last_line(output), missed_a_file=missed_a_file)
+    names_the_gpu = bool(status and _GPU_ERROR.search(output[-16384:]))
+    return Outcome(
+        reason,
+        record.at,
+        code,
+        detail,
+        last_line(output),
+        missed_a_file=missed_a_file,
+        names_the_gpu=names_the_gpu,
+    )

@@ -25,27 +25,50 @@ _VAGUE_MESSAGE = re.compile(
 )
 _ONLY_A_WARNING = b"not a failure"  # TensorFlow's words
 
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 # The last line of a Python traceback, perhaps behind the name of a rank or a worker.
 _EXCEPTION = re.compile(rb"(?:[\[(][^\])]{1,60}[\])]:? *)*((?:\w+\.)*\w*(?:Error|Exception)(?::.*|\s*$))")
-_CHAINED = re.compile(rb"During handling of the above|was the direct cause|Exception ignored")
+_OWN_BUG = re.compile(
+    rb"^(?:\S.{0,120}\s)?(?:StopIteration|(?:Key|Index|Name|Type|Value|Attribute|Assertion|ZeroDivision|FileNotFound"
+    rb"|Import|ModuleNotFound|UnboundLocal)Error)(?::|\s*$)"
+)
+# These come before an error that the last one caused, or that arose in cleaning up.
+_SECONDARY = re.compile(
+    rb"During handling of the above|was the direct cause|Exception (?:ignored|in thread)|in atexit"
+)
 # What launchers, workers and other ranks report when one process has died.
 _AFTERMATH = re.compile(
-    rb"process|child|worker|engine|rank|\bray\b|actor\b|signal|exit|kill|nccl|gloo|torch\.distributed|cuda|cudnn|cublas"
-    rb"|connection|BrokenPipe|EOFError|Timeout|Cancelled|trials? did not complete",
+    rb"process|child|worker|engine|rank|\bray\b|signal|exit|kill|nccl|gloo|torch\.distributed|CUDA error|cudnn|cublas"
+    rb"|connection|BrokenPipe|EOFError|Timeout|Cancelled|failed",
     re.IGNORECASE,
 )
-_OWN_BUG = re.compile(rb"(?:Key|Index|Name|Type|Attribute|ZeroDivision|FileNotFound|ModuleNotFound)Error")
+_PROGRESS = re.compile(rb"\b(?:epoch|step|iter|iteration|batch|loss)\W{0,3}\d", re.IGNORECASE)
+_LINES_OF_PROGRESS = 20  # more than the other ranks print as they die
 
 
 def died_of_it(output: bytes, *, nearly_full: bool) -> bool:
-    """A job may recover, as a batch-size finder does. So the message counts only if no other error follows it."""
-    verdict = is_chained = False
-    for line in output.splitlines():
-        if _MESSAGE.search(line) or (nearly_full and _VAGUE_MESSAGE.search(line)):
-            verdict, is_chained = verdict or _ONLY_A_WARNING not in line, False
-        elif verdict and _CHAINED.search(line):
-            is_chained = True
-        elif verdict and (error := _EXCEPTION.match(line)):
-            is_aftermath = bool(_AFTERMATH.search(error[1])) and not _OWN_BUG.match(error[1])
-            verdict, is_chained = is_chained or is_aftermath, False
-    return verdict
+    """A job may recover, as a batch-size finder does. So the last such message counts only if the job did not go on."""
+    lines = _COLOUR.sub(b"", output).splitlines()
+    for place in reversed(range(len(lines))):
+        line = lines[place]
+        if _ONLY_A_WARNING not in line and (
+            _MESSAGE.search(line) or (nearly_full and _VAGUE_MESSAGE.search(line))
+        ):
+            return not _went_on(lines[place + 1 :], was_raised=bool(_EXCEPTION.match(line)))
+    return False
+
+
+def _went_on(lines: list[bytes], *, was_raised: bool) -> bool:
+    """An exception is seldom printed and survived, so after one it takes a plain bug to show that the job went on."""
+    is_secondary = False
+    for line in lines:
+        error = _EXCEPTION.match(line)
+        if _SECONDARY.search(line):
+            is_secondary = True
+        elif error and is_secondary:
+            is_secondary = False
+        elif not is_secondary:
+            is_unrelated = error and not was_raised and not _AFTERMATH.search(error[1])
+            if is_unrelated or _OWN_BUG.match(line):
+                return True
+    return len({line for line in lines if _PROGRESS.search(line)}) >= _LINES_OF_PROGRESS

@@ -36,13 +36,17 @@ def witnesses(failures: Sequence[Run], others: Iterable[Run]) -> set[str]:
     long_enough = max(_LONGER * max(run.seconds for run in failures), _LEAST_SECONDS)
     programs = {run.signature.program for run in failures}
 
+    others = [run for run in others if run.succeeded or run.seconds >= long_enough]
+    if any(run.gpu == first.gpu and run.started_at > last.started_at for run in others):
+        return set()
+
     def is_comparable(run: Run) -> bool:
         """One from another time may have run other code."""
         at_the_same_time = first.started_at - _SAME_TIME <= run.started_at <= last.started_at + last.seconds
         is_like = run.uid == first.uid and run.signature.program in programs
         return is_like and run.gpu != first.gpu and (run.batch in batches or at_the_same_time)
 
-    well = [run for run in others if is_comparable(run) and (run.succeeded or run.seconds >= long_enough)]
+    well = [run for run in others if is_comparable(run)]
     # An argument that all the failures have, and that has worked nowhere, is a likelier cause than the GPU.
     common = set(first.signature.arguments).intersection(*(run.signature.arguments for run in failures))
     untried = common.difference(*(run.signature.arguments for run in well))

@@ -1,7 +1,7 @@
 """Finding jobs, and changing them."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import chain
 
 from gpuqueue.model.job import Job
@@ -80,6 +80,11 @@ async def ids(db: Connection, selection: Selection) -> list[int]:
     return sorted(await column(db, f"SELECT j.id FROM jobs j WHERE {where}", parameters))
 
 
+async def batches_of(db: Connection, selection: Selection) -> list[int]:
+    where, parameters = condition(selection)
+    return await column(db, f"SELECT DISTINCT j.batch FROM jobs j WHERE {where}", parameters)
+
+
 async def update(db: Connection, jobs: Sequence[int], **values: object) -> None:
     assignments = ", ".join(f"{name} = ?" for name in values)
     await rows(db, f"UPDATE jobs SET {assignments} WHERE id {IN_LIST}", [*values.values(), json.dumps(jobs)])
@@ -118,23 +123,26 @@ async def remove(db: Connection, jobs: Sequence[int]) -> None:
         await rows(db, f"DELETE FROM {table} WHERE {batch} {IN_LIST} AND {empty}", [batches])
 
 
-async def removable(db: Connection, selection: Selection, before: float) -> tuple[list[int], list[int]]:
+async def removable(
+    db: Connection, selection: Selection, before: float, awaited: Collection[int]
+) -> tuple[list[int], list[int]]:
     """Of the jobs that ended before then: those that can go, in the order in which to remove them, and the others.
 
     A batch must keep its outcome. So a job that failed or was cancelled goes only with its whole batch, and last.
-    A batch also stays while its --notify is due.
+    A finished batch also stays while its --notify is due, or while it is `awaited` together with others.
     """
     where, parameters = condition(selection)
     sql = f"""WITH due AS (
                   SELECT id, batch, state = 'failed' OR (state = 'cancelled' AND reason = 'cancelled') AS decides
                   FROM jobs j WHERE {where} AND {state_in(FINISHED)} AND finished_at <= ? AND batch NOT IN (
                       SELECT batch FROM notifiers INDEXED BY notifiers_armed CROSS JOIN tallies USING (batch)
-                      WHERE (armed OR pending IS NOT NULL) AND (pending IS NOT NULL OR queued + held + running = 0))),
+                      WHERE (armed OR pending IS NOT NULL) AND (pending IS NOT NULL OR queued + held + running = 0)
+                      UNION ALL SELECT batch FROM tallies WHERE batch {IN_LIST} AND queued + held + running = 0)),
               whole AS (
                   SELECT batch FROM due GROUP BY batch HAVING count(*) = (
                       SELECT {" + ".join(state.value for state in State)} FROM tallies WHERE batch = due.batch))
               SELECT id, decides AND batch NOT IN whole FROM due ORDER BY decides, id"""
-    found = await rows(db, sql, [*parameters, before])
+    found = await rows(db, sql, [*parameters, before, json.dumps(list(awaited))])
     return [job for job, stays in found if not stays], [job for job, stays in found if stays]
 
 

@@ -11,6 +11,9 @@ from gpuqueue.store.database import Connection, change, insert, rows
 from gpuqueue.store.rows import encode
 from gpuqueue.store.selections import IN_LIST, state_in
 
+_NEWEST = f"""id IN (SELECT a.id FROM jobs j CROSS JOIN attempts a ON a.job = j.id AND a.number = j.attempts
+                    WHERE j.id {IN_LIST})"""
+
 
 async def move(
     db: Connection,
@@ -73,8 +76,11 @@ async def order_stop(db: Connection, job: int, reason: Reason) -> bool:
 
 
 async def hold_afterwards(db: Connection, jobs: Sequence[int], *, hold: bool) -> None:
-    sql = f"UPDATE attempts SET then_hold = ? WHERE job {IN_LIST} AND finished_at IS NULL"
-    await rows(db, sql, [hold, json.dumps(jobs)])
+    await rows(db, f"UPDATE attempts SET then_hold = ? WHERE {_NEWEST}", [hold, json.dumps(jobs)])
+
+
+async def give_up(db: Connection, jobs: Sequence[int]) -> None:
+    await rows(db, f"UPDATE attempts SET stop = 'cancelled' WHERE {_NEWEST}", [json.dumps(jobs)])
 
 
 async def finish(db: Connection, attempt: Attempt, outcome: Outcome) -> None:

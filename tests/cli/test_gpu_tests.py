@@ -22,7 +22,7 @@ def report(make_queue, rig, status):
 @pytest.mark.parametrize("vendor", ["nvidia", "amd"])
 def test_it_tries_the_idle_cards_and_leaves_the_others_alone(make_queue, make_rig, vendor):
     rig = make_rig([Card(reserved=GIB // 2), Card()], vendor)
-    rig.outsider(1, 4 * GIB)
+    rig.outsider(1, GIB // 4)
     text = report(make_queue, rig, status=0)
     for fact in (
         "a reading takes",

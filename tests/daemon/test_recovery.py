@@ -181,6 +181,7 @@ def test_a_full_disk_refuses_new_work_loses_none_and_recovers(small_disk, make_q
     queue.reaches(waiting, state="queued", reason="stalled")
     assert "is full" in queue.run("ls").stdout
     queue.reaches(running, state="running", reason="stalled")
+    assert "running (stalled)" in queue.run("ls").stdout
     assert queue.gpus()[0]["jobs"] == []
     assert f"the disk that holds {queue.home} has no room" in queue.run("why", running).stdout
     (small_disk / "filler").unlink()

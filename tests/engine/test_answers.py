@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 
 import pytest
 
@@ -33,6 +34,18 @@ def test_pruning_does_not_change_a_batchs_outcome(make_queue, retention):
     until(lambda: not left_after_pruning())
 
 
+@pytest.mark.parametrize("select", [["1-2"], ["@1", "@2"]])
+def test_nor_that_of_a_wait_for_several_batches(queue, select):
+    queue.reaches(*queue.add("false"), state="failed")
+    queue.add(f"echo up; {queue.gate()}")
+    waiting = queue.spawn("wait", "--follow", *select)
+    assert "up" in waiting.stdout.readline()
+    queue.run("prune", "--all")
+    queue.open()
+    assert "1 succeeded, 1 failed" in waiting.communicate()[1]
+    assert "Removed jobs 1-2" in queue.run("prune", "--all").stdout
+
+
 def test_a_failed_job_of_a_batch_that_stays_loses_only_its_log(queue):
     failed, _ = queue.add("echo oops; false", "true")
     queue.drain()
@@ -55,6 +68,18 @@ def test_skip_done_leaves_out_what_is_queued_or_running_and_new_steps_wait_for_i
     queue.open()
     assert len(queue.drain()) == 7
     assert queue.log(7) == "6\n"
+
+
+def test_skip_done_with_wait_waits_for_the_twins(queue):
+    line = f"{queue.gate()}; false\n"
+    queue.run("add", "-", input=line)
+    waiting = queue.spawn("add", "-", "--skip-done", "--wait", stdin=subprocess.PIPE)
+    waiting.stdin.write(line)
+    waiting.stdin.close()
+    assert any("left out 1 job" in line for line in waiting.stderr)
+    queue.open()
+    assert "1 failed" in waiting.stdout.read()
+    assert waiting.wait() == 1
 
 
 def test_a_new_job_needs_the_twin_of_what_it_needs(queue):
@@ -103,10 +128,11 @@ def test_a_running_job_that_was_held_does_not_start_again(queue, released):
     queue.reaches(job, state="succeeded", attempts=2)
 
 
-def test_a_job_that_recovered_from_running_out_of_memory_fails_of_its_own_error(queue, rig):
+@pytest.mark.parametrize("redirect", ["", "> out.log", "2> err.log"])
+def test_a_job_that_recovered_from_running_out_of_memory_fails_of_its_own_error(queue, redirect):
     queue.add(queue.gate(), queue.gate(), gpu_mem="4G")
-    script = "print('CUDA out of memory; halving the batch'); {}['loss']"
-    [job] = queue.add(f"python -c {shlex.quote(script)}", gpu_mem="4G")
+    script = "print('CUDA out of memory; halving the batch'); import time; time.sleep(0.5); {}['loss']"
+    [job] = queue.add(f"python -c {shlex.quote(script)} {redirect}", gpu_mem="4G")
     queue.reaches(job, state="failed", reason="exit", attempts=1)
 
 
@@ -133,6 +159,11 @@ def test_jobs_that_append_to_one_file_each_have_their_own_cause_and_lines(queue,
     assert "out of memory" not in summary
     assert ("\n  no such data" in summary) == (last_words != "true")
     assert "out of memory" in queue.run("wait", short, status=1).stdout
+
+
+def test_a_short_command_keeps_its_lines_in_a_file_that_no_other_job_appends_to(queue, rig):
+    [job] = queue.add(f"sleep 1; {rig.hold} 99G >> own.log 2>&1; sleep 1.5; false")
+    queue.reaches(job, state="failed", reason="oom")
 
 
 def test_add_with_wait_prints_the_jobs_as_they_ended(queue):

@@ -130,7 +130,14 @@ def test_other_shortages_are_not_taken_for_it(output):
     [
         ("KeyError: 'loss'", "exit"),
         ("[rank0]: KeyError: 'num_workers'", "exit"),
-        ("[rank1]: RuntimeError: size mismatch for fc.weight", "exit"),
+        ("ValueError: cannot preprocess this", "exit"),
+        ("StopIteration", "exit"),
+        ("12:00:01 ERROR \x1b[31mKeyError\x1b[0m: 'loss'", "exit"),
+        ("".join(f"step {n}/500\n" for n in range(30)) + "Segmentation fault", "exit"),
+        ("Exception in thread Thread-1 (_pin_memory_loop):\nFileNotFoundError: [Errno 2]", "oom"),
+        ("Error in atexit._run_exitfuncs:\nValueError: closed file", "oom"),
+        ("OSError: [Errno 16] Device or resource busy: '.nfs000'", "oom"),
+        ("RuntimeError: Training stopped", "oom"),
         (
             "ValueError: no such split\ntorch.distributed.elastic.multiprocessing.errors.ChildFailedError: ",
             "exit",
@@ -152,6 +159,12 @@ def test_it_is_the_cause_only_if_no_other_error_follows(later, expected):
         reason(f"RuntimeError: CUDA out of memory.\nepoch 2\nTraceback (most recent call last):\n{later}\n")
         == expected
     )
+
+
+def test_a_message_that_was_only_printed_gives_way_to_any_unrelated_error():
+    said = "CUDA out of memory, so the batch is halved\n"
+    assert reason(f"{said}[rank1]: RuntimeError: Expected all tensors to be on cuda:0") == "exit"
+    assert reason(f"{said}torch.distributed.DistBackendError: NCCL error") == "oom"
 
 
 def test_tensorflows_warning_is_no_failure():

@@ -52,13 +52,14 @@ class Health:
         if outcome.succeeded:
             self._successes.append(replace(run, succeeded=True))
             self._excused.pop(run.job, None)
-        if outcome.reason not in (Reason.EXIT, Reason.SIGNAL) or ended.attempt.stop:
+        if outcome.reason not in (Reason.EXIT, Reason.SIGNAL) or ended.attempt.stop or outcome.missed_a_file:
             return
         if outcome.succeeded or run.seconds > QUICK_SECONDS:
             self._failures.pop(place, None)
             return
         # Without numbers, since a message may have the time or a pid.
-        symptom = f"{outcome.exit_code} {re.sub(r'[0-9]+', '', outcome.last_line)}"
+        last_line = re.sub(r"[0-9]+", "", outcome.last_line)
+        symptom = "a GPU error" if outcome.names_the_gpu else f"{outcome.exit_code} {last_line}"
         earlier = self._excused.get(run.job, {})
         wronged = {
             (uuid, run.uid)

@@ -167,8 +167,8 @@ class LocalRunner:
     ) -> Outcome | None:
         output = Log.open(folder).tail(_TAIL)
         if record := exit_record(folder):
-            output += Log.open(folder / REDIRECTED).tail(4 * _TAIL)
-            return diagnose(record, output, on_gpu=on_gpu, nearly_full=nearly_full)
+            redirected = Log.open(folder / REDIRECTED).tail(4 * _TAIL)
+            return diagnose(record, output, on_gpu=on_gpu, nearly_full=nearly_full, redirected=redirected)
         # Even without `started`, which a power cut can lose: better not run than run twice.
         if rebooted:
             return Outcome(Reason.INTERRUPTED, time.time(), None, "the machine restarted", last_line(output))

@@ -54,6 +54,7 @@ def run(order_file: int, control: int, place: int, cgroup: str | None = None) ->
     if record.get("status"):
         record["oom"] = cgroup and was_killed_for_memory(cgroup)
         redirects.save_ends(f"{folder}/redirected")
+        record["log_last"] = int(redirects.came_before(log.path))
     write_exit(folder, record)
 
 

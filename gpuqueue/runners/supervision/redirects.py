@@ -1,6 +1,8 @@
 """Finds the output that does not go to the log."""
 
+import _socket
 import os
+import select
 import time
 from contextlib import suppress
 
@@ -8,7 +10,8 @@ TAIL = 64 << 10
 MOST_REDIRECTS = 16
 MOST_SPANS = 256
 POLL_SECONDS = 0.05
-# Output of an unseen writer may be a short command's of this job. It counts only if the job ends this soon after.
+# Output of an unseen writer may be a short command's of this job. In a shared file, it counts only if the job ends
+# this soon after.
 DOUBT_SECONDS = 1.0
 FOR_GOOD = float("inf")
 
@@ -25,7 +28,8 @@ class Redirect:
         self.size = os.path.getsize(path) if appends and os.path.isfile(path) else 0
         self.spans: list[tuple[int, int, float]] = []  # the job's own bytes, and until when each span counts
         self.writers: set[tuple[int, int]] = set()  # pids and descriptors
-        self.is_shared = False
+        self.meeting_point = meet_others(path) if appends else None
+        self.is_shared = appends and self.meeting_point is None
         self.has_unseen_writer = False  # since the last look for writers
 
     def poll(self) -> None:
@@ -35,11 +39,12 @@ class Redirect:
             self.size, self.spans = 0, []
         start, end, until = self.size, size, FOR_GOOD
         if self.appends:
-            had_writers, positions = bool(self.writers), self.positions()
+            self.is_shared = self.is_shared or has_visitor(self.meeting_point)
+            positions = self.positions()
             if positions:
                 end = min(size, max(positions))
                 self.is_shared = self.is_shared or end < size
-            elif self.is_shared or not had_writers:
+            elif self.is_shared:
                 until = time.monotonic() + DOUBT_SECONDS
             self.has_unseen_writer = self.has_unseen_writer or end < size or not positions
         self.size = size
@@ -119,6 +124,12 @@ class Redirects:
                     changed[redirect] = moment
         return sorted(changed, key=changed.__getitem__)
 
+    def came_before(self, log: str | None) -> bool:
+        with suppress(OSError):
+            last = os.path.getmtime(log) if log else 0
+            return all(os.path.getmtime(each.path) <= last for each in self.written())
+        return False
+
     def save_ends(self, folder: str) -> None:
         self.poll()
         found = []
@@ -130,6 +141,23 @@ class Redirects:
                 os.mkdir(folder)
                 with open(f"{folder}/log", "wb") as saved:
                     saved.writelines(found)
+
+
+def meet_others(path: str) -> _socket.socket | None:
+    """The first supervisor whose job appends to a file listens at a name for it. Later ones call, and get None."""
+    name = f"\0gpuqueue-appends-{int.from_bytes(os.fsencode(path), 'big') % (2**127 - 1)}"
+    point = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
+    with suppress(OSError):
+        point.bind(name)
+        point.listen()
+        return point
+    point.connect_ex(name)
+    point.close()
+    return None
+
+
+def has_visitor(point: _socket.socket | None) -> bool:
+    return point is not None and bool(select.select([point], [], [], 0)[0])
 
 
 def position_and_flags(pid: int, descriptor: int) -> tuple[int, int]:

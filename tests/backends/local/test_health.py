@@ -62,6 +62,20 @@ def test_a_card_is_taken_back_when_its_jobs_fail_on_a_sound_one_too(queue):
     assert max(job["attempts"] for job in queue.drain()) == 2
 
 
+@pytest.mark.parametrize(("verb", "state"), [("cancel", "failed"), ("hold", "held")])
+def test_a_cancel_or_a_hold_stands_when_the_card_is_blamed_later(queue, verb, state):
+    queue.run("pause", "--gpu", 0)
+    command = "echo CUDA error: unknown; echo run $$ failed | tr 0-9 a-j; [ $CUDA_VISIBLE_DEVICES = 0 ]"
+    queue.add(*[command] * 3, {"command": command, "options": {"hold": True}})
+    queue.reaches(3, state="failed")
+    queue.run(verb, "1-4" if verb == "hold" else "1-3")
+    queue.run("edit", 4, "--gpu-pool", 0)
+    queue.run("resume")
+    queue.run("release", 4)
+    until(lambda: queue.gpus()[1]["state"] == "unavailable")
+    assert [(job["state"], job["attempts"]) for job in queue.jobs()[:3]] == [(state, 1)] * 3
+
+
 def run(job, command="t --seed 1", gpu="sick", **changes):
     return replace(Run(job, 1, 0, gpu, signature(command, "/", 1), 100 + job, 1.0), **changes)
 
@@ -87,3 +101,7 @@ FAILED = [run(n) for n in range(3)]
 )
 def test_the_card_is_blamed_only_if_nothing_else_sets_the_failures_apart(failures, other, is_blamed):
     assert witnesses(failures, [other]) == ({"b"} if is_blamed else set())
+
+
+def test_a_later_job_that_runs_well_on_the_card_clears_it():
+    assert witnesses(FAILED, [run(9, gpu="b", succeeded=True), run(8, seconds=3)]) == set()
