@@ -22,6 +22,7 @@ from gpuqueue.engine.prune import Pruner
 from gpuqueue.engine.reports import Reports
 from gpuqueue.engine.settings import Settings
 from gpuqueue.engine.signals import Signals
+from gpuqueue.engine.suspending import Suspending
 from gpuqueue.engine.tails import Tails
 from gpuqueue.engine.tokens import TokenRegistry
 from gpuqueue.model.batch import Receipt
@@ -60,6 +61,7 @@ TheReports = Annotated[Reports, _part(Reports)]
 TheReservations = Annotated[Reservations, _part(Reservations)]
 TheSettings = Annotated[Settings, _part(Settings)]
 TheSignals = Annotated[Signals, _part(Signals)]
+TheSuspending = Annotated[Suspending, _part(Suspending)]
 TheTails = Annotated[Tails, _part(Tails)]
 TheTokens = Annotated[TokenRegistry, _part(TokenRegistry)]
 TheViews = Annotated[Views, _part(Views)]

@@ -190,6 +190,7 @@ class NewJobs(BatchOptions):
 
 class Edit(EditableOptions):
     unset: list[str] = Field([], description="options to put back to their defaults, such as `time`")
+    running: bool = Field(False, description="also change the running jobs of a range or a batch")
 
 
 class GpuChoice(Body):

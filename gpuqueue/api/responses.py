@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from gpuqueue.engine.backend import Check
 from gpuqueue.model.gpu import Role, Vendor
 from gpuqueue.model.needs import Wanted
+from gpuqueue.model.request import Enforcement
 from gpuqueue.model.states import Reason, State
 from gpuqueue.model.usage import Estimate
 
@@ -36,6 +37,15 @@ class Run(BaseModel):
     )
     mean_cpus: float | None = Field(None, description="how many cores it kept busy")
     progress: float | None = Field(None, description="0 to 1, if it prints how far the whole job has got")
+    last_output_at: Moment | None = None
+    quiet_for: float | None = Field(
+        None,
+        description="the seconds for which it has been silent and idle, once that is longer than `quiet_after`",
+    )
+    suspended_for: float = Field(0.0, description="the seconds for which it has been suspended, in all")
+    enforcement: Enforcement | None = Field(
+        None, description="the means by which `enforce` holds it to its share"
+    )
     estimate: Estimate | None = None
     outgrew: bool = Field(False, description="it used more than its share")
     strayed: list[int] = Field([], description="GPUs that it used without being given them")
@@ -81,6 +91,14 @@ class Job(Run, Identity):
     mem: int | None
     retries: int
     time: float | None
+    grace: float | None
+    signal: str | None
+    resumes: int
+    resumed: int = Field(description="how many of its `resumes` it has used")
+    stall: float | None
+    now: bool
+    suspendable: bool
+    enforce: bool
     image: str | None
     preemptible: bool
     slurm: bool

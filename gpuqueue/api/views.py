@@ -1,5 +1,6 @@
 """The daemon's data as answers."""
 
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,7 +13,8 @@ from gpuqueue.model.caller import Caller
 from gpuqueue.model.gpu import Gpu, GpuProcess, Vendor
 from gpuqueue.model.job import Attempt, Job
 from gpuqueue.model.states import Reason, State
-from gpuqueue.model.units import format_moment
+from gpuqueue.model.suspension import Phase
+from gpuqueue.model.units import format_duration, format_moment
 
 
 def _indices(uuids: Iterable[str], known: Mapping[str, Gpu]) -> list[int]:
@@ -25,6 +27,16 @@ def _state_of(*, closed: bool, paused: bool) -> Literal["ok", "paused", "unavail
     return "paused" if paused else "ok"
 
 
+def _phase(attempt: Attempt, quiet_for: float | None) -> tuple[Reason | None, str | None]:
+    """The reason and the detail of an attempt that is under way."""
+    suspension = attempt.suspension
+    if attempt.stop:
+        return attempt.stop, "it is being stopped"
+    if suspension.phase is not Phase.AWAKE:
+        return Reason.SUSPENDED if suspension.is_frozen else None, suspension.description
+    return None, f"it has been silent and idle for {format_duration(quiet_for)}" if quiet_for else None
+
+
 def _run(attempt: Attempt, known: Mapping[str, Gpu], host: Host) -> dict[str, Any]:
     allocation, outcome, peak, progress = (
         attempt.allocation,
@@ -32,13 +44,16 @@ def _run(attempt: Attempt, known: Mapping[str, Gpu], host: Host) -> dict[str, An
         attempt.usage.peak,
         attempt.usage.progress,
     )
-    if outcome is None and attempt.job in host.running:  # progress changes too often to be stored
-        progress = host.running[attempt.job].meter.progress
+    last_output_at, quiet_for = attempt.usage.last_output_at, None
+    if outcome is None and (run := host.running.get(attempt.job)):  # these change too often to be stored
+        progress, last_output_at = run.meter.progress, run.meter.last_output_at
+        quiet_for = run.meter.quiet_seconds if run.is_quiet(host.settings.config.quiet_after) else None
     elif outcome and outcome.succeeded and progress is not None:
         progress = 1.0
+    reason, detail = (outcome.reason, outcome.detail) if outcome else _phase(attempt, quiet_for)
     return {
-        "reason": outcome.reason if outcome else attempt.stop,
-        "detail": outcome.detail if outcome else attempt.stop and "it is being stopped",
+        "reason": reason,
+        "detail": detail,
         "exit_code": outcome and outcome.exit_code,
         "assigned": _indices(allocation.gpus, known),
         "assigned_uuids": allocation.gpus,
@@ -51,6 +66,10 @@ def _run(attempt: Attempt, known: Mapping[str, Gpu], host: Host) -> dict[str, An
         "gpu_busy": peak.gpu_cores / 100 or None,
         "mean_cpus": peak.cpus or None,
         "progress": progress,
+        "last_output_at": format_moment(last_output_at) if last_output_at else None,
+        "quiet_for": quiet_for,
+        "suspended_for": attempt.suspension.seconds(outcome.at if outcome else time.time()),
+        "enforcement": allocation.enforcement,
         "estimate": allocation.estimate,
         "outgrew": attempt.usage.outgrew,
         "strayed": _indices(attempt.usage.strayed, known),
@@ -135,6 +154,7 @@ class Views:
             line=job.line,
             attempts=attempt.number if attempt else 0,
             oom_reruns=job.reruns,
+            resumed=job.resumed,
             priority=job.priority,
             max_workers=job.max_workers,
             begin=format_moment(begin) if begin else None,

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import time
 from argparse import SUPPRESS, Namespace
 from typing import Any, NoReturn
 
@@ -24,12 +25,15 @@ COMMAND_HINT = "a command after --, as in `gpuqueue add -- python train.py`."
 _ARGUMENTS_HINT = "A script's own arguments go after --, as in `gpuqueue sweep run.sh -- cifar`."
 _RUN_OWN = ("gpu_pool", "interpreter", "max_workers", "keep_going", "order")
 _GROUPS = {
-    "GPUs": "gpus gpu_mem per_gpu gpu_cores max_used_ratio gpu_pool gpu_type placement",
+    "GPUs": "gpus gpu_mem per_gpu gpu_cores enforce max_used_ratio gpu_pool gpu_type placement",
     "cores and host memory": "cpus mem numa",
-    "when a job starts": "order priority after after_failure after_any after_start begin hold max_workers skip_done",
-    "when a job fails or runs long": "retries time preemptible keep_going notify",
+    "when a job starts": "now order priority after after_failure after_any after_start begin "
+    "hold max_workers skip_done",
+    "when a job fails or runs long": "retries time grace signal resumes stall keep_going notify",
+    "when others need its GPUs": "preemptible suspendable",
     "on a Slurm cluster": "slurm nodes partition account qos sbatch",
 }
+_START_PATIENCE = 240.0
 _OTHER_OPTIONS = "what a job runs in"
 _ADD_EXAMPLES = """\
 examples:
@@ -136,6 +140,8 @@ def _add(args: Namespace, *, is_sweep: bool) -> int:
     added = _submit(daemon, args, options, source, args.form, reading)
     status = 0
     try:
+        if options.get("now") and added["first"] and not args.dry_run:
+            _await_start(daemon, added["first"])
         if (args.wait or args.follow) and not args.dry_run:
             prefix = "[job {job}] " if added["count"] > 1 or added.get("twins") else ""
             status = _await_batch(daemon, added, prefix if args.follow else None, report=not args.json)
@@ -145,6 +151,16 @@ def _add(args: Namespace, *, is_sweep: bool) -> int:
         if args.json:  # also after Ctrl-C, since the jobs have been added
             print_json(added)
     return status
+
+
+def _await_start(daemon: Connection, job: int) -> None:
+    """Returns when a --now job has started, or after saying what would let it start."""
+    deadline = time.monotonic() + _START_PATIENCE
+    while (why := daemon.get(f"/v1/jobs/{job}/why"))["state"] == "queued":
+        if why["reason"] or time.monotonic() > deadline:
+            notice(f"job {job} cannot start now, and waits: {why['detail']}. {why['advice'] or ''}".rstrip())
+            return
+        time.sleep(0.1)
 
 
 def _jobs_of(daemon: Connection, batch: int) -> list[Answer]:

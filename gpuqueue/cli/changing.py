@@ -1,4 +1,4 @@
-"""`cancel`, `retry`, `hold`, `release`, `edit` and `prune`."""
+"""`cancel`, `retry`, `hold`, `release`, `requeue`, `suspend`, `edit` and `prune`."""
 
 from argparse import Namespace
 from functools import partial
@@ -33,11 +33,14 @@ def _act(verb: str, done: str, nothing: str, args: Namespace) -> None:
     _report(args, connect().call("POST", f"/v1/selection/{verb}", {"select": args.select}), done, nothing)
 
 
-cancel_flags = retry_flags = hold_flags = release_flags = add_selection
+cancel_flags = retry_flags = hold_flags = release_flags = requeue_flags = suspend_flags = add_selection
 cancel = partial(_act, "cancel", "Cancelled", "Nothing to cancel: already ended.")
 retry = partial(_act, "retry", "Queued again:", "")
 hold = partial(_act, "hold", "Held", "Nothing to hold: already held.")
 release = partial(_act, "release", "Released", "Nothing to release: not held.")
+requeue = partial(_act, "requeue", "Requeued", "")
+suspend = partial(_act, "suspend", "Suspended", "")
+resume_jobs = partial(_act, "resume", "Resumed", "Nothing to resume: not suspended.")
 
 
 def edit_flags(parser: FlagParser) -> None:
@@ -46,10 +49,15 @@ def edit_flags(parser: FlagParser) -> None:
     parser.add_argument(
         "--unset", metavar="OPTION", action="append", default=[], help="take one back: --unset time"
     )
+    parser.add_argument(
+        "--running", action="store_true", help="also change the running jobs of a range or a batch"
+    )
 
 
 def edit(args: Namespace) -> None:
     options = options_of(args) | {"unset": [name.lstrip("-").replace("-", "_") for name in args.unset]}
+    if args.running:  # an older daemon refuses the field
+        options["running"] = True
     _report(args, connect().call("PATCH", "/v1/selection", {"select": args.select}, options), "Changed")
 
 

@@ -16,15 +16,15 @@ from gpuqueue.client import wording
 from gpuqueue.client.connection import Connection
 from gpuqueue.client.logs import last_lines
 from gpuqueue.client.wording import Answer
-from gpuqueue.model.errors import InputError, QueueError
+from gpuqueue.model.errors import ConflictError, InputError, QueueError
 from gpuqueue.model.units import GIB, MIB
 
 _HOLD = [sys.executable, "-I", "-S", str(Path(gpuqueue.__file__).with_name("gpus") / "hold.py")]
 _SIZE, _LARGEST_CONTEXT = GIB, 3 * GIB // 2
 _NOISE = 512 * MIB  # what a desktop may gain or lose meanwhile
 _BUSY = 50  # percent. The job computes all the time
-_STEP_SECONDS, _ALL_SECONDS = 20, 90
-_OF_THE_DAEMON = ("GPUs", "reading", "sharing")  # the checks that name no path and no user
+_STEP_SECONDS, _ALL_SECONDS = 20, 110
+_OF_THE_DAEMON = ("GPUs", "reading", "sharing", "enforce")  # the checks that name no path and no user
 
 
 def check(name: str, status: str, detail: str) -> Answer:
@@ -111,12 +111,15 @@ class _Tester:
             yield self._measurement(job)
             yield self._attribution(job, uuid)
             yield self._utilization(job, uuid)
+            if self._state(job) == "running":
+                yield self._suspension(job, lambda: uuid in [each["uuid"] for each in grown()])
         began = time.monotonic()
         if self._until(lambda: uuid not in [each["uuid"] for each in grown()]):
             yield "ok", f"its memory was free {time.monotonic() - began:.1f} s after the job had ended"
         else:
             yield "problem", "its memory was not freed after the job had ended"
         yield self._running_out(gpu)
+        yield self._enforcement(uuid)
 
     def _measurement(self, job: int) -> tuple[str, str]:
         self._until(lambda: (self._get(job)["peak_gpu_mem"] or 0) >= _SIZE - _NOISE // 4)
@@ -149,6 +152,36 @@ class _Tester:
             return self._ended_early(job)
         return "ok" if is_busy else "problem", f"a job that computes all the time shows as {shown}% busy"
 
+    def _suspension(self, job: int, is_on_the_gpu: Callable[[], bool]) -> tuple[str, str]:
+        began = time.monotonic()
+        try:
+            self._daemon.call("POST", f"/v1/jobs/{job}/suspend")
+        except ConflictError as error:
+            return "warning", str(error).replace(f"job {job}", "a job")
+        suspending = time.monotonic() - began
+        if not self._until(lambda: not is_on_the_gpu()):
+            return "problem", "a suspended job's memory did not leave the GPU"
+        began = time.monotonic()
+        self._daemon.call("POST", f"/v1/jobs/{job}/resume")
+        if not self._until(lambda: self._get(job)["reason"] != "suspended"):
+            return "warning", "waking was not tried, because another job had taken the GPU"
+        waking = time.monotonic() - began
+        if (self._get(job)["attempts"], self._state(job)) != (1, "running") or not self._until(is_on_the_gpu):
+            return "problem", "a suspended job could not be woken"
+        return "ok", f"a job was suspended in {suspending:.1f} s, and woken in {waking:.1f} s"
+
+    def _enforcement(self, uuid: str) -> tuple[str, str]:
+        with self._job(uuid, f"{_SIZE + _NOISE}B", per_gpu=None, gpu_mem=_SIZE, enforce=True) as job:
+            self._until(lambda: self._state(job) not in ("queued", "running"))
+            if (ended := self._get(job))["state"] == "queued":
+                return self._ended_early(job)
+            if ended["reason"] == "oom":
+                return "ok", f"with --enforce, a job cannot take more than its share ({ended['enforcement']})"
+            # This job uses no framework, so their caps do not bind it.
+            if ended["reason"] == "outgrown" and ended["enforcement"] in ("frameworks", "stopping"):
+                return "ok", "with --enforce, a job that takes more than its share is stopped"
+            return "problem", f"--enforce ({ended['enforcement']}) did not hold: the job {self._story(ended)}"
+
     def _running_out(self, gpu: Answer) -> tuple[str, str]:
         with self._job(gpu["uuid"], f"{2 * gpu['memory_total']}B", "--for", "0") as job:
             self._until(lambda: self._state(job) not in ("queued", "running"))
@@ -167,10 +200,14 @@ class _Tester:
         return " ".join([f"is {wording.state(job)}.", *last_lines(self._daemon, job)[-1:]])
 
     @contextmanager
-    def _job(self, uuid: str, *arguments: str) -> Iterator[int]:
+    def _job(self, uuid: str, *arguments: str, **more: object) -> Iterator[int]:
         """Nothing is left of it afterwards."""
         options = {"gpu_pool": [uuid], "per_gpu": 1, "time": _ALL_SECONDS, "name": "doctor", "cwd": "/"}
-        body = {"commands": [shlex.join([*_HOLD, *arguments])], "inherited_env": dict(os.environ)} | options
+        body = (
+            {"commands": [shlex.join([*_HOLD, *arguments])], "inherited_env": dict(os.environ)}
+            | options
+            | more
+        )
         job = self._daemon.call("POST", "/v1/jobs", body=body)["first"]
         try:
             yield job

@@ -3,8 +3,10 @@
 from argparse import Namespace
 
 from gpuqueue.cli.arguments import add_json
+from gpuqueue.cli.changing import resume_jobs
 from gpuqueue.cli.terminal import connect, print_json, print_table
 from gpuqueue.client import tables, wording
+from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import gpu_list
 from gpuqueue.model.selection import format_ids
@@ -48,7 +50,11 @@ def pause_flags(parser: FlagParser) -> None:
     add_json(parser)
 
 
-resume_flags = pause_flags
+def resume_flags(parser: FlagParser) -> None:
+    parser.add_argument(
+        "select", metavar="SEL", nargs="*", help="suspended jobs to wake (default: lift the pauses)"
+    )
+    pause_flags(parser)
 
 
 def pause(args: Namespace) -> None:
@@ -56,7 +62,12 @@ def pause(args: Namespace) -> None:
 
 
 def resume(args: Namespace) -> None:
-    _switch("resume", args)
+    if args.select and args.gpu:
+        raise InputError("a selection wakes jobs, and --gpu lifts a pause. Give one of them.")
+    if args.select:
+        resume_jobs(args)
+    else:
+        _switch("resume", args)
 
 
 def _switch(verb: str, args: Namespace) -> None:

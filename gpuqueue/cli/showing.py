@@ -10,7 +10,7 @@ from gpuqueue.client import wording
 from gpuqueue.client.connection import Connection
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.flags import FlagParser
-from gpuqueue.model.request import Request
+from gpuqueue.model.request import Enforcement, Request
 from gpuqueue.model.selection import format_ids
 from gpuqueue.model.text import safe
 from gpuqueue.model.units import format_duration, plural
@@ -63,11 +63,11 @@ def _facts(daemon: Connection, job: Answer) -> Iterator[tuple[str, str]]:
 def _options(job: Answer) -> Iterator[str]:
     defaults = vars(Request()) | {"gpus": None, "priority": 0, "max_workers": None, "begin": None}
     for name, default in defaults.items():
-        if (value := job[name]) == default or name == "service":
+        if (value := job.get(name, default)) == default or name == "service":
             continue
         if name in ("gpu_mem", "mem"):
             value = wording.size(value).replace(" ", "")
-        elif name in ("time", "idle"):
+        elif name in ("time", "idle", "grace", "stall"):
             value = format_duration(value)
         elif name == "begin":
             value = wording.local_time(value).replace(" ", "T")
@@ -89,6 +89,10 @@ def _story(attempt: Answer) -> Iterator[str]:
             f"charged {wording.size(attempt['charged_gpu_mem'])}, {peak}"
             + ": it outgrew its share" * attempt["outgrew"]
         )
+    if attempt.get("enforcement"):
+        yield f"held to that by {Enforcement(attempt['enforcement']).description}"
+    if attempt.get("suspended_for"):
+        yield f"suspended for {format_duration(attempt['suspended_for'])}, which does not count"
     if used := wording.use(attempt):
         yield used
     if attempt["strayed"]:

@@ -57,6 +57,18 @@ class _Handle:
         """Let what is held start."""
         self._act("release")
 
+    def requeue(self) -> None:
+        """Stop what is running, with its grace time, and queue it again."""
+        self._act("requeue")
+
+    def suspend(self) -> None:
+        """Put what is running to sleep, and free its GPUs. Raises `ConflictError` if nothing can be suspended."""
+        self._act("suspend")
+
+    def resume(self) -> None:
+        """Wake what is suspended, as soon as its GPU has room."""
+        self._act("resume")
+
     def __await__(self) -> Generator[Any, None, Self]:
         """As `wait`, without blocking the event loop. Cancelling the task leaves the jobs running."""
         self._settled((yield from self._pool.waiter.settled([self._word]).__await__()))
@@ -158,6 +170,7 @@ class Job(_Handle):
     progress = _Field[float | None]("0 to 1, if it prints how far the whole job has got.")
     submitted_at = _Field[datetime]("In UTC.", fixed=True)
     started_at = _Field[datetime | None]("In UTC.")
+    last_output_at = _Field[datetime | None]("In UTC.")
     finished_at = _Field[datetime | None]("In UTC.")
 
     def __init__(self, pool: Pool, id: int, page: Page) -> None:

@@ -27,6 +27,7 @@ class ResourceOptions(TypedDict, total=False):
     name: str | None
     priority: int | None
     time: float | str | timedelta | None
+    now: bool | None
 
 
 class CallOptions(ResourceOptions, total=False):
@@ -37,6 +38,12 @@ class CallOptions(ResourceOptions, total=False):
     mem: int | str | None
     begin: float | str | timedelta | datetime | None
     retries: int | None
+    grace: float | str | timedelta | None
+    signal: str | None
+    resumes: int | None
+    stall: float | str | timedelta | None
+    suspendable: bool | None
+    enforce: bool | None
     hold: bool | None
     env: Mapping[str, object] | None
     cwd: str | os.PathLike[str] | None

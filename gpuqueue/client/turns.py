@@ -34,7 +34,9 @@ def take_turn(daemon: Connection, request: Mapping[str, object], notify: Callabl
 def _granted(daemon: Connection, job: int, notify: Callable[[str], None]) -> Answer:
     answer: Answer = daemon.get(f"/v1/reservations/{job}", wait=_WITHOUT_A_WORD)
     if answer["job"]["state"] == "queued":
-        notify(f"waiting for GPUs, as job {job}: {daemon.get(f'/v1/jobs/{job}/why')['detail']}")
+        why = daemon.get(f"/v1/jobs/{job}/why")
+        advice = f". {why['advice'].rstrip('.')}" if why["advice"] else ""
+        notify(f"waiting for GPUs, as job {job}: {why['detail']}{advice}")
     while answer["job"]["state"] in ("queued", "held"):
         answer = daemon.get(f"/v1/reservations/{job}", wait=30)
     if answer["env"] is None:

@@ -27,7 +27,7 @@ def elapsed(run: Answer) -> str:
     if not run["started_at"]:
         return ""
     end = seconds_of(run["finished_at"]) if run["finished_at"] else time.time()
-    return format_duration(end - seconds_of(run["started_at"]))
+    return format_duration(end - seconds_of(run["started_at"]) - run.get("suspended_for", 0))
 
 
 def size(value: int | str | None) -> str:
@@ -47,7 +47,9 @@ def ending(run: Answer) -> str:
 def state(job: Answer) -> str:
     """With its reason, where that adds something."""
     if job["state"] == "running" and job["reason"]:
-        return "running (stalled)" if job["reason"] == "stalled" else "running (stopping)"
+        return f"running ({job['reason'] if job['reason'] in ('stalled', 'suspended') else 'stopping'})"
+    if job["state"] == "running" and job.get("quiet_for"):
+        return f"running (quiet {format_duration(job['quiet_for'])})"
     if job["state"] == "running" and job["service"]:
         return "running (ready)" if job["ready"] else "running (starting)"
     if job["state"] == "running" and job.get("progress") is not None:  # an older daemon does not say

@@ -20,6 +20,7 @@ else:
     import tomli as tomllib
 
 _DEFAULTS = ("gpu_mem", "max_used_ratio", "placement")
+_SWITCHES = ("enforce", "suspendable")  # these are defaults of options too
 _SLURM_DEFAULTS = ("partition", "account", "qos", "sbatch")
 
 
@@ -83,6 +84,8 @@ KEYS: dict[str, Callable[[object], object]] = {
     "amd_variables": options.one_of("all", "hip"),
     "headroom": _headroom,
     "grace": _typed(parse_duration),
+    "max_grace": _typed(parse_duration),
+    "quiet_after": _typed(parse_duration),
     "path": options.text,
     "driver_timeout": _typed(parse_duration),
     "level_after": _typed(parse_duration),
@@ -102,6 +105,7 @@ KEYS: dict[str, Callable[[object], object]] = {
     "tls_cert": _file,
     "tls_key": _file,
     **{name: _typed(options.OPTIONS[name].parse) for name in _DEFAULTS},
+    **dict.fromkeys(_SWITCHES, options.switch),
 }
 
 
@@ -121,5 +125,5 @@ def load_config(path: Path, env: Mapping[str, str]) -> Config:
         raise InputError(f"{path}: tls_key is given without tls_cert. Give both, or neither.")
     if source := env.get("GPUQUEUE_GPUS"):
         values["gpus"] = options.parse_field("GPUQUEUE_GPUS", source, parse_source)
-    defaults = {name: values.pop(name) for name in _DEFAULTS if name in values}
+    defaults = {name: values.pop(name) for name in (*_DEFAULTS, *_SWITCHES) if name in values}
     return Config(**values, defaults=defaults)

@@ -25,6 +25,7 @@ from gpuqueue.engine.prune import Pruner
 from gpuqueue.engine.reports import Reports
 from gpuqueue.engine.settings import Settings
 from gpuqueue.engine.signals import Signals
+from gpuqueue.engine.suspending import Suspending
 from gpuqueue.engine.tails import Tails
 from gpuqueue.engine.tokens import TokenRegistry
 from gpuqueue.gpus.reader import DriverReader
@@ -98,6 +99,7 @@ async def open_daemon(
             *(settings, signals, accounting, lifecycle, admission, explainer, pruner, feed, tails),
             *(local.host, local.loop, local.history, local.forecast),
             Controls(db, settings, signals, disk, inventory, lifecycle, backends),
+            Suspending(db, signals, lifecycle, backends),
             Reports(db, signals, inventory, explainer, lifecycle.learning, active, awaited),
             Reservations(db, settings, signals, inventory, admission),
             TokenRegistry(db, settings, disk),

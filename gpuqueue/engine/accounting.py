@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from gpuqueue.engine.inventory import Inventory
 from gpuqueue.engine.settings import Settings
 from gpuqueue.model.accounts import Bill, Total
-from gpuqueue.model.job import Active, Attempt, Job
+from gpuqueue.model.job import Active, Allocation, Attempt, Job
 from gpuqueue.scheduling.fair_share import SERVED_SECONDS, accrued, decayed
 from gpuqueue.scheduling.snapshot import FairShare
 from gpuqueue.store import ledger
@@ -62,14 +62,27 @@ class Accounting:
             for each in self.active.values()
         ]
 
-    def _bill(self, job: Job, attempt: Attempt, until: float) -> Bill:
-        allocation, peak, known = attempt.allocation, attempt.usage.peak.gpu_mem, self.inventory.known
+    def surplus(self, active: Active, new: Allocation) -> float:
+        """So that a new share changes the cost only of the time that is still to come."""
+        job, attempt, old = active.job, active.attempt, active.allocation
+        difference = self._gpus(job, attempt, old) - self._gpus(job, attempt, new)
+        return old.surplus + difference * attempt.seconds(time.time())
+
+    def _gpus(self, job: Job, attempt: Attempt, allocation: Allocation) -> float:
+        if not allocation.gpus:  # a cluster hands out whole GPUs
+            return job.request.gpus * (job.request.nodes or 1)
+        peak, known = attempt.usage.peak.gpu_mem, self.inventory.known
         totals = [known[uuid].memory_total if uuid in known else None for uuid in allocation.gpus]
         # Declaring little and taking much saves nothing.
-        gpus = sum(max(allocation.share.part_of(total), peak / total if total else 0) for total in totals)
-        if not allocation.gpus:  # a cluster hands out whole GPUs
-            gpus = job.request.gpus * (job.request.nodes or 1)
-        held, used = (size * len(totals) or None for size in (allocation.charge.gpu_mem, peak))
+        return sum(max(allocation.share.part_of(total), peak / total if total else 0) for total in totals)
+
+    def _bill(self, job: Job, attempt: Attempt, until: float) -> Bill:
+        """Its amounts are means over the whole attempt, in which a suspension counts as nothing."""
+        allocation, span = attempt.allocation, until - attempt.started_at
+        awake, surplus = (attempt.seconds(until) / span, allocation.surplus / span) if span > 0 else (1, 0)
+        gpus = self._gpus(job, attempt, allocation) * awake + surplus
+        sizes = (allocation.charge.gpu_mem, attempt.usage.peak.gpu_mem)
+        held, used = (round(size * len(allocation.gpus) * awake) or None for size in sizes)
         waited = max(0.0, attempt.started_at - job.ready_at)
         whose = (job.uid, job.user, job.batch, job.batch_name, job.id)
         return Bill(*whose, gpus, held, used, waited, attempt.started_at, until)

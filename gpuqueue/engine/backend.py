@@ -7,9 +7,9 @@ from typing import Literal
 
 from gpuqueue.engine.settings import Settings
 from gpuqueue.model.batch import NewBatch
-from gpuqueue.model.errors import InputError
+from gpuqueue.model.errors import ConflictError, InputError
 from gpuqueue.model.extras import Extras
-from gpuqueue.model.job import Job
+from gpuqueue.model.job import Allocation, Job
 from gpuqueue.model.options import Options
 from gpuqueue.model.request import Request
 from gpuqueue.model.selection import Selection
@@ -106,6 +106,17 @@ class Backend(ABC):
 
     async def requeued(self, tx: Transaction, queued: list[int]) -> None:
         """These jobs have been queued again, so later ones may have to wait for them once more."""
+
+    async def revise(self, tx: Transaction, requests: Mapping[int, Request]) -> Mapping[int, Allocation]:
+        """What these running jobs have with their new requests. Raises ConflictError if one cannot change."""
+        raise ConflictError(
+            f"job {min(requests)} is running on a cluster, so it cannot change. `gpuqueue requeue` stops it "
+            "and queues it again."
+        )
+
+    async def suspend(self, tx: Transaction, job: int) -> str | None:
+        """Begins to suspend a running job. Returns why it cannot."""
+        return "it runs on a cluster"
 
     async def notes_on_cancel(self, cancelled: Sequence[int]) -> list[str]:
         return []

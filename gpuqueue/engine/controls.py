@@ -36,6 +36,7 @@ class Action(str, Enum):
     RETRY = "retry"
     HOLD = "hold"
     RELEASE = "release"
+    REQUEUE = "requeue"
 
 
 # The states that an action changes, and those in which there is nothing left for it to do.
@@ -44,9 +45,19 @@ _APPLIES = {
     Action.RETRY: ((State.FAILED, State.CANCELLED), ()),
     Action.HOLD: ((State.QUEUED,), (State.HELD, State.RUNNING)),
     Action.RELEASE: ((State.HELD,), (State.QUEUED, State.RUNNING)),
+    Action.REQUEUE: ((State.RUNNING,), ()),
 }
 _EDITABLE = (State.QUEUED, State.HELD, State.FAILED, State.CANCELLED)
 _EDITABLE_REQUEST = vars(Request()).keys() & {name for name, option in OPTIONS.items() if option.editable}
+_OF_AN_ENDING = {"time", "retries", "grace", "resumes", "stall"}  # these do not decide where a job runs
+_EDITABLE_WHILE_RUNNING = _OF_AN_ENDING | {
+    "name",
+    "priority",
+    "preemptible",
+    "suspendable",
+    "gpu_mem",
+    "per_gpu",
+}
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,8 @@ class Controls:
                 await self.lifecycle.cancel(tx, sorted({*chosen} - {*running}), Reason.CANCELLED)
                 for job in running:
                     await self.lifecycle.stop(tx, job, Reason.CANCELLED)
+            elif action is Action.REQUEUE:
+                await self._requeue(tx, chosen)
             elif action is Action.HOLD:
                 await self.lifecycle.hold(tx, chosen)
             elif action is Action.RETRY:
@@ -91,7 +104,7 @@ class Controls:
             if action in (Action.RETRY, Action.RELEASE):
                 await self._after_requeue(tx, action, chosen)
             tx.after_commit(self.signals.announce)
-        if action is Action.CANCEL:
+        if action in (Action.CANCEL, Action.REQUEUE):
             await self._await_ends(running, _CANCEL_PATIENCE)
         return chosen
 
@@ -103,7 +116,10 @@ class Controls:
         stopping = {job for job, run in self.lifecycle.active.items() if run.attempt.stop is Reason.CANCELLED}
         if not stopping:
             return []
-        patience = min(self.settings.config.grace + _STOP_PATIENCE, _LONGEST_STOP_PATIENCE)
+        grace = max(
+            self.lifecycle.active[job].job.request.grace or self.settings.config.grace for job in stopping
+        )
+        patience = min(grace + _STOP_PATIENCE, _LONGEST_STOP_PATIENCE)
         return await self._await_ends(sorted(stopping.intersection(await self.running(selection))), patience)
 
     async def cautions(self, action: Action, selection: Selection, changed: Sequence[int]) -> list[str]:
@@ -112,14 +128,23 @@ class Controls:
             if stopping := await self.running(selection):
                 notes.append(f"still stopping: {name_jobs(stopping)}.")
             return notes
+        if action is Action.REQUEUE and (stopping := self._stopping(changed)):
+            return [f"still stopping: {name_jobs(stopping)}."]
         if action is Action.HOLD and (running := await self.running(selection)):
             return [f"running jobs go on, and are held if they would run again: {name_jobs(running)}."]
         steps = await queue.steps_done_after(self.db.reader, changed) if action is Action.RETRY else []
         return [out_of_turn(steps)] if steps else []
 
     async def edit(
-        self, caller: Caller, selection: Selection, options: Mapping[str, Any], unset: Sequence[str]
+        self,
+        caller: Caller,
+        selection: Selection,
+        options: Mapping[str, Any],
+        unset: Sequence[str],
+        *,
+        running: bool = False,
     ) -> list[int]:
+        """It changes running jobs too if `running` is set, or if the selection is a single id."""
         if wrong := {*unset} - _EDITABLE_REQUEST:
             choices = ", ".join(sorted(_EDITABLE_REQUEST))
             raise InputError(f"unset: {min(wrong)!r} cannot be unset. Choose from {choices}.")
@@ -138,17 +163,28 @@ class Controls:
             kept = {name: value for name, value in old.to_options().items() if name not in unset}
             return validators[old.backend].request(overlay(kept, options), uid)
 
+        states: Sequence[State] = _EDITABLE
+        if of_batch == changed:
+            states = list(State)
+        elif running or (len(selection.ids) == 1 and len(selection.words) == 1):
+            states = (*_EDITABLE, State.RUNNING)
         await self._require_stopped(selection)
         async with self.db.transaction() as tx:
             await self._withdraw(tx, selection)
-            chosen = await _eligible(tx, selection, "edit", list(State) if of_batch == changed else _EDITABLE)
+            chosen = await _eligible(tx, selection, "edit", states)
+            live = [job for job in chosen if job in self.lifecycle.active and of_batch != changed]
+            if live and (fixed := changed - of_batch - _EDITABLE_WHILE_RUNNING):
+                raise ConflictError(
+                    f"job {live[0]} is running, so its {OPTIONS[min(fixed)].flag} cannot change. Nothing was "
+                    "changed. Cancel it, edit it, and retry it."
+                )
             owners = set((await jobs.owners(tx, chosen)).values())
             if options.keys() & {"cwd", "env"} and owners - {caller.uid}:
                 raise ForbiddenError(
                     "--cwd and --env decide what runs as a job's owner, so only they can change them."
                 )
             of_request = changed & _EDITABLE_REQUEST
-            if of_request - {"time", "retries"} and (member := await jobs.first_in_a_gang(tx, chosen)):
+            if of_request - _OF_AN_ENDING - {"signal"} and (member := await jobs.first_in_a_gang(tx, chosen)):
                 raise ConflictError(
                     f"job {member} gets its room together with services, so what it asks of the machine cannot "
                     "change. Cancel the batch, and add the file again."
@@ -161,6 +197,7 @@ class Controls:
                 await jobs.add_environment(tx, chosen, options["env"])
             if of_batch:
                 await self._edit_batches(tx, selection, options)
+            await self._revise(tx, live)
             for uid in owners:
                 await check_request_classes(tx, self.settings, uid)
             tx.after_commit(self.signals.announce)
@@ -197,6 +234,24 @@ class Controls:
             tx.after_commit(lambda: setattr(self.inventory, "pauses", pauses))
             tx.after_commit(self.signals.announce)
 
+    async def _revise(self, tx: Transaction, running: list[int]) -> None:
+        """Has the back ends follow what has been stored for these jobs."""
+        edited = await jobs.find(tx, Selection(ids=tuple(running))) if running else []
+        for name, backend in self.backends.items():
+            if requests := {job.id: job.request for job in edited if job.request.backend == name}:
+                for job, allocation in (await backend.revise(tx, requests)).items():
+                    await self.lifecycle.revised(tx, job, allocation)
+
+    async def _requeue(self, tx: Transaction, running: list[int]) -> None:
+        for job in running:
+            if self.lifecycle.active[job].job.request.is_reservation:
+                raise ConflictError(f"job {job} is a reservation. `gpuqueue cancel {job}` lets its GPUs go.")
+            await self.lifecycle.stop(tx, job, Reason.REQUEUED)
+
+    def _stopping(self, ids: Sequence[int]) -> list[int]:
+        active = self.lifecycle.active
+        return [job for job in ids if job in active and active[job].attempt.stop]
+
     async def _withdraw(self, tx: Transaction, selection: Selection) -> None:
         for backend in self.backends.values():
             await backend.withdraw(tx, selection)
@@ -226,10 +281,8 @@ class Controls:
     async def _await_ends(self, running: list[int], patience: float) -> list[int]:
         """Returns those that are still running after that long."""
         deadline = time.monotonic() + patience
-        while running:
-            change = self.signals.changed.next
-            running = await self.running(Selection(ids=tuple(running)))
-            if running and not await wait_for(change, deadline - time.monotonic()):
+        while running := self._stopping(running):
+            if not await wait_for(self.signals.changed.next, deadline - time.monotonic()):
                 break
         return running
 

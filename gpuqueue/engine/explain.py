@@ -64,6 +64,8 @@ class Explainer:
             status = self.backends[job.request.backend].status(job)
             if job.attempt and job.attempt.stop and not status:
                 return Explanation(job.attempt.stop, "it is being stopped")
+            if job.attempt and job.attempt.suspension.is_frozen:
+                return Explanation(Reason.SUSPENDED, status or "it is suspended")
             return Explanation(None, status or "nothing holds it up")
         again = "" if job.state is State.SUCCEEDED else f"; `gpuqueue retry {job.id}` runs it again"
         return Explanation(job.reason, (job.detail or "it has ended") + again, estimate=estimate)

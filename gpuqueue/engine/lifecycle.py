@@ -13,6 +13,7 @@ from gpuqueue.engine.signals import Signals
 from gpuqueue.model.job import Active, Allocation, Attempt, Job, Outcome
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import Reason, State
+from gpuqueue.model.suspension import Suspension
 from gpuqueue.model.usage import Usage
 from gpuqueue.scheduling.retry import FAILING_JOBS, FAILING_SECONDS, decide_retry, quick_failure
 from gpuqueue.scheduling.signatures import signature_of
@@ -25,11 +26,14 @@ _STOPS = {
     Reason.OUTGROWN: "it used more GPU memory than its share",
     Reason.CROWDED: "its GPU had too many jobs, and it had the least to lose",
     Reason.PREEMPTED: "it gave way to a job that is not borrowing",
+    Reason.REQUEUED: "it was stopped with `requeue`",
+    Reason.UNWOKEN: "its supervisor did not answer the order to suspend or to wake it",
+    Reason.HUNG: "it wrote nothing and computed nothing for as long as its --stall",
     Reason.FINISHED: "no job is left that needs it",
     Reason.IDLE: "its GPUs were not being used",
 }
 _SHORT_OF_ROOM = (Reason.OOM, Reason.OUTGROWN, Reason.CROWDED)
-_NOT_ITS_FAULT = (Reason.CANCELLED, Reason.INTERRUPTED, Reason.PREEMPTED)
+_NOT_ITS_FAULT = (Reason.CANCELLED, Reason.INTERRUPTED, Reason.PREEMPTED, Reason.REQUEUED, Reason.UNWOKEN)
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class Lifecycle:
 
     async def retry(self, tx: Transaction, ids: Sequence[int]) -> None:
         await self.queue(tx, ids)
-        await jobs.update(tx, ids, failures=0, reruns=0, room=None, not_before=None)
+        await jobs.update(tx, ids, failures=0, reruns=0, resumed=0, room=None, not_before=None)
 
     async def hold(self, tx: Transaction, ids: Sequence[int], detail: str | None = None) -> None:
         await self._move(tx, ids, State.HELD, Reason.HOLD, detail)
@@ -116,6 +120,28 @@ class Lifecycle:
             await transitions.observe(tx, attempt, usage, ready=ready)
             tx.after_commit(lambda: self._amend(attempt.job, usage=usage, ready=ready))
 
+    async def revised(self, tx: Transaction, number: int, allocation: Allocation) -> None:
+        """A running job's row has been edited, and its attempt has this allocation from now on."""
+        active, job = self.active[number], await jobs.get(tx, number)
+        allocation = replace(allocation, surplus=self.accounting.surplus(active, allocation))
+        await transitions.set_allocation(tx, number, allocation)
+        seconds = await self.learning.seconds(tx, job, signature_of(job))
+
+        def remember() -> None:
+            active.job, active.allocation, active.seconds = job, allocation, seconds
+            self._amend(number, allocation=allocation)
+
+        tx.after_commit(remember)
+
+    async def set_suspension(self, tx: Transaction, job: int, suspension: Suspension) -> None:
+        await transitions.set_suspension(tx, job, suspension)
+        tx.after_commit(lambda: self._amend(job, suspension=suspension))
+        tx.after_commit(self.signals.announce)
+
+    async def went_quiet(self, tx: Transaction, job: Job) -> None:
+        await notifiers.note_quiet(tx, job.batch, job.id)
+        tx.after_commit(self.signals.changed.send)
+
     async def stop(self, tx: Transaction, job: int, reason: Reason) -> None:
         """Orders the job's back end to end its attempt. The job is running until that has happened."""
         if await transitions.order_stop(tx, job, reason):
@@ -159,6 +185,7 @@ class Lifecycle:
             failures=decision.failures,
             reruns=decision.reruns,
             room=decision.room,
+            resumed=decision.resumed,
             not_before=decision.not_before,
         )
         how = (job.id, attempt.number, outcome.reason.value, decision.state.value)
@@ -171,7 +198,7 @@ class Lifecycle:
         is_first = attempt.number == job.reruns + job.ran_early + 1
         if (
             outcome.reason not in _NOT_ITS_FAULT
-            and decision.reruns == job.reruns
+            and (decision.reruns, decision.resumed) == (job.reruns, job.resumed)
             and (is_first or outcome.succeeded)
         ):
             await self._hold_batch_if_broken(tx, job, quick_failure(attempt.started_at, outcome))
@@ -203,7 +230,7 @@ class Lifecycle:
 
     async def _learn(self, tx: Transaction, job: Job, attempt: Attempt, outcome: Outcome) -> None:
         if outcome.succeeded:
-            seconds = max(0.0, outcome.at - attempt.started_at)
+            seconds = attempt.seconds(outcome.at) + job.resumed * (job.request.time or 0)
             await self.learning.record(tx, job, Usage() if outcome.unwatched else attempt.usage, seconds)
         elif attempt.usage.peak.gpu_mem and outcome.reason in _SHORT_OF_ROOM and not outcome.of_host:
             await self.learning.record(tx, job, attempt.usage, None)

@@ -15,6 +15,7 @@ from gpuqueue.model.caller import Caller
 from gpuqueue.model.job import Active, Attempt, Job
 from gpuqueue.model.selection import Order, Selection, name_jobs
 from gpuqueue.model.states import UNFINISHED, Reason, State
+from gpuqueue.model.suspension import Phase
 from gpuqueue.scheduling.forecast import finish_time
 from gpuqueue.scheduling.summary import sharing_advice, sharing_result
 from gpuqueue.store import attempts, batch_counts, jobs, notifiers, selections, spans, user_counts
@@ -111,9 +112,9 @@ class Reports:
         running = [run for run in self.active.values() if run.job.batch == counted.batch]
         usual = await spans.usual_seconds(self.db.reader, counted.batch)
         times = [usual] if usual is not None else [run.seconds for run in running if run.seconds]
-        if not running or not times:
+        if not running or not times or any(run.attempt.suspension.is_frozen for run in running):
             return None
-        started = [run.attempt.started_at for run in running]
+        started = [run.attempt.started_at + run.attempt.suspension.earlier_seconds for run in running]
         return finish_time(time.time(), started, counted.counts[State.QUEUED], statistics.fmean(times))
 
     async def _successes(self, batch: int, uid: int | None) -> list[Job]:
@@ -177,12 +178,22 @@ class Reports:
         speeds = await self.learning.speeds(self.db.reader, packed[0])
         return sharing_result(packed, speeds, estimate.limited_by if estimate else None)
 
+    async def _suspensions(self, selection: Selection) -> list[str]:
+        """A word on the jobs that will not wake by themselves."""
+        suspensions = {job: run.attempt.suspension for job, run in self.active.items()}
+        asleep = {
+            job for job, each in suspensions.items() if each.phase is Phase.SUSPENDED and not each.is_due
+        }
+        if asleep:
+            asleep &= {*await jobs.ids(self.db.reader, selection._replace(states=(State.RUNNING,)))}
+        return [f"Suspended until `gpuqueue resume ID`: {name_jobs(asleep)}."] if asleep else []
+
     async def _standstill(self, selection: Selection, found: SelectionCounts) -> list[str]:
         """A word on why nothing runs, where the cause is not the queue's other jobs."""
         if self.inventory.paused:
             return ["The queue is paused; `gpuqueue resume` goes on."]
         if found.counts[State.RUNNING]:
-            return []
+            return await self._suspensions(selection)
         return [
             f"Job {job.id} waits ({obstacle.reason.value}); `gpuqueue why {job.id}` says more."
             for job in await self.find_jobs(selection._replace(states=(State.QUEUED,)), limit=1)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.config import Config
@@ -21,6 +22,10 @@ class User:
     home: str
     admin: bool
     quotas: tuple[Quota, ...]
+
+    def limit(self, kind: Literal["time", "mem"]) -> Any:
+        """The tightest of their quotas, which a job gets if it does not give that option. None if there is none."""
+        return min(filter(None, (getattr(quota, kind) for quota in self.quotas)), default=None)
 
 
 class Users:

@@ -6,18 +6,22 @@ A process holds N bytes of a card by locking N bytes of the empty file named aft
 offset given by its pid. The kernel keeps the books that way, and clears them however the process ends.
 Closing any descriptor of a file drops all of a process's locks on it, so a holder keeps its one open.
 A holder gives its demand for compute in the same way, as the length of a lock on the file `UUID.compute`.
+While the driver has a holder locked or checkpointed, the file `states/PID` says so.
 """
 
 import fcntl
 import os
 import struct
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from gpuqueue.gpus.contention import Demand
 
 FOLDER_VARIABLE = "GPUQUEUE_SIM_DIR"
+LIMIT_VARIABLE = "GPUQUEUE_CAP_BYTES"  # what `--enforce` lets a process take of each card
 COMPUTE = ".compute"
+RUNNING, LOCKED, CHECKPOINTED, FAILED = range(4)  # as CUDA numbers a process's states
 
 _SPAN = 1 << 41  # of offsets for each pid: the kernel's 2**22 pids fill a signed 64-bit offset
 _FLOCK = struct.Struct("hhqqi4x")
@@ -40,7 +44,7 @@ class Card(NamedTuple):  # not a dataclass, whose import would double the start-
 
 
 def save(folder: str, driver: Iterable[str], cards: Iterable[Card]) -> None:
-    os.makedirs(folder, exist_ok=True)
+    os.makedirs(f"{folder}/states", exist_ok=True)
     lines = [" ".join(driver)]
     for card in cards:
         for name in (card.uuid, card.uuid + COMPUTE):
@@ -79,6 +83,27 @@ def holders(descriptor: int, start: int = 0, end: int = (1 << 63) - 1) -> dict[i
     # The kernel names any one lock of a range, so there may be more on both sides of it.
     before, after = holders(descriptor, start, offset), holders(descriptor, offset + _SPAN, end)
     return before | {offset // _SPAN: size} | after
+
+
+def state_of(folder: str, pid: int) -> int:
+    with suppress(OSError, ValueError):
+        return int(os.readlink(f"{folder}/states/{pid}"))
+    return RUNNING
+
+
+def set_state(folder: str, pid: int, state: int) -> None:
+    """It is a link, which is made and replaced in one step."""
+    path = f"{folder}/states/{pid}"
+    if state == RUNNING:
+        os.unlink(path)
+    else:
+        os.symlink(str(state), draft := f"{path}.{os.getpid()}")
+        os.replace(draft, path)
+
+
+def present(folder: str, holding: dict[int, int]) -> dict[int, int]:
+    """Those of the holders whose memory has not moved to the host."""
+    return {pid: size for pid, size in holding.items() if state_of(folder, pid) in (RUNNING, LOCKED)}
 
 
 def demands(holding: Iterable[int], compute: int) -> dict[int, Demand]:

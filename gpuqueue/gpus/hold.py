@@ -29,6 +29,7 @@ _USAGE = (
     "[--report STEPS], with a SIZE such as 5G"
 )
 _TICK = 0.02
+_FROZEN = 0.5  # a tick that takes longer was spent suspended
 
 
 def take(size_bytes: int) -> None:
@@ -57,7 +58,7 @@ def work(seconds: float, demand: Demand | None = None, *, report: int = 0, until
             pause *= 1 - demand.busy / 100
         time.sleep(pause)
         now = time.monotonic()
-        done, last = done + (now - last) * pace, now
+        done, last = done + min(now - last, _FROZEN) * pace, now
         if (reached := int(report * min(1, done / seconds))) > step:
             step = reached
             print(f"step {step}/{report}", flush=True)

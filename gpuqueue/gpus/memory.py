@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
@@ -26,6 +27,8 @@ class OutOfMemoryError(GpuError):
 
 
 def take_simulated(folder: str, size: int) -> None:
+    while cards.state_of(folder, os.getpid()) != cards.RUNNING:  # as a call to the driver would wait
+        time.sleep(0.01)
     try:
         driver, present = cards.load(folder)
         turn = os.open(f"{folder}/turn", os.O_CREAT | os.O_RDONLY, 0o666)
@@ -38,13 +41,14 @@ def take_simulated(folder: str, size: int) -> None:
             raise GpuError(f"No {runtime} GPUs are available")
         descriptors = [_open_once(f"{folder}/{card.uuid}") for card in visible]
         for ordinal, (card, descriptor) in enumerate(zip(visible, descriptors, strict=True)):
-            others = cards.holders(descriptor)
+            others = cards.present(folder, cards.holders(descriptor))
             if "sick" in card.traits and size:
                 raise GpuError(f"{runtime} error: unspecified launch failure")
             is_taken = "exclusive" in card.traits and _keeps_others_out(others)
             if is_taken or {"lost", "prohibited"} & set(card.traits):
                 raise GpuError(f"{runtime} error: {runtime}-capable device(s) is/are busy or unavailable")
-            if size > (free := card.memory - card.used(others)):
+            free = card.memory - card.used(others)
+            if size > min(free, int(os.environ.get(cards.LIMIT_VARIABLE, free))):
                 raise OutOfMemoryError.on(runtime, ordinal, size, card.memory, free)
         for descriptor in descriptors:
             cards.hold(descriptor, size)
@@ -63,7 +67,10 @@ def compete(folder: str, demand: Demand) -> Callable[[], float]:
         cards.declare(compute, demand)
 
     def slowest() -> float:
-        others = (cards.demands(cards.holders(memory), compute).values() for memory, compute in files)
+        others = (
+            cards.demands(cards.present(folder, cards.holders(memory)), compute).values()
+            for memory, compute in files
+        )
         return min(speed(demand, [demand, *there]) for there in others)
 
     return slowest

@@ -25,6 +25,7 @@ _BROKEN = {
         "the NVIDIA driver and its library differ in version, which after an upgrade takes a reboot to mend"
     ),
 }
+_FIRST_TO_LIMIT_CGROUPS = 615
 _OF_MPS = {Role.MPS_SERVER, Role.MPS_CLIENT}
 _RECOVERY_ACTION = 230  # the field, which older bindings do not name
 _RESET = "a reset. Run `gpuqueue daemon stop`, and then `sudo nvidia-smi --gpu-reset -i {index}`"
@@ -45,7 +46,9 @@ class Nvidia:
                 raise DriverError(_ABSENT[error.value]) from None
             cause = _BROKEN.get(error.value, f"the NVIDIA driver does not start ({error})")
             raise BrokenDriverError(cause) from None
-        self._source = f"NVML, driver {optional(nvml.nvmlSystemGetDriverVersion) or 'unknown'}"
+        version = optional(nvml.nvmlSystemGetDriverVersion) or "unknown"
+        self._source, major = f"NVML, driver {version}", version.partition(".")[0]
+        self._limits_cgroups = major.isdigit() and int(major) >= _FIRST_TO_LIMIT_CGROUPS
         self._described: dict[str, Gpu] = {}
         self._linked: dict[tuple[str, str], bool] = {}
 
@@ -80,6 +83,7 @@ class Nvidia:
             self._source,
             mps=bool(control),
             mps_one_user=bool(control and mps.serves_one_user(control)),
+            limits_cgroups=self._limits_cgroups,
         )
 
     def _describe(self, handle: object) -> Gpu:

@@ -3,12 +3,13 @@
 import os
 import time
 from contextlib import suppress
-from ctypes import CDLL, byref, c_int, c_size_t, c_uint64, c_void_p, pointer
+from ctypes import CDLL, byref, c_int, c_size_t, c_uint64, c_void_p, create_string_buffer, pointer
 from functools import cache
 
 from gpuqueue.gpus.memory import GpuError, OutOfMemoryError
 
 _OUT_OF_MEMORY = 2  # in both libraries
+_PATTERN = 0xA5
 _FUNCTIONS = {
     "start": {"CUDA": "cuInit", "HIP": "hipInit"},
     "count": {"CUDA": "cuDeviceGetCount", "HIP": "hipGetDeviceCount"},
@@ -62,7 +63,19 @@ class _Device:
                 raise OutOfMemoryError.on(self._runtime, self._ordinal, missing, total.value, free.value)
             self._check(status)
             self._blocks.append((block, missing))
-            self._check(self._call("fill", block, 0, c_size_t(missing)))  # pages may be given on first use
+            self._check(
+                self._call("fill", block, _PATTERN, c_size_t(missing))
+            )  # pages may be given on first use
+
+    def is_intact(self) -> bool:
+        """Only on CUDA."""
+        self._select()
+        for block, size in self._blocks:
+            copy = create_string_buffer(size)
+            self._check(self._library.cuMemcpyDtoH_v2(copy, block, c_size_t(size)))
+            if copy.raw.count(_PATTERN) != size:
+                return False
+        return True
 
     def compute(self, seconds: float) -> None:
         self._select()
@@ -111,6 +124,11 @@ def take_real(size: int) -> None:
         for device, held in before.items():
             device.resize(held)
         raise
+
+
+def is_intact() -> bool:
+    """Whether the memory that this process holds still has what it was filled with."""
+    return all(device.is_intact() for device in _devices())
 
 
 def compute_real(seconds: float) -> None:

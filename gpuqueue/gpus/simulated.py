@@ -1,6 +1,7 @@
 """Readings of simulated cards, on which `hold.py` takes memory."""
 
 import os
+from pathlib import Path
 
 from gpuqueue.gpus import cards
 from gpuqueue.gpus.backend import DriverError, placeholder
@@ -34,10 +35,15 @@ class Simulated:
                 os.close(os.open(f"{folder}/{name}", os.O_CREAT | os.O_RDONLY))
             for name in (".", "cards", "turn", *files):
                 os.chmod(f"{folder}/{name}", 0o755 if name == "." else 0o644)
+            os.makedirs(f"{folder}/states", exist_ok=True)
+            os.chmod(f"{folder}/states", 0o1777)
         except OSError as error:
             raise DriverError(f"simulated GPUs cannot be kept in {folder} ({error.strerror})") from None
 
     def read(self) -> Reading:
+        for state in Path(self._folder, "states").iterdir():
+            if not os.path.exists(f"/proc/{state.stem}"):  # its process was killed while it was suspended
+                state.unlink(missing_ok=True)
         gpus = tuple(self._gpu(index, card) for index, card in enumerate(cards.load(self._folder)[1]))
         return Reading(gpus, self._source)
 
@@ -45,7 +51,7 @@ class Simulated:
         if "lost" in card.traits:
             return placeholder(index, Vendor.SIMULATED, "GPU is lost")
         with open(f"{self._folder}/{card.uuid}", "ab+") as file:
-            holders = cards.holders(file.fileno())
+            holders = cards.present(self._folder, cards.holders(file.fileno()))
         with open(f"{self._folder}/{card.uuid}{cards.COMPUTE}", "ab+") as file:
             demands = cards.demands(holders, file.fileno())
         everyone = demands.values()

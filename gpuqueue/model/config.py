@@ -20,6 +20,8 @@ class Config:
     amd_variables: str = "all"
     headroom: int = 512 * MIB
     grace: float = 10.0
+    max_grace: float = 300.0
+    quiet_after: float = 1800.0
     path: str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
     driver_timeout: float = 20.0
     level_after: float = 30.0

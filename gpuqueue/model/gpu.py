@@ -62,4 +62,5 @@ class Reading:
     transient: bool = False  # the fault is a hang or a crash, so it says nothing of which GPUs exist
     mps: bool = False  # NVIDIA's Multi-Process Service is running
     mps_one_user: bool = False  # and serves one user at a time
+    limits_cgroups: bool = False  # the driver can hold a cgroup to some of a GPU's memory
     seconds: float = 0.0  # how long the driver took

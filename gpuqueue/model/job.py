@@ -7,10 +7,11 @@ from typing import Any
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import ForbiddenError
 from gpuqueue.model.extras import GUARD_STATUS, Extras
-from gpuqueue.model.request import Request, Share
+from gpuqueue.model.request import Enforcement, Request, Share
 from gpuqueue.model.resources import Resources
 from gpuqueue.model.slurm import Task
 from gpuqueue.model.states import Reason, State
+from gpuqueue.model.suspension import Suspension
 from gpuqueue.model.usage import Estimate, Usage
 
 
@@ -27,6 +28,12 @@ class Allocation:
     ports: Mapping[str, int] = field(default_factory=dict)  # a service's, by name, besides `port`
     slurm_id: str | None = None
     hosts: str | None = None  # in Slurm's notation
+    time: float | None = None  # its limit, which may be a quota's
+    enforcement: Enforcement | None = None
+    is_capped: bool = False  # its processes were given a limit on their GPU memory, which cannot change
+    takes_terms: bool = False  # its supervisor is new enough to take other orders than a stop
+    revision: int = 0  # how often an edit has changed what the supervisor was told
+    surplus: float = 0.0  # GPU-seconds that its earlier shares cost beyond the present one
 
 
 @dataclass(frozen=True)
@@ -75,12 +82,21 @@ class Attempt:
     outcome: Outcome | None = None
     ready: bool = False  # it is a service, and answers
     then_hold: bool = False  # its job is to be held if it would run again
+    suspension: Suspension = field(default_factory=Suspension)
+
+    def seconds(self, until: float) -> float:
+        """For how long it has run, without the time in which it was suspended."""
+        return max(0.0, until - self.started_at - self.suspension.seconds(until))
 
     @property
     def public(self) -> "Attempt":
         """Without what can quote its output, its folder or its arguments."""
         outcome = self.outcome and replace(self.outcome, detail=None, last_line="")
-        return replace(self, outcome=outcome, allocation=replace(self.allocation, estimate=None))
+        allocation, suspension = (
+            replace(self.allocation, estimate=None),
+            replace(self.suspension, refusal=None),
+        )
+        return replace(self, outcome=outcome, allocation=allocation, suspension=suspension)
 
 
 @dataclass(frozen=True)
@@ -120,6 +136,7 @@ class Job:
     task: Task | None = None  # while it is with Slurm
     program: int | None = None  # as in `Entry`
     ran_early: bool = False  # it has been queued again, behind the other programs above it in its list
+    resumed: int = 0  # how often it has been queued again at its time limit
 
     @property
     def has_slurm_dependency(self) -> bool:
@@ -163,6 +180,7 @@ class RetryDecision:
     failures: int
     reruns: int
     room: int | None
+    resumed: int
     not_before: float | None = None
 
 
@@ -191,3 +209,4 @@ class Launch:
     service: dict[str, Any] | None = None  # as in model/extras.py, with each probe's port a number
     alarm: dict[str, Any] | None = None
     mps: bool = False  # its processes may be clients of NVIDIA's MPS
+    gpu_limits: dict[int, int] = field(default_factory=dict)  # for its cgroup: the bytes by a GPU's index

@@ -143,6 +143,23 @@ def sbatch_options(value: object) -> list[str]:
     return found
 
 
+def split_signal(value: str) -> tuple[int, float]:
+    """The number of the signal in `USR1@2m`, and the seconds. A bare number is seconds, as in Slurm."""
+    import signal  # slow to load, and seldom needed
+
+    name, _, before = value.partition("@")
+    name = "SIG" + name.strip().upper().removeprefix("SIG")
+    known = {each.name: each.value for each in signal.Signals} | {f"SIG{n}": n for n in range(1, 65)}
+    if known.get(name) in (None, signal.SIGKILL, signal.SIGSTOP):
+        raise InputError(f"{value!r} is not a signal that a job can handle. Write one such as USR1@2m.")
+    return known[name], parse_duration(int(before) if re.fullmatch("[0-9]{1,9}", before) else before or 60)
+
+
+def warning_signal(value: object) -> str:
+    split_signal(word := text(value).strip())
+    return word
+
+
 def variables(value: object) -> dict[str, str]:
     """An environment, from a mapping or from K=V words. Errors never repeat a value: it may be a secret."""
     if isinstance(value, list):
@@ -182,6 +199,16 @@ OPTIONS = {option.name: option for option in (
                          ("after_any", "have ended, in any way"), ("after_start", "have started"))),
     Option("retries", "N", whole_number(0, 1000), int, "run a failed job again, up to N times"),
     Option("time", "TIME", parse_duration, float | str, "end a job that runs longer than this: 2h"),
+    Option("grace", "TIME", parse_duration, float | str,
+           "the time between SIGTERM and SIGKILL, for a last checkpoint (default: 10s)"),
+    Option("signal", "SIG@TIME", warning_signal, str, "send this signal that long before --time: USR1@2m"),
+    Option("resumes", "N", whole_number(0, 1000), int,
+           "at its --time, queue it again, up to N times; this costs no --retries"),
+    Option("stall", "TIME", parse_duration, float | str,
+           "end a job that has written nothing and computed nothing for this long: 20m"),
+    Option("now", None, switch, bool, "start at once: beside one of your running jobs, or by suspending one"),
+    Option("suspendable", None, switch, bool, "the queue may suspend it, where it would otherwise stop it"),
+    Option("enforce", None, switch, bool, "hold it to its share of GPU memory"),
     Option("begin", "WHEN", parse_moment, float | str, "start no earlier: now, 2h, 22:00 or 2030-01-31T22:00"),
     Option("hold", None, switch, bool, "queue as held, until released", editable=False),
     Option("preemptible", None, switch, bool, "may use idle GPUs beyond your quota, and gives way for others"),
@@ -221,6 +248,7 @@ RESERVABLE = (
     "name",
     "priority",
     "time",
+    "now",
 )
 
 

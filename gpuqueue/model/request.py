@@ -1,12 +1,37 @@
 """What a job asks of the machine, and the share of a GPU that this comes to."""
 
 from dataclasses import dataclass, fields
+from enum import Enum
 from typing import Any
 
 from gpuqueue.model.options import AUTO, Options, Value
 from gpuqueue.model.resources import Resources
 
 LOCAL, SLURM = "local", "slurm"  # the back ends
+
+
+class Enforcement(str, Enum):
+    """The means by which `--enforce` holds a job to its share. Under each, one that outgrows it is stopped too."""
+
+    DRIVER = "driver"
+    MPS = "mps"
+    FRAMEWORKS = "frameworks"
+    STOPPING = "stopping"
+
+    @property
+    def description(self) -> str:
+        return _ENFORCEMENTS[self]
+
+
+_ENFORCEMENTS = {
+    Enforcement.DRIVER: "the driver's limit on the job's cgroup, which covers all of its processes together",
+    Enforcement.MPS: "MPS's limit, which covers each process by itself. A job whose processes together "
+    "take more is stopped at the next reading",
+    Enforcement.FRAMEWORKS: "the caps of PyTorch (outside containers), JAX and CuPy, which cover each process by "
+    "itself. Other code is not covered, but a job that takes more is stopped at the next reading",
+    Enforcement.STOPPING: "stopping a job that takes more, at the next reading. A sudden rise can still hit "
+    "its neighbours",
+}
 
 
 @dataclass(frozen=True)
@@ -46,6 +71,13 @@ class Request:
     mem: int | None = None
     retries: int = 0
     time: float | None = None
+    grace: float | None = None
+    signal: str | None = None
+    resumes: int = 0
+    stall: float | None = None
+    now: bool = False
+    suspendable: bool = False
+    enforce: bool = False
     image: str | None = None
     preemptible: bool = False
     slurm: bool = False

@@ -41,6 +41,8 @@ class Reason(str, Enum):
     STALLED = "stalled"
     HOLD = "hold"
     FAILING = "failing"
+    # Why a running job stands still.
+    SUSPENDED = "suspended"
     # Why it waits, or why it ended without running.
     DEPENDENCY = "dependency"
     # How it ended.
@@ -53,6 +55,9 @@ class Reason(str, Enum):
     CROWDED = "crowded"
     CANCELLED = "cancelled"
     PREEMPTED = "preempted"
+    REQUEUED = "requeued"
+    UNWOKEN = "unwoken"
+    HUNG = "hung"
     IDLE = "idle"
     FINISHED = "finished"
     UNREADY = "unready"

@@ -38,6 +38,7 @@ class Usage:
     paces: tuple[Pace, ...] = ()
     company: float = 1.0  # the mean number of jobs on its GPU; known once it has ended
     progress: float | None = None
+    last_output_at: float | None = None  # known once it has ended
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Usage":

@@ -70,7 +70,9 @@ def diagnose(
         reason, detail = Reason.TIMEOUT, "it reached its --time"
     elif record.stopped == "stop":
         reason, detail = Reason.CANCELLED, None
-    elif record.stopped in ("unready", "unhealthy"):
+    elif record.stopped == "requeue":
+        reason, detail = Reason.REQUEUED, "it asked for that with `scontrol requeue`"
+    elif record.stopped in ("unready", "unhealthy", "unwoken"):
         said = re.findall(rb"\ngpuqueue: (it [^\n]{1,500})\n", output)
         reason, detail = Reason(record.stopped), last_line(said[-1]) if said else None
     elif record.stopped:

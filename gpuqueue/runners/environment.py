@@ -68,7 +68,9 @@ def without_recorded(env: Mapping[str, str]) -> dict[str, str]:
     """A value that the adding job has changed is its owner's choice, and stays."""
     recorded = set(env.get(_RECORD, "").split(":"))
     return {
-        name: value for name, value in env.items() if name != _RECORD and f"{name}={value}" not in recorded
+        name: value
+        for name, value in env.items()
+        if name != _RECORD and not name.startswith("GPUQUEUE_CAP_") and f"{name}={value}" not in recorded
     }
 
 

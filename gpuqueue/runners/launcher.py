@@ -2,7 +2,8 @@
 
 systemd starts one for each connection to the launcher's socket: `python -I -S launcher.py ACCOUNT [CGROUPS]`.
 One message from the daemon brings a few numbers and three descriptors. Root reads none of the three but
-the FIFO: the command, the environment and the folders are opened and parsed by the supervisor, as the user.
+the FIFO, and from that only deadlines. The command, the environment and the folders are opened and parsed
+by the supervisor, as the user.
 Under a user's own systemd it is not root, and only gives each attempt its cgroup.
 """
 
@@ -18,7 +19,9 @@ from contextlib import suppress
 if __name__ == "__main__":
     sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
 
+from gpuqueue.runners.gpu_limit import NO_LIMIT, limit_gpus
 from gpuqueue.runners.supervision import attempt, processes
+from gpuqueue.runners.supervision.control import MOST, split
 
 PR_SET_DUMPABLE = 4
 NOBODY = (65534, 65535, 2**32 - 2, 2**32 - 1)
@@ -55,7 +58,7 @@ def confine(own: str, memory: int, cores: list[int]) -> str:
     os.mkdir(f"{own}/launcher")
     os.mkdir(f"{own}/job")
     write(f"{own}/launcher/cgroup.procs", 0)  # a cgroup that has processes cannot hand on controllers
-    for controller in ("memory", "cpu", "cpuset"):
+    for controller in ("memory", "cpu", "cpuset", "dmem"):
         with suppress(OSError):  # it is not delegated
             write(f"{own}/cgroup.subtree_control", f"+{controller}")
     limits: dict[str, object] = {"memory.max": memory, "memory.swap.max": 0} if memory else {}
@@ -77,16 +80,26 @@ def become(user: pwd.struct_passwd) -> None:
 
 
 def keep(control: int, relay: _socket.socket, lifetime: int, grace: int, cgroup: str | None) -> None:
-    """Passes stops on. The user can kill or freeze the supervisor, so its deadlines are kept here too."""
-    deadline = time.monotonic() + (lifetime + grace if lifetime else float("inf"))
-    while (left := deadline - time.monotonic()) > 0:
+    """Passes orders on. The user can kill or freeze the supervisor, so its deadlines are kept here too."""
+
+    def after(seconds: int) -> float:
+        return time.monotonic() + seconds + grace if seconds else float("inf")
+
+    ends_at, stops_at, unread = after(lifetime), float("inf"), b""
+    while (left := min(ends_at, stops_at) - time.monotonic()) > 0:
         ready = select.select([control, relay.fileno()], [], [], min(left, 3600))[0]
         if relay.fileno() in ready:  # the supervisor has gone
             break
         if ready:
-            deadline = min(deadline, time.monotonic() + grace)
+            data = os.read(control, MOST)
+            lines, stops, unread = split(unread + data)
+            for line in lines:
+                lifetime, grace = map(int, line.split(b" ")[:2])
+                ends_at = after(lifetime)
+            if stops:
+                stops_at = min(stops_at, time.monotonic() + grace)
             with suppress(OSError):
-                relay.send(os.read(control, 4096), _socket.MSG_DONTWAIT)
+                relay.send(data, _socket.MSG_DONTWAIT)
     if cgroup:
         with suppress(OSError):
             write(f"{cgroup}/cgroup.kill", 1)
@@ -109,9 +122,12 @@ def main(daemon_account: str, cgroups: str | None = None) -> None:
             daemon.sendall(file.read() or b"none")
         return
     control, order, folder = descriptors
-    uid, memory, lifetime, grace, *cores = map(int, message.split())
+    numbers, _, limits = message.partition(b";")
+    uid, memory, lifetime, grace, *cores = map(int, numbers.split())
+    sizes = {int(gpu): int(size) for gpu, size in (pair.split(b"=") for pair in limits.split())}
     user = None if peer == os.getuid() else account(uid)
     cgroup = confine(own, memory, cores) if own else None
+    is_limited = limit_gpus(cgroup, sizes)
     processes.adopt_orphans()
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})  # at a shutdown, the supervisor gets one too
     ours, theirs = _socket.socketpair()
@@ -122,10 +138,11 @@ def main(daemon_account: str, cgroups: str | None = None) -> None:
             write(f"{cgroup}/cgroup.procs", 0)
         if user:
             become(user)
-        attempt.run(order, theirs.fileno(), folder, cgroup)
+        attempt.run(order, theirs.fileno(), folder, cgroup, is_limited=is_limited)
         os._exit(0)
     theirs.close()
     keep(control, ours, lifetime, grace, cgroup)
+    limit_gpus(cgroup, dict.fromkeys(sizes, NO_LIMIT))
 
 
 if __name__ == "__main__":

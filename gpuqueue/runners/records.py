@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from gpuqueue.model.text import safe
+
 _LONGEST_RECORD = 4096
 _LARGEST_FIGURE = 1e15
 
@@ -37,6 +39,17 @@ class Status:
     rate_until: float = 0.0
     has_exited: bool = False  # and the rest of its output waits for room on the disk
     steps: int = 0  # how many the progress bar with that rate has
+    output_at: float = 0.0  # on the wall clock
+
+
+@dataclass(frozen=True)
+class SuspensionRecord:
+    """How a supervisor has carried out an order to suspend or to wake."""
+
+    serial: int = 0
+    suspended: bool = False
+    trial_failed: bool = False
+    refusal: str | None = None
 
 
 def open_plain(path: Path) -> BinaryIO:
@@ -69,6 +82,18 @@ def _reported(folder: Path) -> Status:
         return Status()
     values.update({name: int(values.get(name, 0)) for name in ("mem", "peak_mem", "steps")})
     return Status(**values)
+
+
+def suspension_record(folder: Path) -> SuspensionRecord:
+    try:
+        with open_plain(folder / "suspension") as file:
+            found = json.loads(file.read(_LONGEST_RECORD))
+        refusal = safe(str(found["refusal"])) if found.get("refusal") else None
+        return SuspensionRecord(
+            int(found["serial"]), bool(found["suspended"]), bool(found["trial_failed"]), refusal
+        )
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+        return SuspensionRecord()
 
 
 def exit_record(folder: Path) -> ExitRecord | None:

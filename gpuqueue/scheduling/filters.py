@@ -124,7 +124,7 @@ def card_obstacle(job: Candidate, card: Card, snapshot: Snapshot) -> Obstacle | 
         return Obstacle(Reason.RESOURCES, "the driver has not yet freed an ended job's memory")
     if why := _outsiders_in_the_way(job, card):
         return Obstacle(Reason.OUTSIDER, why)
-    for rule in (_jobs_in_the_way, packing_obstacle, host_memory_obstacle):
+    for rule in (jobs_in_the_way, packing_obstacle, host_memory_obstacle):
         if why := rule(job, card, snapshot):
             return Obstacle(Reason.RESOURCES, why)
     return None
@@ -137,6 +137,8 @@ def _outsiders_in_the_way(job: Candidate, card: Card) -> str | None:
         problem = f"{card.outsiders / card.total:.0%} of it, and --max-used-ratio is {limit:g}"
     elif charge > card.room:
         problem = f"which leaves {format_size(card.room)} of the {format_size(charge)} needed"
+    elif job.parked and job.parked > card.room + card.headroom and card.has_outsider:
+        problem = f"which leaves too little for the {format_size(job.parked)} that it had"
     elif job.share.vacant and card.has_outsider:
         problem = "and it ran out of memory beside them. If it is simply too large, cancel it"
     elif not card.gpu.shareable and card.foreign:
@@ -146,7 +148,7 @@ def _outsiders_in_the_way(job: Candidate, card: Card) -> str | None:
     return f"processes outside the queue use {format_size(card.outsiders + card.system)}, {problem}"
 
 
-def _jobs_in_the_way(job: Candidate, card: Card, snapshot: Snapshot) -> str | None:
+def jobs_in_the_way(job: Candidate, card: Card, snapshot: Snapshot) -> str | None:
     if not snapshot.on(card):
         return None
     there = snapshot.occupancy(card)

@@ -25,6 +25,7 @@ class Plan:
     starts: list[Placement] = field(default_factory=list)
     waits: dict[int, Wait] = field(default_factory=dict)  # in the order of their turns
     preempts: list[int] = field(default_factory=list)  # running jobs that are to give way
+    reservations: list[BackfillReservation] = field(default_factory=list)
 
 
 def plan(
@@ -43,7 +44,7 @@ def plan(
     walk.resume_gangs()
     uncovered = walk.through(queue)
     walk.through([job.as_borrower for job in uncovered])
-    return walk.result
+    return replace(walk.result, reservations=walk.reservations)
 
 
 class _Pass:
@@ -69,6 +70,10 @@ class _Pass:
         # Room only shrinks within a pass, so what held up one job holds up its twins.
         self._twins: dict[object, Wait] = {}
         self._blocked = BlockedFamilies(())
+
+    @property
+    def reservations(self) -> list[BackfillReservation]:
+        return [*self._reservations, *self._preemptions]
 
     def resume_gangs(self) -> None:
         """Nothing else has taken the room that was kept in the last pass, so it can be found again."""
@@ -107,7 +112,7 @@ class _Pass:
     def _decide_gang(self, job: Candidate, demand: GangDemand) -> Wait | None:
         """The first job of a gang asks for the room of them all."""
         fitter = partial(place_gang, demand)
-        places = fitter(self._snapshot, [*self._reservations, *self._preemptions])
+        places = fitter(self._snapshot, self.reservations)
         if not isinstance(places, Wait):
             self._begin_gang(demand.gang, places)
             return self._decide(job)
@@ -175,9 +180,10 @@ class _Pass:
             return None
         if reservation := preempting_reservation(job.job, fitter, self._outlook, binding):
             return reservation
-        if sum(bool(reservation.placements) for reservation in self._reservations) >= _MOST_RESERVATIONS:
+        made = sum(bool(reservation.placements) for reservation in self._reservations)
+        if job.parked is None and made >= _MOST_RESERVATIONS:
             return None
-        return soonest_reservation(job.job, fitter, self._snapshot, [*self._reservations, *self._preemptions])
+        return soonest_reservation(job.job, fitter, self._snapshot, self.reservations)
 
     def _reserve(self, job: Candidate, reservation: BackfillReservation | None, wait: Wait) -> Wait:
         """Keeps that room for the job, and returns why it waits now."""

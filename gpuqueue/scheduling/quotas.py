@@ -15,7 +15,8 @@ _AT_ONCE = ("running", "gpus", "gpu_mem", "gpu_cores", "cpus", "mem")
 def _demand(placements: Sequence[Placement], snapshot: Snapshot) -> dict[str, float]:
     charged = Resources.total(placement.charge(snapshot.cards) for placement in placements)
     gpus = {uuid for placement in placements for uuid in placement.gpus}
-    return {"running": len(placements), "gpus": len(gpus), **vars(charged)}
+    running = sum(not placement.has_given_up_its_gpus for placement in placements)
+    return {"running": running, "gpus": len(gpus), **vars(charged)}
 
 
 def _limits(quota: Quota) -> dict[str, float]:

@@ -36,9 +36,12 @@ def with_more_room(job: Job, attempt: Attempt) -> Job:
 
 
 def decide_retry(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> RetryDecision:
-    decision = RetryDecision(State.FAILED, outcome.reason, outcome.detail, job.failures, job.reruns, job.room)
+    decision = RetryDecision(
+        State.FAILED, outcome.reason, outcome.detail, job.failures, job.reruns, job.room, job.resumed
+    )
+    again = replace(decision, state=State.QUEUED, reason=None, detail=None)
     if outcome.requeued:
-        return replace(decision, state=State.QUEUED, reason=None, detail=None)
+        return again
     if outcome.succeeded:
         return replace(decision, state=State.SUCCEEDED)
     if attempt.stop is Reason.CANCELLED:
@@ -48,6 +51,10 @@ def decide_retry(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> Re
     # A job that did not agree to be preempted may not be fit to run twice. For it, that is a failure.
     if outcome.reason is Reason.PREEMPTED and job.request.preemptible:
         return replace(decision, state=State.QUEUED)
+    if outcome.reason in (Reason.REQUEUED, Reason.UNWOKEN):
+        return again
+    if outcome.reason is Reason.TIMEOUT and job.resumed < job.request.resumes:
+        return replace(again, resumed=job.resumed + 1)
     expired = job.request.is_reservation and outcome.reason is Reason.TIMEOUT
     if expired or outcome.reason in (Reason.FINISHED, Reason.IDLE):
         return replace(decision, state=State.SUCCEEDED)
@@ -58,12 +65,10 @@ def decide_retry(job: Job, attempt: Attempt, outcome: Outcome, now: float) -> Re
     # In a gang there may never be more room: its services hold theirs until it has ended.
     if (crowded_out or misjudged) and not job.gang and job.reruns < _MOST_RERUNS:
         rerun = with_more_room(job, attempt)
-        return RetryDecision(State.QUEUED, None, None, job.failures, rerun.reruns, rerun.room)
+        return replace(again, reruns=rerun.reruns, room=rerun.room)
     if job.failures < job.request.retries:
         delay = min(_FIRST_BACKOFF * 2 ** min(job.failures, 20), _LONGEST_BACKOFF)
-        return RetryDecision(
-            State.QUEUED, Reason.BACKOFF, None, job.failures + 1, job.reruns, job.room, now + delay
-        )
+        return replace(again, reason=Reason.BACKOFF, failures=job.failures + 1, not_before=now + delay)
     return replace(decision, failures=job.failures + 1)
 
 

@@ -92,6 +92,7 @@ class Candidate:
     borrows: bool = False  # it is to start beyond its owner's quota
     gang: int | None = None
     packing: Packing | None = None  # only of an `auto` job
+    parked: int | None = None  # only of a suspended job: the GPU memory that it takes back at once
 
     @cached_property
     def resources(self) -> Resources:
@@ -101,7 +102,8 @@ class Candidate:
     def family(self) -> str:
         """Jobs of one family differ only in their `resources`, their batch, and how long they run."""
         is_declared = self.share == Share(size=self.resources.gpu_mem)
-        terms = (self.uid, self.borrows, self.gang, None if is_declared else self.share, self.packing)
+        share = None if is_declared else self.share
+        terms = (self.uid, self.borrows, self.gang, share, self.packing, self.parked)
         return f"{_without_amounts(self.request, is_declared)} {terms}"
 
     @cached_property
@@ -112,6 +114,7 @@ class Candidate:
 @lru_cache(maxsize=256)
 def _without_amounts(request: Request, without_gpu_mem: bool) -> str:
     request = replace(request, time=None, retries=0, gpu_cores=None, mem=None, cpus=None)
+    request = replace(request, grace=None, signal=None, resumes=0, stall=None)
     return repr(replace(request, gpu_mem=0) if without_gpu_mem else request)
 
 
@@ -144,14 +147,23 @@ class Placement:
     used: Resources = field(default_factory=Resources)  # as measured so far
     has_progress: bool = False  # it prints how far it has got
     is_paced: bool = False  # and that has shown its speed in its present company
+    is_level: bool = False  # its GPU memory has been steady for a while
+    suspended: bool = False  # its memory has left its GPUs. It keeps its cores and its host memory
 
     @cached_property
     def resources(self) -> Resources:
         return self.request.resources
 
     @property
+    def has_given_up_its_gpus(self) -> bool:
+        """It is suspended, and its GPUs have gone to others."""
+        return self.suspended and not self.gpus
+
+    @property
     def endless(self) -> bool:
-        """A service that runs until it is cancelled, so there is no point in waiting for it."""
+        """It stays until somebody acts, so there is no point in waiting for it."""
+        if self.has_given_up_its_gpus:
+            return True
         return self.request.service and self.gang is None and self.request.time is None and not self.borrows
 
     @cached_property

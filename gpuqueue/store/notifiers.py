@@ -21,12 +21,15 @@ class Notifier:
     told_at: float
     sent: int
     pending: Mapping[str, str] | None
+    quiet: int | None = None  # a job that has gone quiet, of which it has not been told
 
 
 async def with_news(db: Connection) -> list[Notifier]:
-    """Those with a run under way, new failures, or a batch that may be over."""
-    sql = f"""SELECT batch, uid, command, failures, told_at, sent, pending FROM notifiers INDEXED BY notifiers_armed
+    """Those with a run under way, new failures, a quiet job, or a batch that may be over."""
+    sql = f"""SELECT batch, uid, command, failures, told_at, sent, pending, quiet
+              FROM notifiers INDEXED BY notifiers_armed
               WHERE (armed OR pending IS NOT NULL) AND (pending IS NOT NULL OR {_FAILED} > failures
+                  OR quiet IS NOT NULL
                   OR NOT EXISTS (SELECT 1 {_JOBS} IN ('queued', 'running'))
                   OR (SELECT reason {_JOBS} = 'held' LIMIT 1) = 'failing')"""
     return [
@@ -38,16 +41,22 @@ async def with_news(db: Connection) -> list[Notifier]:
 async def begin(db: Connection, notifier: Notifier, *, over: bool) -> None:
     await rows(
         db,
-        "UPDATE notifiers SET armed = ?, failures = ?, told_at = ?, sent = ?, pending = ? WHERE batch = ?",
+        """UPDATE notifiers SET armed = ?, failures = ?, told_at = ?, sent = ?, pending = ?, quiet = ?
+           WHERE batch = ?""",
         [
             not over,
             notifier.failures,
             notifier.told_at,
             notifier.sent,
             json.dumps(notifier.pending),
+            notifier.quiet,
             notifier.batch,
         ],
     )
+
+
+async def note_quiet(db: Connection, batch: int, job: int) -> None:
+    await rows(db, "UPDATE notifiers SET quiet = ? WHERE batch = ?", [job, batch])
 
 
 async def finish(db: Connection, batch: int, trouble: str | None) -> None:

@@ -8,14 +8,15 @@ from typing import Any
 
 from gpuqueue.model.extras import Extras
 from gpuqueue.model.job import Allocation, Attempt, Job, Outcome
-from gpuqueue.model.request import Request, Share
+from gpuqueue.model.request import Enforcement, Request, Share
 from gpuqueue.model.resources import Resources
 from gpuqueue.model.slurm import Task
 from gpuqueue.model.states import Reason, State
+from gpuqueue.model.suspension import Phase, Suspension
 from gpuqueue.model.usage import Estimate, Usage
 
 ATTEMPT_COLUMNS = """a.id AS attempt, a.job, a.number, a.granted, a.boot_id, a.tag, a.started_at, a.usage, a.stop,
-    a.ready, a.then_hold,
+    a.ready, a.then_hold, a.suspension,
     a.reason AS ending, a.finished_at AS ended_at, a.exit_code, a.detail AS ending_detail, a.last_line"""
 
 TASK = """json_array(t.job, t.token, t.number, c.slurm_id || CASE WHEN c.is_array THEN '_' || t.number ELSE '' END,
@@ -23,7 +24,7 @@ TASK = """json_array(t.job, t.token, t.number, c.slurm_id || CASE WHEN c.is_arra
 
 JOB_COLUMNS = f"""j.id, j.batch, j.lane, j.state, j.reason, j.detail, j.priority, j.turn,
     j.not_before, j.failures, j.reruns, j.room, j.finished_at, j.line, j.command, j.expanded, j.overrides,
-    j.gate, j.blocked, j.gang, j.extras, j.program, j.ran_early, b.first_job,
+    j.gate, j.blocked, j.gang, j.extras, j.program, j.ran_early, j.resumed, b.first_job,
     b.name AS batch_name, max(b.submitted_at, coalesce(j.ready_at, 0)) AS ready_at,
     coalesce(j.name, b.name) AS name, coalesce(j.cwd, b.cwd) AS cwd, b.uid, b.user, b.max_workers, b.submitted_at,
     (SELECT {TASK} FROM tasks t CROSS JOIN consignments c USING (token) WHERE t.job = j.id) AS task,
@@ -34,7 +35,7 @@ JOB_JOINS = """CROSS JOIN batches b ON b.id = j.batch CROSS JOIN lanes l ON l.id
     LEFT JOIN attempts a ON a.job = j.id AND a.number = j.attempts"""
 
 
-def encode(record: Allocation | Usage | Extras) -> str:
+def encode(record: Allocation | Usage | Extras | Suspension) -> str:
     return json.dumps(asdict(record))
 
 
@@ -64,6 +65,7 @@ def to_attempt(row: sqlite3.Row) -> Attempt:
         "share": Share(**allocation["share"]),
         "charge": Resources.from_json(allocation["charge"]),
         "estimate": allocation["estimate"] and Estimate.from_json(allocation["estimate"]),
+        "enforcement": allocation.get("enforcement") and Enforcement(allocation["enforcement"]),
     }
     outcome = row["ending"] and Outcome(
         Reason(row["ending"]), row["ended_at"], row["exit_code"], row["ending_detail"], row["last_line"]
@@ -81,7 +83,15 @@ def to_attempt(row: sqlite3.Row) -> Attempt:
         outcome=outcome,
         ready=bool(row["ready"]),
         then_hold=bool(row["then_hold"]),
+        suspension=_to_suspension(row["suspension"]),
     )
+
+
+def _to_suspension(text: str | None) -> Suspension:
+    if text is None:
+        return Suspension()
+    stored = json.loads(text)
+    return Suspension(**stored | {"phase": Phase(stored["phase"])})
 
 
 def to_task(text: str) -> Task:
@@ -125,4 +135,5 @@ def to_job(row: sqlite3.Row) -> Job:
         task=row["task"] and to_task(row["task"]),
         program=row["program"],
         ran_early=bool(row["ran_early"]),
+        resumed=row["resumed"],
     )

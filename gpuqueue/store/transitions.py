@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gpuqueue.model.job import Allocation, Attempt, Job, Outcome
 from gpuqueue.model.states import FINISHED, NEXT_STATES, Reason, State
+from gpuqueue.model.suspension import Suspension
 from gpuqueue.model.usage import Usage
 from gpuqueue.store import dependency_sets
 from gpuqueue.store.database import Connection, change, insert, rows
@@ -64,6 +65,18 @@ async def observe(db: Connection, attempt: Attempt, usage: Usage, *, ready: bool
     )
     if ready != attempt.ready:
         await dependency_sets.touch(db, [attempt.job])
+
+
+async def set_allocation(db: Connection, job: int, allocation: Allocation) -> None:
+    await rows(
+        db, f"UPDATE attempts SET granted = ? WHERE {_NEWEST}", [encode(allocation), json.dumps([job])]
+    )
+
+
+async def set_suspension(db: Connection, job: int, suspension: Suspension) -> None:
+    await rows(
+        db, f"UPDATE attempts SET suspension = ? WHERE {_NEWEST}", [encode(suspension), json.dumps([job])]
+    )
 
 
 async def order_stop(db: Connection, job: int, reason: Reason) -> bool:

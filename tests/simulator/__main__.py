@@ -59,6 +59,17 @@ def example(trainings, end_goal, mean_goal, reruns_goal):
     yield Figure("most jobs on a card", max(queue.most_on_card))
 
 
+def suspension(trainings):
+    queues = {False: SimulatedQueue(), True: SimulatedQueue()}
+    alone = run_fixed(trainings, 1)
+    for suspendable, queue in queues.items():
+        result, how = queue.run(trainings, suspendable), "with" if suspendable else "without"
+        yield Figure(f"{how} --suspendable, to one job on each card", result.end / alone.end, "{:.2f}")
+        yield Figure("  reruns", result.reruns)
+        yield Figure("  suspensions", queue.suspensions)
+        yield Figure("  lost", result.lost, at_most=0)
+
+
 def score(seed):
     drawn = sweeps.draw(seed)
     auto = SimulatedQueue(seed, by_process=drawn.by_process).run(drawn.trainings)
@@ -101,6 +112,7 @@ def main():
     options = parser.parse_args()
     print("All figures are simulated, for four cards of 24 GiB.")
     missed = sum(report(name, example(*terms)) for name, terms in EXAMPLES.items())
+    missed += report("3 GiB, and 14 near the end, with suspension", suspension(sweeps.late_growth()))
     if options.sweeps > 1:
         with ProcessPoolExecutor() as pool:
             scores = list(pool.map(score, range(options.first_seed, options.first_seed + options.sweeps)))

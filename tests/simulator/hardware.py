@@ -8,6 +8,7 @@ from gpuqueue.gpus.contention import Demand
 from gpuqueue.model.units import GIB
 
 CARD_MEMORY = 24 * GIB
+_CALL_SECONDS, _COPY_RATE = 3.0, 5 * GIB  # each way, for a suspension
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,18 @@ class Hardware:
     def end(self, process, ending):
         process.ending = ending
         self.processes.remove(process)
+        self._set_speeds(process.card)
+
+    def suspend(self, process):
+        self.processes.remove(process)
+        self._set_speeds(process.card)
+
+    def wake(self, process, slept):
+        """The time of both copies is taken off its work."""
+        process.began += slept
+        process.done -= 2 * (_CALL_SECONDS + process.memory / _COPY_RATE) / process.training.seconds
+        self.processes.append(process)
+        assert sum(each.memory for each in self.on(process.card)) <= CARD_MEMORY
         self._set_speeds(process.card)
 
     def advance(self, until=math.inf):

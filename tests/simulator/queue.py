@@ -8,7 +8,7 @@ import math
 import random
 from dataclasses import fields, replace
 
-from gpuqueue.backends.local.company import busy_shares, company_on, to_give_way
+from gpuqueue.backends.local.company import busy_shares, company_on, to_give_way, to_suspend
 from gpuqueue.backends.local.due import CLASS_DEPTH
 from gpuqueue.backends.local.running import Running
 from gpuqueue.gpus import contention
@@ -18,6 +18,7 @@ from gpuqueue.model.job import Active, Allocation, Attempt, Job, Outcome
 from gpuqueue.model.request import Request
 from gpuqueue.model.resources import Resources
 from gpuqueue.model.states import Reason, State
+from gpuqueue.model.suspension import Phase, Suspension
 from gpuqueue.model.units import GIB
 from gpuqueue.model.usage import UsageRecord
 from gpuqueue.runners.records import Status
@@ -37,16 +38,16 @@ _RATE_NOISE, _UTILIZATION_NOISE = 0.08, 0.10  # the deviation of one reading
 _STEPS = 1000
 
 
-def _job(number, command):
+def _job(number, command, suspendable):
     known = {
         "id": number,
         "batch": 1,
         "uid": 0,
         "cwd": "/",
         "expanded": command,
-        "request": Request(gpu_mem="auto"),
+        "request": Request(gpu_mem="auto", suspendable=suspendable),
     }
-    counts = dict.fromkeys(["priority", "turn", "failures", "reruns"], 0)
+    counts = dict.fromkeys(["priority", "turn", "failures", "reruns", "resumed"], 0)
     return Job(**dict.fromkeys(each.name for each in fields(Job)) | known | counts)
 
 
@@ -61,10 +62,11 @@ class SimulatedQueue:
         self._stored, self._level, self._evidence = {}, [], Evidence([])
         self._runs = {}  # by process
         self.most_on_card = [0] * cards
+        self.suspensions = 0
 
-    def run(self, trainings):
+    def run(self, trainings, suspendable=False):
         self._trainings, began = trainings, self.hardware.now
-        jobs = [_job(number, training.command) for number, training in enumerate(trainings)]
+        jobs = [_job(number, training.command, suspendable) for number, training in enumerate(trainings)]
         order = turns([signature_of(job) for job in jobs])
         self._waiting = [replace(job, turn=turn) for job, turn in zip(jobs, order, strict=True)]
         self._candidates = {}
@@ -176,25 +178,56 @@ class SimulatedQueue:
                 run.expect(self._estimate(run.job))
         for card in self._cards:
             there = {self._runs[process]: process for process in self.hardware.on(card.gpu.index)}
-            if run := to_give_way(card, list(there), self.hardware.now, window=_WINDOW):
-                self.hardware.end(there[run], "stopped")
+            aside = to_suspend(card, list(there), lambda run: run.job.request.suspendable)
+            if run := aside or to_give_way(card, list(there), self.hardware.now, window=_WINDOW):
+                if run.job.request.suspendable:
+                    self._suspend(there[run], was_crowded=not aside)
+                else:
+                    self.hardware.end(there[run], "stopped")
                 self._note_change(there[run])
                 self._decide()
                 return
-        while self._waiting and self._start_some():
+        while (self._waiting or any(run.is_due_to_wake for run in runs)) and self._start_some():
             pass
+
+    def _suspend(self, process, was_crowded):
+        run, now = self._runs[process], self.hardware.now
+        suspension = replace(
+            run.attempt.suspension,
+            phase=Phase.SUSPENDED,
+            is_due=True,
+            parked=process.memory,
+            was_crowded=was_crowded,
+            since=now,
+        )
+        run.active.attempt, run.measured = replace(run.attempt, suspension=suspension), {}
+        self.hardware.suspend(process)
+        self.suspensions, self._decided_on = self.suspensions + 1, None
+
+    def _wake(self, process):
+        run, now = self._runs[process], self.hardware.now
+        self.hardware.wake(process, now - run.attempt.suspension.since)
+        awake = Suspension(earlier_seconds=run.attempt.suspension.seconds(now))
+        run.active.attempt = replace(run.attempt, suspension=awake)
+        run.meter.skip_to(now)
+        self._note_change(process)
 
     def _start_some(self):
         """Returns true if further jobs have come into view."""
         now = self.hardware.now
         self._waiting.sort(key=lambda job: job.order)
         due = {job.id: job for job in self._waiting[:CLASS_DEPTH]}
-        candidates = [self._candidate(job) for job in due.values()]
+        asleep = {run.job.id: process for process, run in self._runs.items() if run.is_due_to_wake}
+        candidates = [self._runs[process].as_candidate(now) for process in asleep.values()]
+        candidates += [self._candidate(job) for job in due.values()]
         placements = tuple(run.placement for run in self._runs.values())
         starts = plan(
             replace(self._empty, cards=tuple(self._cards), placements=placements, now=now), candidates
         ).starts
         for placement in starts:
+            if placement.job in asleep:
+                self._wake(asleep[placement.job])
+                continue
             job, index = due[placement.job], int(placement.gpus[0])
             self._waiting.remove(job)
             estimate = None if placement.share.whole else self._estimate(job)

@@ -35,3 +35,8 @@ def test_a_drawn_sweep_loses_no_job(seed):
 def test_two_jobs_on_a_card_do_the_work_that_the_model_says(demand, gain):
     trainings = sweeps.seeds(8, demand, sweeps.steady(3))
     assert run_fixed(trainings, 1).end / run_fixed(trainings, 2).end == pytest.approx(gain, rel=0.01)
+
+
+def test_suspension_saves_the_reruns_of_a_sweep_that_grows_late():
+    plain, suspendable = (SimulatedQueue().run(sweeps.late_growth(), each) for each in (False, True))
+    assert plain.reruns > suspendable.reruns == suspendable.lost == 0

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tests.soak.checks import CHECKS, violations
 from tests.soak.driver import soak
+from tests.soak.suspension import soak_suspension
 
 
 def describe(evidence):
@@ -28,12 +29,19 @@ def describe(evidence):
     )
 
 
+def describe_suspension(findings):
+    faults = ", ".join(f"{count} {fault}" for fault, count in findings.faults.most_common())
+    unwoken = sum(run["reason"] == "unwoken" for run in findings.attempts)
+    return f"Faults during a call of the driver: {faults}.\n{len(findings.jobs)} jobs; {unwoken} could not be woken."
+
+
 def main():
     parser = argparse.ArgumentParser(
         prog="python -m tests.soak", description=sys.modules["tests.soak"].__doc__
     )
     parser.add_argument("--jobs", type=int, default=2000)
     parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--suspensions", type=int, default=100, help="rounds of the soak for suspension")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     args = parser.parse_args()
     if min(args.jobs, args.kills) < 1:
@@ -47,9 +55,16 @@ def main():
         print(f"{'FAILED' if check in found else 'ok':8}{check.__name__.replace('_', ' ')}")
         for violation in found.get(check, ())[:10]:
             print(f"{'':10}{violation}")
-    if not found:
+    findings = soak_suspension(folder / "suspension", args.suspensions, args.seed)
+    wrong = list(findings.violations())
+    print(
+        f"\n{describe_suspension(findings)}\n{'FAILED' if wrong else 'ok':8}no job is frozen, and no card given twice"
+    )
+    for violation in wrong[:10]:
+        print(f"{'':10}{violation}")
+    if not (found or wrong):
         shutil.rmtree(folder)
-    return int(bool(found))
+    return int(bool(found or wrong))
 
 
 if __name__ == "__main__":

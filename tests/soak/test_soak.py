@@ -8,6 +8,7 @@ from tests.soak import checks
 from tests.soak.checks import violations
 from tests.soak.driver import soak
 from tests.soak.evidence import JOB, Evidence, Note, Planned
+from tests.soak.suspension import Findings, soak_suspension
 
 SEED = 348  # its few throws include every kind of job, of kill and of cancel
 
@@ -18,6 +19,29 @@ def test_nothing_is_lost_or_run_twice_while_the_daemon_is_killed(tmp_path):
     assert violations(evidence) == {}
     assert evidence.kills["daemon"] == 6
     assert len(evidence.acknowledged) == 48
+
+
+@pytest.mark.usefixtures("cleanup")
+def test_no_job_stays_frozen_and_no_card_is_given_twice_around_suspensions(tmp_path):
+    findings = soak_suspension(tmp_path, rounds=4, seed=SEED)
+    assert list(findings.violations()) == []
+    assert sum(findings.faults.values()) == 4
+
+
+@pytest.mark.parametrize(
+    "findings",
+    [
+        Findings(jobs=[{"id": 1, "state": "running", "reason": "suspended"}]),
+        Findings(jobs=[{"id": 1, "state": "cancelled", "reason": "cancelled"}]),
+        Findings(attempts=[{"job": 1, "reason": "oom", "detail": None}]),
+        Findings(
+            attempts=[{"job": 1, "reason": "unwoken", "detail": "refused to restore it (CUDA error 2)"}]
+        ),
+        Findings(left=["hold.py"]),
+    ],
+)
+def test_the_soak_for_suspension_notices_each_fault(findings):
+    assert len(list(findings.violations())) == 1
 
 
 def test_a_job_notes_a_clash_while_another_ones_child_is_on_its_card(make_queue):

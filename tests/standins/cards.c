@@ -54,12 +54,35 @@ Card *find(const char *uuid) {
     return NULL;
 }
 
+static char *state_path(char path[static 4096], int pid, const char *suffix) {
+    snprintf(path, 4096, "%s/states/%d%s", getenv("STANDIN_CARDS"), pid, suffix);
+    return path;
+}
+
+int state_of(int pid) {
+    char path[4096], digit;
+    return readlink(state_path(path, pid, ""), &digit, 1) == 1 ? digit - '0' : RUNNING;
+}
+
+void set_state(int pid, int state) {
+    char path[4096], draft[4096];
+    if (state == RUNNING) unlink(state_path(path, pid, ""));
+    else if (!symlink((char[]){'0' + state, 0}, state_path(draft, pid, ".new")))
+        rename(draft, state_path(path, pid, ""));
+}
+
+uint64_t held_by(int descriptor, int pid) {
+    struct flock lock = {.l_type = F_WRLCK, .l_start = pid * SPAN, .l_len = 1};
+    return fcntl(descriptor, F_GETLK, &lock) || lock.l_type == F_UNLCK ? 0 : lock.l_len;
+}
+
 static void collect(int descriptor, off_t start, off_t end, Holders *holders) {
     struct flock lock = {.l_type = F_WRLCK, .l_start = start, .l_len = end - start};
     if (start >= end || fcntl(descriptor, F_GETLK, &lock) || lock.l_type == F_UNLCK) return;
     collect(descriptor, start, lock.l_start, holders);
-    holders->total += lock.l_len;
-    if (holders->count < MOST_HOLDERS) {
+    bool is_present = state_of(lock.l_start / SPAN) <= LOCKED;
+    if (is_present) holders->total += lock.l_len;
+    if (is_present && holders->count < MOST_HOLDERS) {
         holders->each[holders->count].pid = lock.l_start / SPAN;
         holders->each[holders->count++].size = lock.l_len;
     }

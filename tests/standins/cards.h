@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 enum { MOST_CARDS = 80, MOST_HOLDERS = 512, UUID_SIZE = 48 };
+enum { RUNNING, LOCKED, CHECKPOINTED, FAILED };
 
 typedef struct {
     char uuid[UUID_SIZE], parent[UUID_SIZE], links[1024], traits[128], name[96];
@@ -36,7 +37,10 @@ int start_error(void); /* the status with which the driver is to refuse to start
 Card *find(const char *uuid);
 
 int open_in_folder(const char *name);
-void list_holders(int descriptor, Holders *holders); /* other than this process */
+int state_of(int pid);
+void set_state(int pid, int state);
+uint64_t held_by(int descriptor, int pid); /* also while it is on the host */
+void list_holders(int descriptor, Holders *holders); /* other than this process and those on the host */
 void holders_of(const Card *card, Holders *holders); /* with pids as the driver shows them */
 uint64_t used(const Card *card, const Holders *holders);
 void hold(int descriptor, uint64_t size);

@@ -1,7 +1,9 @@
 /* Stands in for libnvidia-ml.so.1. A handle points at its card's UUID, so it outlasts a renumbering. */
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cards.h"
 
@@ -15,6 +17,7 @@ typedef struct { uint32_t pid; uint64_t memory; uint32_t gpu_instance, compute_i
 typedef struct { uint32_t pid; uint64_t at; uint32_t compute, memory, encoder, decoder; } Sample;
 typedef struct { uint32_t id, scope; int64_t at, latency; uint32_t type, status; uint64_t value; } Field;
 typedef struct { char short_id[16]; uint32_t domain, bus, device, device_id, subsystem_id; char id[32]; } Pci;
+typedef struct { const char *cgroup; unsigned long long soft, hard; } Limits;
 
 static _Atomic int starts;
 
@@ -64,7 +67,9 @@ int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 int nvmlShutdown(void) { DRIVER(); starts--; return OK; }
 const char *nvmlErrorString(int status) { return status == LOST ? "GPU is lost" : "Stand-in error"; }
 
-int nvmlSystemGetDriverVersion(char *buffer, unsigned size) { return give_text("570.00", buffer, size); }
+int nvmlSystemGetDriverVersion(char *buffer, unsigned size) {
+    return give_text(has(model.driver, "limits") ? "615.00" : "570.00", buffer, size);
+}
 int nvmlSystemGetNVMLVersion(char *buffer, unsigned size) { return give_text("12.570.00", buffer, size); }
 int nvmlSystemGetCudaDriverVersion_v2(int *version) { *version = 12080; return OK; }
 
@@ -250,4 +255,16 @@ int nvmlDeviceGetCpuAffinity(Handle h, unsigned words, uint64_t *mask) {
 int nvmlDeviceGetMemoryAffinity(Handle h, unsigned words, uint64_t *mask, unsigned scope) {
     CARD(h);
     return give_mask(card->numa_node < 0 ? 0 : 1ull << card->numa_node, words, mask);
+}
+
+/* It only notes the call, in the file `limits`. */
+int nvmlDeviceSetMemoryLimits_v1(Handle handle, const Limits *limits) {
+    CARD(handle);
+    if (!has(model.driver, "limits")) return UNSUPPORTED;
+    if (has(model.driver, "refuses-limits") || access(limits->cgroup, F_OK)) return INVALID;
+    char path[4096];
+    snprintf(path, sizeof path, "%s/limits", getenv("STANDIN_CARDS"));
+    FILE *file = fopen(path, "a");
+    fprintf(file, "%s %s %llu %llu\n", card->uuid, limits->cgroup, limits->soft, limits->hard);
+    return fclose(file);
 }

@@ -78,7 +78,7 @@ class Rig:
     def holders(self, index):
         """The bytes that each process holds on a card, by pid."""
         with open(self.folder / self.uuids[index]) as file:
-            return model.holders(file.fileno())
+            return model.present(str(self.folder), model.holders(file.fileno()))
 
     def outsider(self, index, size_bytes, name=None):
         """Start a process outside the queue, and return once it holds the memory.
@@ -131,6 +131,10 @@ class Rig:
     def hide_pids(self, on=True):
         """Report pids that do not exist here, as the driver does to a container."""
         self._switch("hide-pids", on)
+
+    def quirk(self, word, on=True):
+        """One of the words in runtime.c and nvml.c, such as `slow-restore`, `managed` or `limits`."""
+        self._switch(word, on)
 
     def refuse_to_start(self, status):
         """Fail initialisation with the vendor's status code. 0 lets it start again."""

@@ -1,4 +1,4 @@
-/* Stands in for libcuda.so.1 and libamdhip64.so, as far as allocating and keeping a card busy go. */
+/* Stands in for libcuda.so.1 and libamdhip64.so, as far as allocating, computing and suspending go. */
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,10 +8,11 @@
 
 #include "cards.h"
 
-enum { OK, INVALID, OUT_OF_MEMORY, NO_DEVICE = 100, NO_CONTEXT = 201, LAUNCH_FAILED = 719 };
+enum { OK, INVALID, OUT_OF_MEMORY, NO_DEVICE = 100, NO_CONTEXT = 201, ILLEGAL_STATE = 401 };
+enum { LAUNCH_FAILED = 719, NOT_SUPPORTED = 801 };
 
 typedef struct { Card card; int descriptor; uint64_t held; bool computes; } Device;
-typedef struct { Device *device; uint64_t size; } Block;
+typedef struct { Device *device; uint64_t size; unsigned char value; } Block;
 
 static Device devices[MOST_CARDS], *current;
 static int count;
@@ -61,6 +62,7 @@ static int measure(size_t *free_bytes, size_t *total) {
 
 static int allocate(Block **block, size_t size) {
     size_t free_bytes, total;
+    while (state_of(getpid()) != RUNNING) usleep(10000);
     int turn = open_in_folder("turn");
     flock(turn, LOCK_EX);
     int status = measure(&free_bytes, &total);
@@ -93,6 +95,57 @@ static int finish(void) {
     return usleep(1000), OK;
 }
 
+static uint64_t size_of(int pid, uint64_t *free_bytes) {
+    for (Device *device = devices; device < devices + count; device++) {
+        Holders holders;
+        list_holders(device->descriptor, &holders);
+        *free_bytes = device->card.memory - used(&device->card, &holders);
+        if (held_by(device->descriptor, pid)) return held_by(device->descriptor, pid);
+    }
+    return 0;
+}
+
+static bool is_frozen(int pid) {
+    char path[64], state = 0;
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    FILE *file = fopen(path, "r");
+    if (file && fscanf(file, "%*d (%*[^)]) %c", &state) != 1) state = 0;
+    if (file) fclose(file);
+    return state == 'T';
+}
+
+/* The words about the driver are those of gpuqueue/gpus/simulated_checkpoint.py. */
+static int step(int pid, const char *slow, int before, int after) {
+    for (refresh(); has(model.driver, slow) || is_frozen(pid); refresh()) usleep(10000);
+    int turn = open_in_folder("turn"), status = OK;
+    flock(turn, LOCK_EX);
+    uint64_t free_bytes, size = size_of(pid, &free_bytes);
+    if (!size || state_of(pid) != before) status = ILLEGAL_STATE;
+    else if (after == CHECKPOINTED && has(model.driver, "managed") && size > 1 << 30) status = NOT_SUPPORTED;
+    else if (before == CHECKPOINTED && (size > free_bytes || has(model.driver, "failing-restore"))) {
+        set_state(pid, FAILED);
+        status = OUT_OF_MEMORY;
+    } else set_state(pid, after);
+    close(turn);
+    return status;
+}
+
+int cuCheckpointProcessLock(int pid, void *more) { return step(pid, "slow-lock", RUNNING, LOCKED); }
+int cuCheckpointProcessCheckpoint(int pid, void *more) { return step(pid, "slow-checkpoint", LOCKED, CHECKPOINTED); }
+int cuCheckpointProcessRestore(int pid, void *more) { return step(pid, "slow-restore", CHECKPOINTED, LOCKED); }
+int cuCheckpointProcessUnlock(int pid, void *more) { return step(pid, "slow-unlock", LOCKED, RUNNING); }
+int cuCheckpointProcessGetState(int pid, int *state) {
+    uint64_t free_bytes;
+    *state = state_of(pid);
+    return size_of(pid, &free_bytes) ? OK : INVALID;
+}
+
+int cuMemcpyDtoH_v2(void *copy, const Block *block, size_t size) {
+    refresh();
+    memset(copy, has(model.driver, "corrupting") ? 0 : block->value, size);
+    return fill(block, size);
+}
+
 int cuInit(unsigned flags) { return start("nvidia", "CUDA_VISIBLE_DEVICES", NULL); }
 int cuDeviceGetCount(int *result) { *result = count; return OK; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return ordinal < count ? OK : INVALID; }
@@ -100,7 +153,7 @@ int cuDevicePrimaryCtxRetain(Device **context, int device) { *context = &devices
 int cuCtxSetCurrent(Device *context) { current = context; return OK; }
 int cuMemGetInfo_v2(size_t *free_bytes, size_t *total) { return measure(free_bytes, total); }
 int cuMemAlloc_v2(Block **block, size_t size) { return allocate(block, size); }
-int cuMemsetD8_v2(Block *block, unsigned char value, size_t size) { return fill(block, size); }
+int cuMemsetD8_v2(Block *block, unsigned char value, size_t size) { return block->value = value, fill(block, size); }
 int cuMemFree_v2(Block *block) { return release(block); }
 int cuModuleLoadData(const char **module, const char *text) { *module = text; return current ? OK : NO_CONTEXT; }
 int cuModuleGetFunction(const char **kernel, const char *module, const char *name) {

@@ -22,7 +22,7 @@ ROUTES = {
     **{
         f"POST /v1/{what}/{verb}": (OWNERS, None)
         for what in ("jobs/{id}", "selection")
-        for verb in ("cancel", "retry", "hold", "release")
+        for verb in ("cancel", "retry", "hold", "release", "requeue", "suspend", "resume")
     },
     **{
         f"POST /v1/{what}": (ADMINS, None)

@@ -13,6 +13,7 @@ from gpuqueue.api.parameters import (
     TheControls,
     ThePruner,
     TheReports,
+    TheSuspending,
     TheViews,
 )
 from gpuqueue.api.requests import Edit, Pruning
@@ -29,6 +30,7 @@ _DOES = {
     Action.RETRY: "Queue failed and cancelled jobs again.",
     Action.HOLD: "Keep queued jobs from starting. A running one goes on, and is held if it would run again.",
     Action.RELEASE: "Let held jobs start.",
+    Action.REQUEUE: "Stop running jobs, each with its grace time, and queue them again. This costs no retry.",
 }
 
 
@@ -54,11 +56,43 @@ for _action in Action:
     _add_routes(_action)
 
 
+@router.post("/v1/jobs/{id}/suspend")
+async def suspend_job(
+    suspending: TheSuspending, reports: TheReports, views: TheViews, caller: TheCaller, job: OwnJob
+) -> responses.Job:
+    """Move a running job's GPU memory to the host, freeze it, and give its GPU to others."""
+    await suspending.suspend(Selection(ids=(job.id,)))
+    return await _afresh(reports, views, caller, job.id)
+
+
+@router.post("/v1/selection/suspend")
+async def suspend_jobs(suspending: TheSuspending, selection: Named) -> responses.Changed:
+    """Suspend the running jobs that can be. The notes name the others. If none can be, it is an error."""
+    changed, notes = await suspending.suspend(selection)
+    return responses.Changed(changed=changed, notes=notes)
+
+
+@router.post("/v1/jobs/{id}/resume")
+async def resume_job(
+    suspending: TheSuspending, reports: TheReports, views: TheViews, caller: TheCaller, job: OwnJob
+) -> responses.Job:
+    """Wake a suspended job, as soon as its GPU has room."""
+    await suspending.resume(Selection(ids=(job.id,)))
+    return await _afresh(reports, views, caller, job.id)
+
+
+@router.post("/v1/selection/resume")
+async def resume_jobs(suspending: TheSuspending, selection: Named) -> responses.Changed:
+    """Wake suspended jobs, as soon as their GPUs have room."""
+    changed, notes = await suspending.resume(selection)
+    return responses.Changed(changed=changed, notes=notes)
+
+
 @router.patch("/v1/jobs/{id}")
 async def edit_job(
     body: Edit, controls: TheControls, reports: TheReports, views: TheViews, caller: TheCaller, job: OwnJob
 ) -> responses.Job:
-    """Change the options of a job that is neither running nor succeeded."""
+    """Change the options of a job that has not succeeded. Only some can change while it runs."""
     await controls.edit(caller, Selection(ids=(job.id,)), body.parsed_options(), body.unset)
     return await _afresh(reports, views, caller, job.id)
 
@@ -67,10 +101,14 @@ async def edit_job(
 async def edit_jobs(
     body: Edit, controls: TheControls, caller: TheCaller, selection: Named
 ) -> responses.Changed:
-    """Change the options of the jobs that are neither running nor succeeded."""
-    changed = await controls.edit(caller, selection, body.parsed_options(), body.unset)
+    """Change the options of jobs that have not succeeded. A running one needs `running`, or to be named alone."""
+    changed = await controls.edit(caller, selection, body.parsed_options(), body.unset, running=body.running)
     left_out = sorted({*await controls.running(selection)} - {*changed})
-    notes = [f"running jobs are not changed: {name_jobs(left_out)}."] if left_out else []
+    notes = (
+        [f"running jobs are not changed: {name_jobs(left_out)}. --running changes them too."]
+        if left_out
+        else []
+    )
     return responses.Changed(changed=changed, notes=notes)
 
 

@@ -1,7 +1,10 @@
 """This machine as a back end: its parts, put together."""
 
+import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 
 from gpuqueue.backends.local.checks import local_checks
 from gpuqueue.backends.local.dispatch import Dispatcher
@@ -14,11 +17,15 @@ from gpuqueue.backends.local.host import Host
 from gpuqueue.backends.local.loop import Loop
 from gpuqueue.backends.local.monitor import Monitor
 from gpuqueue.backends.local.notify import NotifyHooks
+from gpuqueue.backends.local.now import Now
 from gpuqueue.backends.local.preflight import Preflight
 from gpuqueue.backends.local.progress import Progress
+from gpuqueue.backends.local.revising import revised_allocations
 from gpuqueue.backends.local.runner import LocalRunner
 from gpuqueue.backends.local.running import Running
 from gpuqueue.backends.local.start import Starter
+from gpuqueue.backends.local.suspension import Suspender
+from gpuqueue.backends.local.terms import Courier
 from gpuqueue.backends.local.validation import LocalValidator
 from gpuqueue.backends.local.watcher import Watcher
 from gpuqueue.engine.backend import Backend, Check, Explanation, Validator
@@ -29,11 +36,13 @@ from gpuqueue.engine.settings import Settings
 from gpuqueue.engine.signals import Signals
 from gpuqueue.gpus.reader import DriverReader
 from gpuqueue.model.gpu import Gpu
-from gpuqueue.model.job import Job
-from gpuqueue.model.request import LOCAL
+from gpuqueue.model.job import Allocation, Job
+from gpuqueue.model.request import LOCAL, Request
+from gpuqueue.model.suspension import Phase
+from gpuqueue.model.units import format_duration
 from gpuqueue.model.usage import Estimate
 from gpuqueue.scheduling.filters import Obstacle
-from gpuqueue.store.database import Database
+from gpuqueue.store.database import Database, Transaction
 from gpuqueue.waiting import together
 
 
@@ -63,10 +72,16 @@ class LocalBackend(Backend):
             Preflight(db, signals, lifecycle, hooks),
             Starter(settings, inventory, lifecycle, watcher, due),
         )
-        self._dispatcher = Dispatcher(host, signals, lifecycle, accounting, due, preflight, starter)
-        progress = Progress(host, watcher, lifecycle, learning, due)
+        self._accounting, self._suspender = accounting, Suspender(host, runner, lifecycle)
+        now, courier = Now(host, self._suspender), Courier(host, runner, self._suspender)
+        self._dispatcher = Dispatcher(
+            host, signals, lifecycle, accounting, due, preflight, starter, self._suspender, now
+        )
+        progress = Progress(host, watcher, lifecycle, learning, due, self._suspender)
         self._health = health = Health(db, signals, host, lifecycle)
-        self.loop = Loop(db, signals, disk, inventory, lifecycle, watcher, progress, health, self._dispatcher)
+        self.loop = Loop(
+            db, signals, disk, inventory, lifecycle, watcher, progress, health, self._dispatcher, courier
+        )
         self._notify = NotifyHooks(db, signals, hooks)
         self.history = History(host)
         self.forecast = StartForecast(db, signals, host, accounting, due)
@@ -82,9 +97,15 @@ class LocalBackend(Backend):
                 self._watcher.watch(Running(active, time.monotonic(), adopted=True))
         try:
             parts = (self.host.monitor, self.loop, self._notify, self.history, self._health)
-            await together(*(part.run() for part in parts))
+            await together(*(part.run() for part in parts), self._ask_for_controllers())
         finally:
             self._watcher.close()
+
+    async def _ask_for_controllers(self) -> None:
+        """They decide how --enforce works. `doctor` reports a launcher that does not answer."""
+        with suppress(OSError):
+            await self._runner.controllers()
+        await asyncio.Event().wait()  # `together` ends when one of its tasks does
 
     def obstacle(self, job: Job) -> Obstacle | None:
         return self._dispatcher.obstacle(job)
@@ -92,10 +113,39 @@ class LocalBackend(Backend):
     async def explain(self, job: Job) -> Explanation:
         return await self._dispatcher.explain(self._db.reader, job)
 
+    async def revise(self, tx: Transaction, requests: Mapping[int, Request]) -> Mapping[int, Allocation]:
+        snapshot = self.host.snapshot(await self._accounting.fair_shares(tx, ()))
+        allocations = revised_allocations(self.host, requests, snapshot)
+        for job, new in requests.items():
+            old = self.host.running[job].job.request
+            if (new.gpu_mem, new.per_gpu) != (old.gpu_mem, old.per_gpu):
+                tx.after_commit(partial(self.host.running[job].follow_new_share, new))
+        return allocations
+
+    async def suspend(self, tx: Transaction, job: int) -> str | None:
+        run = self.host.running[job]
+        if not (refusal := self._suspender.refusal(run, tx)):
+            await self._suspender.suspend(tx, run, is_due=False)
+        return refusal
+
     def status(self, job: Job) -> str | None:
-        run = self.host.running.get(job.id)
-        if run is None or not run.awaits_disk:
+        if (run := self.host.running.get(job.id)) is None:
             return None
+        if run.awaits_disk:
+            return self._waits_for_disk(job)
+        if run.is_due_to_wake and (obstacle := self._dispatcher.why_asleep(job.id)):
+            return f"{run.attempt.suspension.description}: {obstacle}"
+        if run.phase is not Phase.AWAKE and not run.is_stopping:
+            way_out = "" if run.attempt.suspension.is_due else f"; `gpuqueue resume {job.id}` wakes it"
+            return run.attempt.suspension.description + way_out
+        if run.is_quiet(self.host.settings.config.quiet_after):
+            return (
+                f"it may be hung: it has written nothing and computed nothing for "
+                f"{format_duration(run.meter.quiet_seconds)}. `gpuqueue requeue {job.id}` starts it again"
+            )
+        return None
+
+    def _waits_for_disk(self, job: Job) -> str:
         return (
             f"it has exited and its GPUs are free, but the disk that holds {self.host.settings.instance.home} has no "
             "room for its last output or its result. Free some space there, and it ends by itself. If its own log "

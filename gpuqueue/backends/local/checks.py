@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+from gpuqueue.backends.local.enforcement import strongest
 from gpuqueue.backends.local.host import Host
 from gpuqueue.backends.local.logind import logout_checks
 from gpuqueue.backends.local.runner import LocalRunner, find_bash
@@ -19,6 +20,7 @@ async def local_checks(host: Host, runner: LocalRunner, *, alone: bool) -> list[
         await _containment(runner, host.settings.instance),
         *await logout_checks(host.settings.instance, has_service=bool(runner.launcher)),
         *_gpus(host, alone=alone),
+        *_enforcement(host, runner),
     ]
 
 
@@ -41,6 +43,12 @@ async def _containment(runner: LocalRunner, instance: Instance) -> Check:
     return Check(
         "limits", "ok", "each job has a cgroup: --mem and --cpus are enforced, and nothing escapes a cancel"
     )
+
+
+def _enforcement(host: Host, runner: LocalRunner) -> Iterator[Check]:
+    if gpus := host.inventory.present:
+        means = strongest(host.monitor.reading, gpus, runner.delegated)
+        yield Check("enforce", "ok", f"--enforce uses {means.description}")
 
 
 def _host(host: Host, runner: LocalRunner) -> Iterator[Check]:
@@ -109,5 +117,7 @@ def _gpus(host: Host, *, alone: bool) -> Iterator[Check]:
     yield Check(
         "sharing",
         "ok",
-        enforced if reading.mps else "shares are accounted, not enforced (MPS is not running)",
+        enforced
+        if reading.mps
+        else "shares are accounted, and enforced only with --enforce (MPS is not running)",
     )

@@ -1,6 +1,6 @@
 """What the jobs on one GPU do to each other: whose compute it is, and who gives way when they are too many."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from gpuqueue.backends.local.meter import Company
 from gpuqueue.backends.local.running import Running
@@ -41,7 +41,7 @@ def busy_shares(
 def to_give_way(card: Card, runs: Sequence[Running], now: float, *, window: float) -> Running | None:
     """The `auto` job with the least to lose, if the GPU is about to overflow or would do more work without it."""
     movable = [run for run in runs if run.packing and run.job.gang is None and not run.job.request.service]
-    if len(runs) < 2 or not movable or any(run.is_stopping for run in runs):
+    if len(runs) < 2 or not movable or any(run.is_stopping or run.is_changing_phase for run in runs):
         return None
     youngest = max(movable, key=lambda run: run.attempt.started_at)
     if youngest.attempt.started_at < max(run.attempt.started_at for run in runs):
@@ -49,6 +49,19 @@ def to_give_way(card: Card, runs: Sequence[Running], now: float, *, window: floa
     if _is_overflowing(card, runs, now, window) or _does_harm(youngest, card, runs, now, window):
         return youngest
     return None
+
+
+def to_suspend(card: Card, runs: Sequence[Running], may_suspend: Callable[[Running], bool]) -> Running | None:
+    """The smallest `auto` job that may be suspended, if the jobs are now expected to need more than the GPU has.
+
+    A suspension loses no work, so it does not wait until the GPU is nearly full.
+    """
+    if len(runs) < 2 or any(run.is_stopping or run.is_changing_phase or run.job.request.now for run in runs):
+        return None
+    if sum(run.placement.holds(card) for run in runs) <= card.room:
+        return None
+    movable = [run for run in runs if run.packing and may_suspend(run)]
+    return min(movable, key=lambda run: (run.gpu_memory, -run.attempt.started_at), default=None)
 
 
 def _is_overflowing(card: Card, runs: Sequence[Running], now: float, window: float) -> bool:

@@ -50,7 +50,8 @@ class StartForecast:
         snapshot = self.host.snapshot(await self.accounting.fair_shares(db, (job.uid for job in waiting)))
         placements = []
         for run in running.values():
-            seconds, began = _likely(run.active.seconds, usual.get(run.job.batch)), run.attempt.started_at
+            seconds = _likely(run.active.seconds, usual.get(run.job.batch))
+            began = snapshot.now - run.attempt.seconds(snapshot.now)
             # A job that has taken twice as long as similar ones is evidently not like them.
             ends_at = began + seconds if seconds and snapshot.now < began + 2 * seconds else None
             placements.append(replace(run.placement, ends_at=ends_at))

@@ -11,6 +11,7 @@ from gpuqueue.backends.local.monitor import Monitor
 from gpuqueue.backends.local.running import Running
 from gpuqueue.engine.inventory import Inventory
 from gpuqueue.engine.settings import Settings
+from gpuqueue.model.suspension import Phase
 from gpuqueue.model.units import GIB
 from gpuqueue.scheduling.snapshot import Card, FairShare, Snapshot
 from gpuqueue.store.gpus import EVERYBODY
@@ -56,6 +57,15 @@ class Host:
         if (configured := self.settings.config.host_memory) is not None:
             return min(configured, there_is)
         return there_is - min(int(_RESERVE * _MEMORY), _LARGEST_RESERVE)
+
+    def room_to_park(self) -> int:
+        """How much GPU memory could move to the host."""
+        runs = [run for run in self.running.values() if not run.ended]
+        moving = sum(run.attempt.suspension.parked for run in runs if run.phase is Phase.SUSPENDING)
+        room = self._host_memory() - sum(run.meter.mem for run in runs) - moving
+        if (configured := self.settings.config.host_memory) is None:
+            return room
+        return min(room, configured - sum(run.meter.mem + run.attempt.suspension.parked for run in runs))
 
     def quotas_of(self, uid: int) -> dict[int, FairShare]:
         """The `users` of a snapshot in which only that user's quotas matter."""

@@ -11,6 +11,7 @@ from functools import partial
 from gpuqueue.backends.local.dispatch import Dispatcher
 from gpuqueue.backends.local.health import Health
 from gpuqueue.backends.local.progress import Progress
+from gpuqueue.backends.local.terms import Courier
 from gpuqueue.backends.local.watcher import Watcher
 from gpuqueue.engine.dependencies import dismiss_stranded, end_delays, settle_dependencies
 from gpuqueue.engine.disk import Disk
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 1.0
 _READY_SECONDS = 0.25  # between looks at whether a service that others wait for has become ready
+_PHASE_SECONDS = 0.1  # between looks at whether a job has been suspended, or woken
 _LONGEST_PASS = 120.0
 
 
@@ -40,6 +42,7 @@ class Loop:
     progress: Progress
     health: Health
     dispatcher: Dispatcher
+    courier: Courier
     _stored_gpus: Sequence[object] = ()
     _busy_since: float | None = None
 
@@ -67,10 +70,12 @@ class Loop:
     async def _pass(self) -> float | None:
         """Returns when the next --begin or back-off passes."""
         self.watcher.signal_stops()  # first, since it works even on a full disk
+        self.courier.deliver()
         await self._record_ends()
         self.disk.require_room()
         self.disk.keep_reserve()
         await self.health.review()  # committed first, or the jobs that it frees would go back to that GPU
+        await self.dispatcher.suspender.follow(self.db)
         async with self.db.transaction() as tx:
             await self._store_gpus(tx)
             await self.progress.record_usage(tx)
@@ -83,6 +88,8 @@ class Loop:
         return next_delay_end
 
     def _patience(self, next_delay_end: float | None) -> float | None:
+        if any(run.is_changing_phase for run in self.watcher.running.values()):
+            return _PHASE_SECONDS
         for run in self.watcher.running.values():
             if run.job.gang and run.job.request.service and not run.attempt.ready:
                 return _READY_SECONDS

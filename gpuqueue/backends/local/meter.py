@@ -15,6 +15,7 @@ NOISE = 1.02
 _CONTEXT = GIB  # less than this may be a bare CUDA context, held while data loads
 _LONGER_PATIENCE = 10
 _NOTICEABLE = 0.10
+_IDLE_CPU = 0.05  # of a core. Sleeping and polling take less
 _LEAST_RATES, _RATES_KEPT = 3, 31
 _MOSTLY = 0.8  # of a run in one company, so that its duration says how fast it goes there
 
@@ -65,11 +66,22 @@ class Meter:
         self._stints: dict[int, _Stint] = {}
         self._status = Status()
         self._steps = 0  # of the progress bar that the rates are of
+        self._active_at = now  # when it last wrote or computed
+        self._reported_at = now  # when its supervisor last had news
 
     @property
     def mem(self) -> int:
         """The host memory that it has now."""
         return self._status.mem
+
+    @property
+    def last_output_at(self) -> float | None:
+        return self._status.output_at or None
+
+    @property
+    def quiet_seconds(self) -> float:
+        """For how long it is known to have written nothing and computed nothing."""
+        return max(0.0, min(self._read_at, self._reported_at) - self._active_at)
 
     @property
     def has_exited(self) -> bool:
@@ -90,6 +102,14 @@ class Meter:
 
     def mark(self, **changes: Any) -> None:
         self.usage = replace(self.usage, **changes)
+
+    def note_activity(self, now: float) -> None:
+        self._active_at = now
+
+    def skip_to(self, now: float) -> None:
+        """It has been suspended since the last reading, and that time says nothing about it."""
+        self._read_at = self._company_since = now
+        self.note_activity(now)
 
     def forget_gpu_memory(self) -> None:
         self.mark(peak=replace(self.usage.peak, gpu_mem=0))
@@ -118,7 +138,13 @@ class Meter:
             self._has_computed = self._has_computed or busy > 0
             if self._has_computed:
                 (self._busy_alone if company.jobs == 1 else self._busy_in_company).add(busy, seconds)
+        before = self._status
         self._take_status(status, stint)
+        if status.seconds != before.seconds:
+            self._reported_at = now
+        has_computed = status.cpu_seconds - before.cpu_seconds > _IDLE_CPU * (status.seconds - before.seconds)
+        if has_computed or status.output_at != before.output_at:
+            self.note_activity(now)
         peak, paces = self._peak(), self._paces(window)
         if _differ(vars(peak), vars(self.usage.peak)) or _differ(_rates(paces), _rates(self.usage.paces)):
             self.mark(peak=peak, paces=paces, progress=self.progress)
@@ -134,7 +160,14 @@ class Meter:
             if seconds and share >= _MOSTLY and not paces:
                 paces = (Pace(jobs, round(self._stints[jobs].load.value), 1 / seconds),)
         company = round(sum(jobs * share for jobs, share in shares.items()), 1) or 1.0
-        return replace(self.usage, peak=self._peak(), paces=paces, company=company, progress=self.progress)
+        return replace(
+            self.usage,
+            peak=self._peak(),
+            paces=paces,
+            company=company,
+            progress=self.progress,
+            last_output_at=self.last_output_at,
+        )
 
     def _is_level(self, seconds: float, now: float) -> bool:
         """Its GPU memory has not risen for that long, and there is nothing more to learn from leaving it alone."""

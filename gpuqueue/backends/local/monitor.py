@@ -17,6 +17,7 @@ from gpuqueue.engine.signals import Signals
 from gpuqueue.gpus.reader import DriverReader
 from gpuqueue.model.gpu import Gpu, Reading, Role
 from gpuqueue.model.job import Attempt
+from gpuqueue.model.suspension import Phase
 from gpuqueue.runners.records import Status
 from gpuqueue.scheduling.attribution import attribute
 from gpuqueue.scheduling.snapshot import Card
@@ -161,6 +162,10 @@ class Monitor:
     def job_of(self, uuid: str, pid: int) -> int | None:
         return self._owners.get(uuid, {}).get(pid)
 
+    def pids_of(self, job: int) -> list[int]:
+        """Those of its processes that the driver lists."""
+        return sorted({pid for owners in self._owners.values() for pid in owners if owners[pid] == job})
+
     def _identify(self, reading: Reading) -> None:
         runs = {Mark(run.job.uid, run.attempt.tag): run for run in self._running.values()}
         live = [run for run in runs.values() if not run.ended]
@@ -187,7 +192,7 @@ class Monitor:
     def _account(self, gpu: Gpu) -> Card:
         uuid = gpu.uuid
         before = replace(self._cards.get(uuid, Card(gpu)), gpu=gpu, headroom=self._settings.config.headroom)
-        given = [run for run in self._running.values() if uuid in run.gpus]
+        given = [run for run in self._running.values() if uuid in run.gpus_in_use]
         charges = {run.job.id: before.charge(run.share) for run in given if not run.ended}
         vacated = self._vacated.get(uuid)
         settling = vacated is not None and time.monotonic() - vacated < _LONGEST_DRAIN
@@ -220,6 +225,8 @@ class Monitor:
         return card
 
     def _meter(self, run: Running, company: Company, busy: float | None) -> None:
+        if run.phase is not Phase.AWAKE:
+            return
         status, window = self._status_of(run.attempt), self._settings.config.level_after
         run.meter.read(company, busy, status, time.monotonic(), window=window)
 

@@ -1,4 +1,4 @@
-"""Running a batch's --notify, as its owner, when jobs have failed or the batch is over.
+"""Running a batch's --notify, as its owner, when jobs have failed or gone quiet, or the batch is over.
 
 A run is committed first and then started like an attempt, so a crash neither loses it nor repeats it.
 """
@@ -89,9 +89,13 @@ async def _news(db: Connection, notifier: Notifier) -> tuple[Notifier, bool] | N
         return None
     for counted in await batch_counts.by_batch(db, batch):
         failures = counted.counts[State.FAILED]
+        quiet = None  # what is left for the next time
         if not over and failures <= notifier.failures:
-            break
-        if not over:
+            if not notifier.quiet:
+                break
+            event, what = "quiet", f"may be hung, since job {notifier.quiet} has long been silent and idle"
+        elif not over:
+            quiet = notifier.quiet
             event, what = "failed", "goes on"
         elif held:
             event, what = "held", "is held, since its first jobs all failed"
@@ -112,6 +116,6 @@ async def _news(db: Connection, notifier: Notifier) -> tuple[Notifier, bool] | N
             "GPUQUEUE_JSON": json.dumps({"text": text}),
         }
         return replace(
-            notifier, failures=failures, told_at=now, sent=notifier.sent + 1, pending=pending
+            notifier, failures=failures, told_at=now, sent=notifier.sent + 1, pending=pending, quiet=quiet
         ), over
     return None

@@ -76,8 +76,8 @@ class Reservations:
             raise InputError(
                 f"pid: the daemon sees no process {pid} of yours. Reserve from its machine, and outside any container."
             )
-        limits = [quota.time for quota in self.settings.users[caller.uid].quotas if quota.time]
-        defaults: dict[str, Value] = {"name": "reserve", "time": min([_DEFAULT_TIME, *limits])}
+        limit = self.settings.users[caller.uid].limit("time") or _DEFAULT_TIME
+        defaults: dict[str, Value] = {"name": "reserve", "time": min(_DEFAULT_TIME, limit)}
         if "per_gpu" not in options:
             defaults["gpu_mem"] = "100%"  # and not the config's `auto`, which has nothing to learn from here
         submission = Submission(

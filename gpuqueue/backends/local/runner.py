@@ -1,7 +1,7 @@
 """Attempts on this machine: start each at most once, and learn how it ended, whoever started it.
 
 An attempt's `control` FIFO is its lock, its stop button and its sign of life. The daemon opens and locks
-it, and hands that descriptor to the supervisor. While any process holds it, a byte written there stops
+it, and hands that descriptor to the supervisor. While any process holds it, orders written there reach
 the attempt; once none does, a writer is told so at once, and the folder's records are final.
 """
 
@@ -20,6 +20,7 @@ import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from gpuqueue.backends.local.spares import Spare
 from gpuqueue.backends.local.tree import end_tree
@@ -29,9 +30,9 @@ from gpuqueue.model.states import Reason
 from gpuqueue.runners import launcher
 from gpuqueue.runners.diagnosis import diagnose, last_line, pipes_to_tee, redirects
 from gpuqueue.runners.logs import REDIRECTED, Log
-from gpuqueue.runners.records import Status, exit_record, status_record
+from gpuqueue.runners.records import Status, SuspensionRecord, exit_record, status_record, suspension_record
+from gpuqueue.runners.supervision.control import PREEMPT, STOP, TERMS
 from gpuqueue.runners.supervision.processes import memory_file
-from gpuqueue.runners.supervision.watch import PREEMPT
 
 _LAUNCHER_ANSWER_SECONDS = 20
 _TAIL = 256 << 10
@@ -48,6 +49,7 @@ class LocalRunner:
         self.folder, self.launcher, self._shared = instance.folder, launcher, instance.shared
         self.boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self._bash = find_bash() or "/bin/bash"
+        self.delegated: list[str] = []  # the answer that `controllers` last gave
         self._spare: Spare | None = None
         self._supervisors: dict[Path, subprocess.Popen[bytes]] = {}
 
@@ -76,7 +78,8 @@ class LocalRunner:
             channel.settimeout(_LAUNCHER_ANSWER_SECONDS)
             if not (answer := await asyncio.to_thread(channel.recv, 4096)):
                 raise OSError("it ended without an answer")
-        return [name for name in answer.decode().split() if name != "none"]
+        self.delegated = [name for name in answer.decode().split() if name != "none"]
+        return self.delegated
 
     async def own_fault(self) -> Outcome | None:
         """For one that was started and never ran, though the launcher works: trying again would hold others up."""
@@ -105,8 +108,9 @@ class LocalRunner:
             "setup": launch.setup + ("\nset -o pipefail" if pipes_to_tee(launch.command) else ""),
             "redirects": redirects(launch.expanded, launch.cwd, launch.env),
         }
-        grace = max(launch.grace, launch.preempt_grace) + _LAUNCHER_PATIENCE
-        terms = [launch.uid, launch.mem or 0, math.ceil(launch.time or 0), math.ceil(grace), *launch.cores]
+        terms = [launch.uid, launch.mem or 0, _deadlines(launch.time, order), *launch.cores]
+        if launch.gpu_limits:
+            terms += [";", *(f"{gpu}={size}" for gpu, size in launch.gpu_limits.items())]
         with ExitStack() as stack:
             control = stack.enter_context(open(folder / "control", "r+b", buffering=0))
             file = stack.enter_context(open(memory_file("order"), "wb"))
@@ -125,10 +129,12 @@ class LocalRunner:
 
     def stop(self, folder: Path, reason: Reason) -> None:
         """Asks its supervisor, if it has one, to end it. Asking twice does no harm."""
-        if (control := _open_control(folder)) is not None:
-            with suppress(BrokenPipeError, BlockingIOError):
-                os.write(control, PREEMPT if reason is Reason.PREEMPTED else b"\n")
-            os.close(control)
+        _send(folder, PREEMPT if reason is Reason.PREEMPTED else STOP)
+
+    def send_terms(self, attempt: Attempt, seconds_left: float | None, terms: dict[str, Any]) -> bool:
+        """Only for an attempt that `takes_terms`. False if its supervisor could not be reached."""
+        line = f"{_deadlines(seconds_left, terms)} {json.dumps(terms)}\n"
+        return _send(self.folder(attempt.job, attempt.number), TERMS + line.encode())
 
     async def released(self, folder: Path) -> bool:
         """Returns when its supervisor has gone; true if that was still alive at first."""
@@ -179,8 +185,32 @@ class LocalRunner:
     def status(self, attempt: Attempt) -> Status:
         return status_record(self.folder(attempt.job, attempt.number))
 
+    def suspension(self, attempt: Attempt) -> SuspensionRecord:
+        return suspension_record(self.folder(attempt.job, attempt.number))
+
+    def was_refused_its_limit(self, attempt: Attempt) -> bool:
+        return os.path.lexists(self.folder(attempt.job, attempt.number) / "unlimited")
+
     def is_ready(self, attempt: Attempt) -> bool:
         return os.path.lexists(self.folder(attempt.job, attempt.number) / "ready")
+
+
+def _deadlines(seconds_left: float | None, terms: dict[str, Any]) -> str:
+    """What the launcher is told."""
+    grace = max(terms["grace"], terms["preempt_grace"]) + _LAUNCHER_PATIENCE
+    return f"{math.ceil(seconds_left or 0)} {math.ceil(grace)}"
+
+
+def _send(folder: Path, order: bytes) -> bool:
+    """A pipe takes up to 4,096 bytes whole or not at all."""
+    if (control := _open_control(folder)) is None:
+        return False
+    try:
+        return os.write(control, order) > 0
+    except (BrokenPipeError, BlockingIOError):
+        return False
+    finally:
+        os.close(control)
 
 
 def _open_control(folder: Path) -> int | None:

@@ -5,17 +5,19 @@ from dataclasses import dataclass, field, replace
 
 from gpuqueue.backends.local.meter import NOISE, Meter
 from gpuqueue.model.job import Active, Attempt, Job, Outcome
-from gpuqueue.model.request import Share
+from gpuqueue.model.request import Request, Share
+from gpuqueue.model.suspension import Phase
 from gpuqueue.model.units import GIB
 from gpuqueue.model.usage import Estimate, Usage
 from gpuqueue.scheduling.attribution import Attribution
 from gpuqueue.scheduling.candidates import packing_of
 from gpuqueue.scheduling.retry import share_of
-from gpuqueue.scheduling.snapshot import Card, Packing, Placement
+from gpuqueue.scheduling.snapshot import Candidate, Card, Packing, Placement
 
 # An out-of-memory error comes some time before the exit that reports it.
 _COMPANY_SECONDS = 30.0
 _NEARLY_FULL = GIB  # free. A context and the libraries' handles need about that much
+_BEFORE_ALL = 10**10  # a precedence that is higher than any priority
 
 
 @dataclass(eq=False)
@@ -33,6 +35,13 @@ class Running:
     unrecorded: bool = False  # its end could not be stored
     watched: bool = True  # its end was seen as it happened
     outcome: Outcome | None = None  # None also if it ended without having run
+    told_quiet: bool = False  # --notify knows of its present silence
+    terms_sent: tuple[int, int, Phase] = (
+        0,
+        0,
+        Phase.AWAKE,
+    )  # as `terms_due` was when its supervisor was told
+    terms_sent_at: float = math.inf
     _room: int = 0  # that its GPU has for the queue
     _busy_at: float = field(init=False)
     _company_at: float = -math.inf
@@ -64,6 +73,29 @@ class Running:
         return self.attempt.allocation.gpus
 
     @property
+    def phase(self) -> Phase:
+        return self.attempt.suspension.phase
+
+    @property
+    def is_changing_phase(self) -> bool:
+        return self.phase in (Phase.SUSPENDING, Phase.WAKING) and not self.is_stopping
+
+    @property
+    def terms_due(self) -> tuple[int, int, Phase]:
+        return self.attempt.allocation.revision, self.attempt.suspension.serial, self.phase
+
+    @property
+    def gpus_in_use(self) -> tuple[str, ...]:
+        return () if self.phase is Phase.SUSPENDED else self.gpus
+
+    @property
+    def gpu_memory(self) -> int:
+        """What it holds now. Where the driver cannot say, its peak stands in."""
+        if self.listed or not self.gpus:
+            return sum(self.measured.values())
+        return self.usage.peak.gpu_mem
+
+    @property
     def awaits_disk(self) -> bool:
         """Its processes are gone, but its last output or its end cannot be written."""
         return self.meter.has_exited or self.unrecorded
@@ -74,24 +106,80 @@ class Running:
 
     @property
     def placement(self) -> Placement:
-        job, seconds = self.job, self.active.seconds
+        job, seconds, suspension = self.job, self.active.seconds, self.attempt.suspension
+        is_suspended = self.phase is Phase.SUSPENDED and bool(self.gpus)
+        is_leaving = self.phase is Phase.SUSPENDING and not suspension.for_job
+        has_left = self.awaits_disk or (is_suspended and not suspension.for_job)
+        ends_at = seconds and self.attempt.started_at + suspension.earlier_seconds + seconds
         return Placement(
             job.id,
             job.batch,
             job.request,
-            self.share,
-            () if self.awaits_disk else self.gpus,
+            self._share_on_waking if self.phase is Phase.WAKING else self.share,
+            () if has_left else self.gpus,
             cores=self.attempt.allocation.cores,
-            ends_at=seconds and self.attempt.started_at + seconds,
+            ends_at=ends_at if self.phase is Phase.AWAKE else None,
             measured=dict(self.measured),
             uid=job.uid,
-            stopping=self.is_stopping,
+            stopping=self.is_stopping or is_leaving,
             gang=job.gang,
-            packing=self.packing,
+            packing=None if is_suspended else self.packing,
             used=self.usage.peak,
             has_progress=self.meter.has_progress,
             is_paced=self.meter.is_paced,
+            is_level=self.usage.level > 0,
+            suspended=is_suspended,
         )
+
+    @property
+    def is_due_to_wake(self) -> bool:
+        suspension = self.attempt.suspension
+        return (
+            self.phase is Phase.SUSPENDED
+            and suspension.is_due
+            and not (suspension.for_job or self.is_stopping)
+        )
+
+    def as_candidate(self, now: float) -> Candidate:
+        """A suspended job asks for its own GPUs again, ahead of the queue. It has kept its cores and host memory."""
+        job, share, was_crowded = self.job, self._share_on_waking, self.attempt.suspension.was_crowded
+        if was_crowded and share.size:  # or it would wake at once, into the same crowd
+            share = Share(size=max(share.size, 2 * self._parked), least=self._parked)
+        request = replace(job.request, gpu_pool=self.gpus, cpus=None, mem=None, now=False)
+        left = self.active.seconds and max(1.0, self.active.seconds - self.attempt.seconds(now))
+        return Candidate(
+            job.id,
+            job.batch,
+            request,
+            share,
+            seconds=left,
+            uid=job.uid,
+            precedence=_BEFORE_ALL,
+            packing=self.packing if was_crowded else None,
+            parked=self._parked,
+        )
+
+    @property
+    def _parked(self) -> int:
+        """It may have grown between the last reading and the suspension."""
+        return max(self.attempt.suspension.parked, self.usage.peak.gpu_mem)
+
+    @property
+    def _share_on_waking(self) -> Share:
+        if self.share.whole or self._parked <= self.active.allocation.charge.gpu_mem:
+            return self.share
+        return Share(size=self._parked)
+
+    def is_quiet(self, seconds: float) -> bool:
+        """A service and a reservation may be idle, and an older supervisor does not say when a job writes."""
+        request = self.job.request
+        may_be_idle = request.is_reservation or (request.service and not request.stall)
+        can_tell = self.attempt.allocation.takes_terms and self.phase is Phase.AWAKE and not self.is_stopping
+        return can_tell and not may_be_idle and self.meter.quiet_seconds >= seconds
+
+    def follow_new_share(self, request: Request) -> None:
+        self.packing = packing_of(replace(self.job, request=request), None)
+        self.meter.mark(outgrew=False)
 
     def expect(self, estimate: Estimate | None) -> None:
         """Follows what `auto` has learned since the job started. A job that is being measured keeps its GPUs."""
@@ -127,13 +215,15 @@ class Running:
         # Memory alone is no use: a forgotten notebook holds it for ever. Where the driver cannot say, it is.
         if uuid in self.gpus and card.gpu.utilization != 0 and (used or seen.unseen):
             self._busy_at = now
+            if not seen.busy or seen.busy.get(self.job.id) != 0:
+                self.meter.note_activity(now)
         if used is not None and uuid not in (*self.gpus, *self.usage.strayed):
             self.meter.mark(strayed=(*self.usage.strayed, uuid))
         if used is None:
             self.measured.pop(uuid, None)
             # An adopted job's memory is in the baseline, and a neighbour's may linger above it.
             if (
-                uuid in self.gpus
+                uuid in self.gpus_in_use
                 and seen.inferred
                 and not (self.listed or self.adopted or self.had_neighbour)
             ):

@@ -7,6 +7,8 @@ from typing import Any
 
 from gpuqueue.backends.local.container import contain
 from gpuqueue.backends.local.due import DueJobs
+from gpuqueue.backends.local.enforcement import means_for, strongest, with_caps
+from gpuqueue.backends.local.terms import graces
 from gpuqueue.backends.local.tree import new_tag
 from gpuqueue.backends.local.watcher import Watcher
 from gpuqueue.engine.inventory import Inventory
@@ -16,6 +18,8 @@ from gpuqueue.gpus.environment import job_environment
 from gpuqueue.model.extras import Service
 from gpuqueue.model.gpu import Gpu
 from gpuqueue.model.job import Active, Allocation, Job, Launch
+from gpuqueue.model.options import split_signal
+from gpuqueue.model.request import Enforcement
 from gpuqueue.runners.environment import (
     attempt_environment,
     port_variables,
@@ -53,16 +57,30 @@ class Starter:
         )
         estimate = None if placement.share.whole else await self.due.explained_estimate(tx, job, snapshot)
         port, named = _take_ports(job, ports)
+        request, gpus, reading = job.request, [card.gpu for card in cards], self.watcher.monitor.reading
+        best = strongest(reading, gpus, self.watcher.runner.delegated)
+        enforcement = means_for(request, placement.share, best)
+        # Only a size that the user gave is a limit. The queue's own guess is not.
+        is_declared = placement.share == request.declared_share and not placement.share.whole
+        has_mps_limit = bool(reading and reading.mps and request.gpu_mem and is_declared)
         allocation = Allocation(
-            placement.gpus, placement.share, charge, placement.cores, port, estimate, named
+            placement.gpus,
+            placement.share,
+            charge,
+            placement.cores,
+            port,
+            estimate,
+            named,
+            time=request.time or self.settings.users[job.uid].limit("time"),
+            enforcement=enforcement,
+            is_capped=has_mps_limit or enforcement not in (None, Enforcement.STOPPING),
+            takes_terms=True,
         )
         boot_id = self.watcher.runner.boot_id
         active = await self.lifecycle.started(
             tx, job, allocation, at=time.time(), boot_id=boot_id, tag=new_tag()
         )
-        launch = await self._launch(
-            tx, active, [card.gpu for card in cards], snapshot, thread_count(placement, snapshot)
-        )
+        launch = await self._launch(tx, active, gpus, snapshot, thread_count(placement, snapshot))
         tx.after_commit(lambda: self.watcher.start(active, launch))
 
     async def _launch(
@@ -75,10 +93,7 @@ class Starter:
             self.settings.config,
         )
         stored, reading = await batches.launch_of(db, job), self.watcher.monitor.reading
-        # Only a size that the user gave is a limit. The queue's own guess is not.
-        is_limit = (
-            request.gpu_mem and allocation.share == request.declared_share and not allocation.share.whole
-        )
+        size = allocation.charge.gpu_mem
         mps = bool(gpus and reading and reading.mps)
         own = attempt_environment(with_thread_counts(stored.env, threads), job, active.attempt)
         env = job_environment(
@@ -86,12 +101,14 @@ class Starter:
             gpus,
             shared=request.shares,
             cores_percent=request.gpu_cores,
-            memory_limit=allocation.charge.gpu_mem if is_limit else None,
+            memory_limit=size if allocation.is_capped else None,
             mps=mps,
             amd_variables=self.inventory.amd_variables(config),
         )
-        env = with_record(env, stored.env)
-        quotas, service, alarm = snapshot.fair_share(job.uid).quotas, job.extras.service, job.extras.alarm
+        if allocation.enforcement is Enforcement.FRAMEWORKS:
+            largest = max(gpu.memory_total or size for gpu in gpus)
+            env = with_caps(env, size, largest, in_container=bool(request.image))
+        env, service = with_record(env, stored.env), job.extras.service
         near = {
             core for card in snapshot.cards if card.gpu.numa_node == request.numa for core in card.gpu.cores
         }
@@ -101,16 +118,16 @@ class Starter:
             tag=active.attempt.tag,
             cores=allocation.cores,
             # Leaving an option out is no way round a quota.
-            mem=request.mem or min((quota.mem for quota in quotas if quota.mem), default=None),
-            time=request.time or min((quota.time for quota in quotas if quota.time), default=None),
-            grace=config.grace,
-            preempt_grace=config.preempt_grace if request.preemptible else 0,
+            mem=request.mem or self.settings.users[job.uid].limit("mem"),
+            time=allocation.time,
             log_cap=config.log_cap,
             affinity=() if request.numa is None else tuple(near.intersection(snapshot.cores)),
             log_copy=job.extras.log_copy and Template(job.extras.log_copy).safe_substitute(env),
             service=_with_ports(service, allocation) if service else None,
-            alarm=asdict(alarm) if alarm else None,
+            alarm=_alarm(job),
             mps=mps,
+            gpu_limits={gpu.index: size for gpu in gpus if allocation.enforcement is Enforcement.DRIVER},
+            **graces(request, config),
         )
         if not request.image:
             return launch
@@ -131,6 +148,14 @@ class Starter:
             for name, allocations in replicas.items()
             for k, v in port_variables(name, allocations).items()
         }
+
+
+def _alarm(job: Job) -> dict[str, Any] | None:
+    """--signal wins over an `#SBATCH` script's own."""
+    if job.request.signal:
+        number, before = split_signal(job.request.signal)
+        return {"signal": number, "before": before, "marker": None, "to_handlers": True}
+    return asdict(job.extras.alarm) if job.extras.alarm else None
 
 
 def _take_ports(job: Job, taken: set[int]) -> tuple[int, dict[str, int]]:

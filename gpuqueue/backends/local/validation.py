@@ -11,8 +11,9 @@ from gpuqueue.engine.backend import Validator
 from gpuqueue.model.batch import NewBatch, NewJob
 from gpuqueue.model.errors import ForbiddenError, InputError, TooLargeError
 from gpuqueue.model.extras import Extras
-from gpuqueue.model.options import OPTIONS, Options
+from gpuqueue.model.options import OPTIONS, Options, split_signal
 from gpuqueue.model.request import Request
+from gpuqueue.model.units import format_duration
 from gpuqueue.scheduling.filters import impossible
 from gpuqueue.scheduling.gang_placement import fits_an_empty_machine
 from gpuqueue.scheduling.quotas import never_within
@@ -49,6 +50,11 @@ class LocalValidator(Validator):
             raise InputError(f"no GPU was found: {cause}. {ways_out}.")
         if request.gpu_pool:
             request = replace(request, gpu_pool=tuple(self._host.inventory.find(request.gpu_pool)))
+        limit = request.time or self.settings.users[uid].limit("time")
+        if request.signal and limit and split_signal(request.signal)[1] >= limit:
+            raise InputError(
+                f"--signal {request.signal} would come before the job starts. Give a longer --time."
+            )
         job = Candidate(0, 0, request, request.declared_share, uid=uid)
         if problem := impossible(request, self._snapshot) or never_within(job, self._as_seen_by(uid)):
             raise InputError(problem)
@@ -57,6 +63,16 @@ class LocalValidator(Validator):
     def shortfalls(self, given: Options) -> Iterator[str]:
         if unused := [OPTIONS[name].flag for name in _OF_SLURM if name in given]:
             yield f"the jobs run on this machine, without --slurm, so this has no effect: {', '.join(unused)}."
+        if "time" not in given and (
+            idle := [OPTIONS[name].flag for name in ("signal", "resumes") if name in given]
+        ):
+            yield f"unless a job has a time limit, this has no effect: {', '.join(idle)}. --time gives one."
+        longest = self.settings.config.max_grace
+        if isinstance(grace := given.get("grace"), int | float) and grace > longest:
+            yield f"--grace is cut to {format_duration(longest)}, which is this machine's max_grace."
+        has_share = {"gpu_mem", "per_gpu"}.intersection({**self.settings.config.defaults, **given})
+        if given.get("enforce") and not has_share:
+            yield "--enforce holds a job to its share of a GPU. Unless it has one, as from --gpu-mem, it does nothing."
 
     async def check_batch(self, batch: NewBatch, *, dry_run: bool) -> list[str]:
         gangs: dict[int, list[NewJob]] = {}

@@ -42,8 +42,9 @@ class Watcher:
     def watch(self, run: Running) -> None:
         for other in self.running.values():
             if set(other.gpus) & set(run.gpus) and not other.ended:
+                run.had_neighbour = other.had_neighbour = True
+            if set(other.gpus_in_use) & set(run.gpus) and not other.ended:
                 for each in (run, other):
-                    each.had_neighbour = True
                     each.note_company(time.monotonic())
         self.running[run.job.id] = run
         task = asyncio.create_task(self._await_end(run))

@@ -34,9 +34,13 @@ _REFUSED = {
     "gpu_pool": "Slurm picks the GPUs. Use --gpu-type, or --sbatch nodelist=NAME.",
     "numa": "Slurm picks the cores. Use --sbatch gres-flags=enforce-binding.",
     "image": "containers differ from cluster to cluster. Start yours in the command, or use --no-container.",
+    "signal": "give --sbatch signal=B:USR1@60 instead.",
+    "stall": "the queue cannot see whether a job computes. Use --time.",
+    "now": "Slurm decides when a job starts. Leave it out.",
     "service": "services need a machine that the queue schedules. Start the server in the job's own command.",
 }
-_OF_SHARING = ("gpu_mem", "per_gpu", "gpu_cores", "max_used_ratio", "placement")
+_OF_SHARING = ("gpu_mem", "per_gpu", "gpu_cores", "max_used_ratio", "placement", "enforce")
+_OF_STOPPING = ("grace", "suspendable")
 
 
 class _RehearsedError(Exception):
@@ -66,11 +70,13 @@ class SlurmValidator(Validator):
                 raise InputError(
                     f"{OPTIONS[name].flag if name in OPTIONS else name}: with --slurm, {way_out}"
                 )
-        return replace(request, **{name: getattr(Request, name) for name in _OF_SHARING})
+        return replace(request, **{name: getattr(Request, name) for name in (*_OF_SHARING, *_OF_STOPPING)})
 
     def shortfalls(self, given: Options) -> Iterator[str]:
         if unused := [OPTIONS[name].flag for name in _OF_SHARING if name in given]:
             yield f"Slurm hands out whole GPUs, so this has no effect: {', '.join(unused)}."
+        if unused := [OPTIONS[name].flag for name in _OF_STOPPING if name in given]:
+            yield f"Slurm decides how a job is stopped, so this has no effect: {', '.join(unused)}."
         if isinstance(limit := given.get("time"), int | float) and limit % 60:
             yield "Slurm counts time in minutes, so --time is rounded up."
         if isinstance(priority := given.get("priority"), int) and priority > 0:

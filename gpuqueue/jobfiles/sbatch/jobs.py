@@ -40,7 +40,9 @@ def make_jobs(
     options = {key: value for key, value in options.items() if value is not None and key not in typed}
     options |= _surroundings(directives, typed, env)
     job_name, file = take("job-name", text), os.path.basename(source.name)
+    take("requeue", bool)  # `scontrol requeue` works unless the script forbids it, as on most clusters
     variables = allocation.variables | {
+        "NO_REQUEUE": take("no-requeue", lambda _: 1),
         "JOB_NAME": typed.get("name") or job_name or file,
         "SUBMIT_DIR": typed.get("cwd")
         if "cwd" in options

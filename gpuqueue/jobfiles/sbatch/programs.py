@@ -172,7 +172,10 @@ case "$1 $2" in
         echo "JobId=$SLURM_JOB_ID JobName=$SLURM_JOB_NAME"
         printf '   %s\n' JobState=RUNNING "NodeList=$SLURM_JOB_NODELIST" \
             "NumNodes=1 NumCPUs=$SLURM_CPUS_ON_NODE NumTasks=$SLURM_TASKS_PER_NODE" ;;
-    *) fail "under gpuqueue there is only 'scontrol show hostnames' and 'scontrol show job'" ;;
+    "requeue $SLURM_JOB_ID" | "requeue ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID")
+        [[ -z $SLURM_NO_REQUEUE ]] || fail "the script says --no-requeue"
+        kill -URG "$GPUQUEUE_SUPERVISOR" ;;
+    *) fail "under gpuqueue there is only 'show hostnames', 'show job', and 'requeue' with the job's own id" ;;
 esac
 """
 

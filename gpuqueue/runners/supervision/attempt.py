@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from gpuqueue.runners.supervision.control import Control
 from gpuqueue.runners.supervision.output import RETRY_SECONDS, Log
 from gpuqueue.runners.supervision.processes import adopt_orphans
 from gpuqueue.runners.supervision.redirects import Redirects
@@ -26,7 +27,10 @@ def receive(daemon: _socket.socket) -> tuple[bytes, list[int]]:
     return message, list(memoryview(rights[0][2]).cast("i")) if rights else []
 
 
-def run(order_file: int, control: int, place: int, cgroup: str | None = None) -> None:
+def run(
+    order_file: int, fifo: int, place: int, cgroup: str | None = None, *, is_limited: bool = False
+) -> None:
+    """`is_limited` says that the driver has taken the order's `gpu_limits`."""
     adopt_orphans()
     with open(order_file, "rb") as file:
         order = marshal.loads(file.read())
@@ -37,6 +41,10 @@ def run(order_file: int, control: int, place: int, cgroup: str | None = None) ->
     # Exclusive, so that even a second supervisor for this attempt could not run it again.
     os.close(os.open(f"{folder}/started", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644))
     log, redirects = Log(folder, order["log_cap"]), Redirects(order["redirects"])
+    control = Control(fifo, order)
+    if order.get("gpu_limits") and not is_limited:
+        with suppress(OSError):
+            os.link(f"{folder}/started", f"{folder}/unlimited")
     problem = f"cannot enter its folder {order['cwd']}"
     try:
         with out_of_reach(place):

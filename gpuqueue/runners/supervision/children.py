@@ -54,7 +54,7 @@ def become_job(order: dict[str, Any], output: int) -> NoReturn:
             command = f'eval "exec {text}<&-; $(</dev/fd/{text})"' + (f"\n{command}" if command else "")
         env = {
             name.encode(errors="surrogateescape"): value.encode(errors="surrogateescape")
-            for name, value in order["env"].items()
+            for name, value in (order["env"] | {"GPUQUEUE_SUPERVISOR": str(os.getppid())}).items()
         }
         for name in order["ulimits"] | order["hard_ulimits"]:
             soft, hard = resource.getrlimit(kind := getattr(resource, f"RLIMIT_{name.upper()}"))
@@ -66,7 +66,7 @@ def become_job(order: dict[str, Any], output: int) -> NoReturn:
     os._exit(126)
 
 
-def become_sidecar(order: dict[str, Any], log: Log, job: int, ends_at: float, output: int) -> NoReturn:
+def become_sidecar(order: dict[str, Any], log: Log, output: int) -> NoReturn:
     try:
         libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # it holds the attempt's lock too
         signal.set_wakeup_fd(-1)
@@ -80,7 +80,7 @@ def become_sidecar(order: dict[str, Any], log: Log, job: int, ends_at: float, ou
             log.offset + len(log.pending),
             lambda text, to: become_job(order | {"command": text}, to),
         )
-        ailment = sidecar.watch(job, ends_at, output)
+        ailment = sidecar.watch_service(output)
         os._exit(next((status for status, name in AILMENTS.items() if name == ailment), 0))
     except BaseException as error:
         os.write(output, f"\ngpuqueue: it cannot be watched: {error!r}\n".encode())

@@ -2,9 +2,10 @@
 
 import fcntl
 import os
-import select
 import sys
 from contextlib import suppress
+
+from gpuqueue.runners.supervision.control import Control
 
 CHUNK = 1 << 20
 PIPE = 64 << 10  # what one holds at first
@@ -84,13 +85,13 @@ class Log:
         del self.pending[:size]
         self.offset, self.end = self.offset + size, 0
 
-    def finish(self, control: int, *, patient: bool) -> None:
+    def finish(self, control: Control, *, patient: bool) -> None:
         """Waits for room for the rest, unless or until the job is cancelled."""
         if self.pending:
             with suppress(OSError):  # a link takes no room, and tells the daemon that the GPUs are free
                 os.link(f"{self.folder}/started", f"{self.folder}/exited")
         while self.pending and patient and os.path.exists(f"{self.folder}/started"):
-            patient = not select.select([control], [], [], RETRY_SECONDS)[0]
+            patient = not control.orders_a_stop(within=RETRY_SECONDS)
             self.write()
         if self.pending:
             self.cut(len(self.pending))

@@ -1,4 +1,4 @@
-"""Probes a service and sounds a job's alarm, in a child of the supervisor, which a slow probe must not hold up.
+"""Probes a service, in a child of the supervisor, which a slow probe must not hold up.
 
 Only the standard library is at hand. It runs as the job's owner.
 """
@@ -14,6 +14,8 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any, NoReturn
 
+from gpuqueue.runners.supervision.alarm import sound
+
 _LONGEST_LINE = 1 << 16
 
 
@@ -26,19 +28,22 @@ class Sidecar:
         self._partial = b""
 
     def watch(self, job: int, ends_at: float, output: int) -> str | None:
-        """Returns only when the service has failed, with how, or when there is nothing more to watch."""
-        alarm, service = self._order["alarm"], self._order["service"]
-        timer = None
+        """A spare supervisor of the first release calls this after an upgrade, and leaves the alarm to it too."""
+        alarm, timer = self._order["alarm"], None
         if alarm and self._order["time"]:
-            timer = threading.Timer(
-                max(0, ends_at - alarm["before"] - time.monotonic()), _sound, [alarm, job]
-            )
+            delay = max(0, ends_at - alarm["before"] - time.monotonic())
+            timer = threading.Timer(delay, sound, [alarm, job, os.getppid()])
             timer.start()
-        if failure := service and self._probe(service):
-            os.write(output, f"\ngpuqueue: {failure[1]}\n".encode(errors="replace"))
-            return str(failure[0])
-        if timer:
+        ailment = self.watch_service(output) if self._order["service"] else None
+        if timer and not ailment:
             timer.join()
+        return ailment
+
+    def watch_service(self, output: int) -> str | None:
+        """Returns only when the service has failed, with how, or when there is nothing more to watch."""
+        if failure := self._probe(self._order["service"]):
+            os.write(output, f"\ngpuqueue: {failure[1]}\n".encode(errors="replace"))
+            return failure[0]
         return None
 
     def _probe(self, service: dict[str, Any]) -> tuple[str, str] | None:
@@ -113,18 +118,3 @@ class Sidecar:
         if not ended:
             return f"its command took over {timeout:g} s"
         return f"its command exited with status {ended.si_status}" if ended.si_status else None
-
-
-def _sound(alarm: dict[str, Any], job: int) -> None:
-    parents: dict[int, int] = {}
-    for name in filter(str.isdigit, os.listdir("/proc")) if alarm["marker"] else ():
-        with suppress(OSError), open(f"/proc/{name}/stat", "rb") as stat:
-            parents[int(name)] = int(stat.read().rpartition(b")")[2].split()[1])
-    # From the supervisor, which adopts whatever the job detaches, as a container is.
-    family = [os.getppid() if alarm["marker"] else job]
-    for pid in family:
-        with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environ:
-            if not alarm["marker"] or f"\0{alarm['marker']}=".encode() in b"\0" + environ.read():
-                os.kill(pid, alarm["signal"])
-                continue
-        family += [child for child, parent in parents.items() if parent == pid]

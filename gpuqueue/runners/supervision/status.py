@@ -1,4 +1,4 @@
-"""Keeps the attempt's `status` file: its host memory, its processor time and its progress."""
+"""Keeps the attempt's `status` file: its host memory, its processor time, its progress and its last output."""
 
 from __future__ import annotations
 
@@ -29,12 +29,13 @@ class Reporter:
         self.mem = self.peak_mem = 0
         self.offsets: dict[str, int] = {}  # how far each file has been read
         self.progress = Progress()
+        self.output_at = 0.0  # on the wall clock
 
     def patience(self, now: float) -> float:
         """The seconds until the next look. A young job's rate is wanted soon, in case it is a short one."""
         return min((now - self.began) / (20 if self.progress.figures else 2), LONGEST_BETWEEN_LOOKS)
 
-    def look(self, pids: list[int]) -> None:
+    def look(self, pids: list[int], slept: float) -> None:
         if (now := time.monotonic()) - self.began < FIRST_REPORT:
             return
         if pids and now >= self.weigh_at:
@@ -52,7 +53,8 @@ class Reporter:
         reaped = os.times()
         cpu_seconds = reaped.children_user + reaped.children_system + sum(map(processor_time, pids))
         figures = {
-            "seconds": now - self.began,
+            "seconds": now - self.began - slept,
+            "output_at": self.output_at,
             "cpu_seconds": cpu_seconds,
             "mem": self.mem,
             "peak_mem": self.peak_mem,
@@ -62,9 +64,6 @@ class Reporter:
             with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), "wb") as file:
                 file.write(as_json(figures | self.progress.figures))
             os.replace(f"{path}.new", path)
-
-    def finish(self) -> None:
-        self.look([])
 
     def read_progress(self, path: str, spans: list[tuple[int, int]]) -> None:
         """`spans` are the parts of the file that the job wrote. Only the end of the last one is read."""
@@ -76,7 +75,7 @@ class Reporter:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             file.seek(start)
             output = file.read(end - start)
-        self.offsets[path] = end
+        self.offsets[path], self.output_at = end, max(self.output_at, facts.st_mtime)
         written_at = time.monotonic() - min(max(time.time() - facts.st_mtime, 0), LONGEST_BETWEEN_LOOKS)
         self.progress.read(output, written_at, follows_on=start == offset)
 

@@ -167,3 +167,12 @@ def test_a_users_limit_on_submitted_jobs_is_found_and_kept_to(make_cluster, make
     cluster.open()
     assert [job["state"] for job in login.drain()] == ["succeeded"] * 23
     assert sorted(map(int, login.read("ran").split())) == list(range(1, 24))
+
+
+def test_a_running_job_can_be_requeued_but_neither_suspended_nor_edited(login):
+    [job] = login.add("((GPUQUEUE_ATTEMPT > 1)) || sleep 600", slurm=True)
+    login.reaches(job, state="running")
+    for words in (["suspend", job], ["edit", job, "--time", "1h"]):
+        assert "gpuqueue requeue" in login.run(*words, status=None).stderr
+    login.run("requeue", job)
+    login.reaches(job, state="succeeded", attempts=2)
