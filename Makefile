@@ -10,7 +10,7 @@ VENVS ?= .cache/venv
 TRAINER ?= $(CURDIR)/$(BIN)/python
 WHEELS := .cache/wheels
 
-.PHONY: demo test lint test-versions test-old test-new test-slow test-gpu wheels test-system soak simulate peers bench bench-gpu clean
+.PHONY: demo test kubernetes lint test-versions test-old test-new test-slow test-gpu wheels test-system soak simulate peers bench bench-gpu clean
 
 demo: .venv/installed  ## a small sweep, on the real GPUs or else on simulated ones
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash docs/examples/demo.sh
@@ -18,6 +18,12 @@ demo: .venv/installed  ## a small sweep, on the real GPUs or else on simulated o
 test: .venv/installed-test  ## needs gcc, and no GPU
 	$(BIN)/python -m compileall -q gpuqueue  # or, where Python may not cache, each of a thousand commands does
 	$(BIN)/pytest -n $(WORKERS)
+
+kubernetes: | .cache/kubernetes/bin/kubectl  ## the control plane for the tests of Kubernetes; needs micromamba
+
+.cache/kubernetes/bin/kubectl:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.cache/kubernetes" --channel conda-forge \
+		kubernetes-server kubernetes-client etcd
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
