@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import os
 import re
+import time
 from collections import defaultdict
 from contextlib import AsyncExitStack, suppress
 
@@ -21,6 +22,13 @@ from gpuqueue.model.units import MIB
 _READS = ("GET", "HEAD")
 _AT_ONCE = 4  # requests of one user
 _TURN_SECONDS = 1.0  # one that takes longer is waiting for something, and makes way
+_TOO_LATE = "the request reached the daemon too late, so nothing was changed. Try again."
+
+
+def _is_late(scope: Scope) -> bool:
+    """A request can lie in a socket while the daemon hangs, long after its sender has given up on it."""
+    deadline = Headers(scope=scope).get("gpuqueue-deadline", "")
+    return bool(re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?", deadline)) and time.time() > float(deadline)
 
 
 class Guard:
@@ -66,7 +74,7 @@ class Guard:
 
         timer = asyncio.get_running_loop().call_later(_TURN_SECONDS, make_way)
         try:
-            await self._app(scope, receive, answer)
+            await (problem(408, _TOO_LATE) if _is_late(scope) else self._app)(scope, receive, answer)
         finally:
             make_way()
 

@@ -114,6 +114,15 @@ async def _named(selection: Changeable) -> Selection:
     return selection
 
 
+async def _named_in_states(
+    selection: Annotated[Selection, Depends(_named)],
+    state: Annotated[
+        list[State] | None, Query(description="only those that are in one of these states at that moment")
+    ] = None,
+) -> Selection:
+    return selection._replace(states=tuple(state or ()))
+
+
 async def _filtered(
     selection: Selected,
     caller: TheCaller,
@@ -122,7 +131,11 @@ async def _filtered(
     user: str | None = None,
     search: Annotated[
         str | None,
-        Query(max_length=200, description="part of a name, or of a command that the caller may see"),
+        Query(
+            max_length=200,
+            description="words that must all be in its name, or in a command that the caller may see, "
+            "with loop variables filled in; or `7`, `#7`, `@3` or `@name`",
+        ),
     ] = None,
     recent: Annotated[
         float | None,
@@ -138,4 +151,5 @@ TheJob = Annotated[Job, Depends(_job)]
 OwnJob = Annotated[Job, Depends(_own_job)]
 TheReceipt = Annotated[Receipt | None, Depends(_receipt)]
 Named = Annotated[Selection, Depends(_named)]
+NamedInStates = Annotated[Selection, Depends(_named_in_states)]
 Filtered = Annotated[Selection, Depends(_filtered)]

@@ -78,11 +78,11 @@ class Controls:
             await self._require_stopped(selection)
         async with self.db.transaction() as tx:
             if action in (Action.CANCEL, Action.HOLD):
-                await self._withdraw(tx, selection._replace(states=_APPLIES[action][0]))
+                await self._withdraw(tx, selection.in_states(*_APPLIES[action][0]))
             chosen = await _eligible(tx, selection, action.value, *_APPLIES[action])
-            running = await jobs.ids(tx, selection._replace(states=(State.RUNNING,)))
+            running = await jobs.ids(tx, selection.in_states(State.RUNNING))
             # A failed job may still be queued again, if its GPU turns out to have been at fault.
-            failed = await jobs.ids(tx, selection._replace(states=(State.FAILED,)))
+            failed = await jobs.ids(tx, selection.in_states(State.FAILED))
             if action in (Action.HOLD, Action.RELEASE):
                 await self.lifecycle.hold_afterwards(tx, running + failed, hold=action is Action.HOLD)
             if action is Action.CANCEL:
@@ -109,7 +109,7 @@ class Controls:
         return chosen
 
     async def running(self, selection: Selection) -> list[int]:
-        return await jobs.ids(self.db.reader, selection._replace(states=(State.RUNNING,)))
+        return await jobs.ids(self.db.reader, selection.in_states(State.RUNNING))
 
     async def await_cancelled(self, selection: Selection) -> list[int]:
         """So that a command which follows a `cancel` finds those jobs ended. Returns those that still have not."""
@@ -290,11 +290,13 @@ class Controls:
 async def _eligible(
     db: Connection, selection: Selection, verb: str, states: Sequence[State], done: Sequence[State] = ()
 ) -> list[int]:
-    chosen = await jobs.ids(db, selection._replace(states=tuple(states)))
-    if not chosen and not (done and await jobs.find(db, selection._replace(states=tuple(done)), limit=1)):
-        found = "".join(
-            f"job {job.id} is {job.state.value}, and " for job in await jobs.find(db, selection, limit=1)
-        )
+    chosen = await jobs.ids(db, selection.in_states(*states))
+    if not chosen and not (done and await jobs.find(db, selection.in_states(*done), limit=1)):
+        first = await jobs.find(db, selection._replace(states=()), limit=1)
+        found = "".join(f"job {job.id} is {job.state.value}, and " for job in first)
+        if selection.states and {*selection.states} <= {*states}:
+            asked = " or ".join(state.value for state in selection.states)
+            raise ConflictError(f"nothing to {verb}: {found}only {asked} jobs were asked for.")
         allowed = " or ".join(state.value for state in states)
         raise ConflictError(f"nothing to {verb}: {found}`{verb}` takes only jobs that are {allowed}.")
     return chosen

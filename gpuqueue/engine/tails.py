@@ -13,7 +13,9 @@ from gpuqueue.model.instance import Instance
 from gpuqueue.model.job import Active, Job
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import FINISHED
+from gpuqueue.model.text import as_displayed
 from gpuqueue.runners.logs import REDIRECTED, Log
+from gpuqueue.runners.screen import last_screens
 from gpuqueue.store import jobs
 from gpuqueue.store.database import Database
 from gpuqueue.waiting import Broadcast
@@ -21,6 +23,7 @@ from gpuqueue.waiting import Broadcast
 logger = logging.getLogger(__name__)
 
 _LEAST_PAUSE = 0.05
+_LAST_LINE_BYTES = 2048
 _SHARED_BYTES = 1 << 18  # more than this is read by each follower, at its own pace
 
 
@@ -70,6 +73,20 @@ class Tails:
     def open(self, job: int, attempt: int, offset: int = 0, *, redirected: bool = False) -> Log:
         folder = self._instance.folder(job, attempt)
         return Log.open(folder / REDIRECTED if redirected else folder, offset)
+
+    async def screens(self, log: Log) -> tuple[bytes, bool]:
+        """What a screen would still show of it, and whether earlier output had to be left out."""
+        return await asyncio.to_thread(last_screens, log)
+
+    def last_line(self, job: int, attempt: int) -> str | None:
+        """The last one with any text. As in `wait`, a file that a failed attempt wrote to wins over its log."""
+        for redirected in (True, False):
+            with suppress(OSError):
+                if lines := as_displayed(
+                    self.open(job, attempt, redirected=redirected).tail(_LAST_LINE_BYTES)
+                ):
+                    return next((line for line in reversed(lines) if line.strip()), None)
+        return None
 
     async def follow(
         self, job: int, attempt: int, offset: int, skip: int, *, unbroken: bool

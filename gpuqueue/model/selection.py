@@ -34,6 +34,11 @@ class Selection(NamedTuple):
         """And not only whole batches."""
         return bool(self.ids or self.ranges)
 
+    def in_states(self, *states: State) -> "Selection":
+        """Those of its jobs that are in one of these states."""
+        common = tuple(state for state in states if not self.states or state in self.states)
+        return self._replace(states=common) if common else Selection(ids=(0,))  # no job has that id
+
     @property
     def words(self) -> list[str]:
         return [

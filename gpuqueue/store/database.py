@@ -14,6 +14,7 @@ import aiosqlite
 
 from gpuqueue.model.errors import StorageError
 from gpuqueue.store.migrate import prepare, shipped_migrations
+from gpuqueue.store.search import real_command
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,8 @@ class Database:
             except sqlite3.OperationalError as error:
                 raise StorageError(f"cannot open {path}: {error}. Check its disk's space.") from None
             writer.row_factory = reader.row_factory = sqlite3.Row
+            for connection in (writer, reader):
+                await connection.create_function("real_command", 1, real_command, deterministic=True)
             yield cls(writer, reader)
 
     @asynccontextmanager

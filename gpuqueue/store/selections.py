@@ -1,12 +1,12 @@
 """A selection of jobs, as SQL."""
 
 import json
-import re
 from collections.abc import Iterable
 
 from gpuqueue.model.errors import NotFoundError
 from gpuqueue.model.selection import Selection, merge_ranges
 from gpuqueue.model.states import FINISHED, UNFINISHED, State
+from gpuqueue.store import search
 from gpuqueue.store.database import Connection, rows, value
 
 IN_LIST = "IN (SELECT value FROM json_each(?))"
@@ -36,14 +36,9 @@ def condition(selection: Selection) -> tuple[str, list[object]]:
     if selection.uid is not None:
         terms.append("(SELECT uid FROM batches WHERE id = j.batch) = ?")
         parameters.append(selection.uid)
-    if search := selection.search:
-        pattern = "%" + re.sub(r"[%_!]", r"!\g<0>", search.text.replace("\0", "\ufffd")) + "%"
-        terms.append(
-            """j.name LIKE ? ESCAPE '!'
-               OR (j.name IS NULL AND j.batch IN (SELECT id FROM batches WHERE name LIKE ? ESCAPE '!'))
-               OR (j.command LIKE ? ESCAPE '!' AND (? IS NULL OR j.batch IN (SELECT id FROM batches WHERE uid = ?)))"""
-        )
-        parameters += [pattern] * 3 + [search.commands_of] * 2
+    for term, given in search.conditions(selection.search) if selection.search else ():
+        terms.append(term)
+        parameters += given
     if selection.since is not None and not (selection.states and {*selection.states} <= {*UNFINISHED}):
         ended = selection.states and {*selection.states} <= {*FINISHED}
         terms.append("j.finished_at >= ?" if ended else "j.finished_at IS NULL OR +j.finished_at >= ?")

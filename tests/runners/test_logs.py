@@ -35,6 +35,27 @@ def test_last_lines_and_ranges(queue):
     assert part("99999999-")[0] == 416
 
 
+def test_the_last_bytes_of_an_empty_log_are_no_error(queue):
+    queue.add("true")
+    queue.drain()
+    reply = queue.request("GET", "/v1/jobs/1/log", headers={"Range": "bytes=-100"})
+    assert (reply.status, reply.content) == (200, b"")
+
+
+@pytest.mark.parametrize("frame", ["\r{:>80}", "\n\r{:>80}\x1b[A"], ids=["one bar", "a bar inside another"])
+def test_a_screen_keeps_the_lines_between_long_progress_bars(queue, frame):
+    bar = "".join(map(frame.format, range(30_000)))
+    (queue.work / "out").write_text("".join(f"epoch {n}\n{bar}\n\n" for n in range(3)))
+    queue.add("cat out", "seq 100000")
+    queue.drain()
+    bars, flood = (queue.request("GET", f"/v1/jobs/{job}/log?screen=true") for job in (1, 2))
+    assert re.findall(rb"epoch \d|29999", bars.content) == [
+        word for n in range(3) for word in (b"epoch %d" % n, b"29999")
+    ]
+    assert (bars.headers["gpuqueue-skipped"], flood.headers["gpuqueue-skipped"]) == ("false", "true")
+    assert flood.content == queue.log(2).encode()[-256 * 1024 :]
+
+
 def test_a_cap_keeps_the_start_and_the_end_and_marks_the_cut(make_queue):
     queue = make_queue(config='log_cap = "64K"')
     queue.add("seq 300000", "seq 10000")

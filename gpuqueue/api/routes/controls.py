@@ -8,6 +8,7 @@ from gpuqueue.api import responses
 from gpuqueue.api.parameters import (
     Changeable,
     Named,
+    NamedInStates,
     OwnJob,
     TheCaller,
     TheControls,
@@ -47,7 +48,7 @@ def _add_routes(action: Action) -> None:
         return await _afresh(reports, views, caller, job.id)
 
     @router.post(f"/v1/selection/{action.value}", name=f"{action.value}_jobs", description=_DOES[action])
-    async def many(controls: TheControls, selection: Named) -> responses.Changed:
+    async def many(controls: TheControls, selection: NamedInStates) -> responses.Changed:
         changed = await controls.act(action, selection)
         return responses.Changed(changed=changed, notes=await controls.cautions(action, selection, changed))
 

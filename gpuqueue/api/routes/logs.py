@@ -32,6 +32,10 @@ _ANSWER: dict[str, Any] = {
             "schema": {"type": "integer"},
             "description": "the `offset` of the first byte sent, under `resumable`",
         },
+        "Gpuqueue-Skipped": {
+            "schema": {"type": "boolean"},
+            "description": "under `screen`: earlier output had to be left out",
+        },
         "Gpuqueue-Ended": {"schema": {"type": "boolean"}, "description": "nothing will follow"},
     },
 }
@@ -61,6 +65,13 @@ async def get_log(
     redirected: Annotated[
         bool, Query(description="instead, the ends of the files to which a failed attempt wrote")
     ] = False,
+    screen: Annotated[
+        bool,
+        Query(
+            description="only the last 256 KiB, without the frames of progress bars that were drawn over. "
+            "It wins over `follow`, `lines` and `Range`"
+        ),
+    ] = False,
     range: Annotated[str | None, Header()] = None,
 ) -> StreamingResponse:
     """Standard output and error, together."""
@@ -80,6 +91,10 @@ async def get_log(
         "Gpuqueue-Offset": str(log.end),
         "Gpuqueue-Ended": str(has_ended(job, attempt)).lower(),
     }
+    if screen:
+        shown, skipped = await tails.screens(log)
+        headers["Gpuqueue-Skipped"] = str(skipped).lower()
+        return StreamingResponse(iter([shown]), 200, headers, _BYTES)
     span = re.fullmatch(r"bytes=(?:([0-9]{1,18})-([0-9]{0,18})|-([0-9]{1,18}))", range or "")
     if span:
         start = int(span[1]) if span[1] else max(0, end - int(span[3]))
@@ -90,6 +105,8 @@ async def get_log(
             headers["Gpuqueue-Start"] = str(offset)
         chunks = tails.follow(job.id, attempt, offset, start, unbroken=resumable)
         return StreamingResponse(chunks, 200, headers, _BYTES)
+    if span and span[3] and not log.size:  # the last bytes of an empty log are all of it
+        span = None
     if span and start >= end:
         raise HTTPException(
             416, f"Range: the log has {log.size} bytes.", {"Content-Range": f"bytes */{log.size}"}
