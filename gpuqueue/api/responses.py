@@ -51,7 +51,7 @@ class Run(BaseModel):
     strayed: list[int] = Field([], description="GPUs that it used without being given them")
     port: int | None = Field(None, description="its GPUQUEUE_PORT")
     slurm_id: str | None = Field(None, description="as Slurm's commands take it: 7, or 7_3 in an array")
-    hosts: str | None = Field(None, description="the nodes that Slurm gave it, in Slurm's notation")
+    hosts: str | None = Field(None, description="the nodes that a cluster gave it, in the cluster's notation")
     ready: bool = Field(False, description="it is a service that runs, and answers")
     started_at: Moment | None = None
     finished_at: Moment | None = None
@@ -107,6 +107,9 @@ class Job(Run, Identity):
     account: str | None
     qos: str | None
     sbatch: list[str] | None
+    kubernetes: bool
+    namespace: str | None
+    kube_context: str | None
     service: bool
     idle: float | None = Field(description="only of a reservation: it ends once unused for this long")
     max_workers: int | None
@@ -142,7 +145,7 @@ class Added(BaseModel):
     simulated: bool = Field(description="this queue's GPUs are simulated")
     notes: list[str]
     planned: list[PlannedJob] | None = Field(description="only after a dry run")
-    scripts: list[str] = Field(description="after a dry run with `slurm`: what sbatch would be given")
+    scripts: list[str] = Field(description="after a dry run for a cluster: the scripts or manifests to send")
     earlier_logs: dict[int, str] = Field(
         description="after a dry run: by the index of a skipped command, the `log_copy` of its earlier success"
     )

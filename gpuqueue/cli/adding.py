@@ -16,7 +16,7 @@ from gpuqueue.jobfiles.reader import Reading, read_command, read_file, with_snap
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.gpu import VISIBLE_DEVICES
-from gpuqueue.model.options import OPTIONS
+from gpuqueue.model.options import LOCAL, OPTIONS, backend_of
 from gpuqueue.model.selection import ranges_of
 from gpuqueue.model.text import safe
 from gpuqueue.model.units import plural
@@ -32,6 +32,7 @@ _GROUPS = {
     "when a job fails or runs long": "retries time grace signal resumes stall keep_going notify",
     "when others need its GPUs": "preemptible suspendable",
     "on a Slurm cluster": "slurm nodes partition account qos sbatch",
+    "on a Kubernetes cluster": "kubernetes namespace kube_context",
 }
 _START_PATIENCE = 240.0
 _OTHER_OPTIONS = "what a job runs in"
@@ -271,7 +272,7 @@ def _submit(
     for text in [*read.notices, *added["notes"]]:
         notice(text)
     own = next((name for name in VISIBLE_DEVICES if env.get(name)), None)
-    chosen = options.get("gpus") == 0 or body.keys() & {"gpu_pool", "slurm"}
+    chosen = options.get("gpus") == 0 or "gpu_pool" in body or backend_of(body) != LOCAL
     if own and not chosen and "GPUQUEUE_JOB_ID" not in env:
         notice(f"your {own} does not bind these jobs. To keep them to those GPUs, use --gpu-pool {env[own]}.")
     if args.json:
@@ -280,7 +281,7 @@ def _submit(
         from gpuqueue.cli.planned import print_plan, print_scripts
 
         if added["scripts"]:
-            print_scripts(added["scripts"], added["count"], _skipped(added))
+            print_scripts(added["scripts"], backend_of(body), added["count"], _skipped(added))
         else:
             print_plan(added["planned"], read.entries, _skipped(added))
     else:

@@ -68,10 +68,11 @@ def _need(need: Need, entries: list[Entry]) -> str:
     return f"{name} ({', '.join(terms)})" if terms else str(name)
 
 
-def print_scripts(scripts: list[str], jobs: int, skipped: str) -> None:
-    """Standard output has nothing else, so that it can be kept and given to sbatch."""
+def print_scripts(scripts: list[str], cluster: str, jobs: int, skipped: str) -> None:
+    """Standard output has nothing else, so that it can be kept and submitted by hand."""
+    noun = "script" if scripts[0].startswith("#!") else "submission"
     for number, script in enumerate(scripts, 1):
-        print(f"SCRIPT{number}:\n" * (len(scripts) > 1), end="", file=sys.stderr, flush=True)
+        print(f"{noun.upper()}{number}:\n" * (len(scripts) > 1), end="", file=sys.stderr, flush=True)
         print("\n".join(map(safe, script.split("\n"))) if sys.stdout.isatty() else script, end="", flush=True)
-    count = f"{plural(jobs, 'job')} to Slurm, in {plural(len(scripts), 'script')}"
+    count = f"{plural(jobs, 'job')} to {cluster.capitalize()}, in {plural(len(scripts), noun)}"
     print(f"Would send {count}.{skipped}", file=sys.stderr)

@@ -82,6 +82,8 @@ def _story(attempt: Answer) -> Iterator[str]:
     where = f" on GPU {wording.assigned(attempt)}" if attempt["assigned"] else ""
     if attempt["slurm_id"]:
         where = f" on {attempt['hosts']}, as Slurm job {attempt['slurm_id']}"
+    elif attempt["hosts"]:
+        where = f" on {attempt['hosts']}"
     yield f"started {wording.local_time(attempt['started_at'])}{where}"
     if attempt["charged_gpu_mem"] is not None:
         peak = f"peak {wording.size(attempt['peak_gpu_mem'])}" if attempt["peak_gpu_mem"] else "no use seen"

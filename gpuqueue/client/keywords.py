@@ -71,6 +71,9 @@ class JobOptions(CallOptions, total=False):
     skip_done: bool | None
     image: str | None
     nodes: int | None
+    kubernetes: bool | None
+    namespace: str | None
+    kube_context: str | None
 
 
 def parse_keywords(given: Mapping[str, object], known: Collection[str] = OPTIONS) -> dict[str, Any]:

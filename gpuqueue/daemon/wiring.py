@@ -32,7 +32,7 @@ from gpuqueue.gpus.reader import DriverReader
 from gpuqueue.model.config import Config
 from gpuqueue.model.instance import Instance
 from gpuqueue.model.job import Active
-from gpuqueue.model.request import LOCAL, SLURM
+from gpuqueue.model.options import LOCAL, SLURM
 from gpuqueue.store import gpus
 from gpuqueue.store.database import Database
 from gpuqueue.waiting import together

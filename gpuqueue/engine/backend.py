@@ -10,7 +10,7 @@ from gpuqueue.model.batch import NewBatch
 from gpuqueue.model.errors import ConflictError, InputError
 from gpuqueue.model.extras import Extras
 from gpuqueue.model.job import Allocation, Job
-from gpuqueue.model.options import Options
+from gpuqueue.model.options import CLUSTERS, OPTIONS, Options, backend_of
 from gpuqueue.model.request import Request
 from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import Reason
@@ -53,11 +53,19 @@ class Validator(ABC):
             if "idle" in options:
                 raise InputError("gpus: a reservation holds at least one GPU. Leave it out, or ask for more.")
             options = {name: value for name, value in options.items() if name not in _OF_GPU_JOBS}
-        key = (Request.from_options(options), uid)
+        foreign = _of_other_backends(options, backend_of(options))
+        key = (Request.from_options({name: options[name] for name in options if name not in foreign}), uid)
         # A matrix may have 100,000 sets of options that differ only in their names.
         if key not in self._accepted:
             self._accepted[key] = self.accept(*key)
         return self._accepted[key]
+
+    def notices(self, given: Options, backend: str) -> Iterator[str]:
+        foreign = [OPTIONS[name] for name in _of_other_backends(given, backend)]
+        for cluster in CLUSTERS:
+            if unused := [option.flag for option in foreign if option.backend == cluster]:
+                yield f"the jobs run without --{cluster}, so this has no effect: {', '.join(unused)}."
+        yield from self.shortfalls(given)
 
     def defaults(self, batch: Options, entry: Entry) -> Options:
         """The options that the back end's own config adds to a job."""
@@ -87,6 +95,10 @@ class Validator(ABC):
 
     async def stored(self, tx: Transaction, batch: int) -> None:
         """The batch is being stored in this transaction."""
+
+
+def _of_other_backends(options: Options, backend: str) -> list[str]:
+    return [name for name in options if name in OPTIONS and OPTIONS[name].backend not in (None, backend)]
 
 
 class Backend(ABC):

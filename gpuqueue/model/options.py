@@ -11,6 +11,9 @@ from gpuqueue.model.selection import parse_selection
 from gpuqueue.model.units import MIB, is_number, parse_duration, parse_moment, parse_size
 
 AUTO = "auto"
+# The back ends. The switch of its name chooses a cluster.
+LOCAL, SLURM, KUBERNETES = "local", "slurm", "kubernetes"
+CLUSTERS = (SLURM, KUBERNETES)
 T = TypeVar("T")
 _NO_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # the other surrogates stand for undecodable bytes
 _NOT_FOR_SBATCH = {
@@ -43,6 +46,7 @@ class Option(NamedTuple):
     help: str
     scope: Scope = Scope.JOB
     editable: bool = True
+    backend: str | None = None  # the only one for which it has a meaning
 
     @property
     def flag(self) -> str:
@@ -124,6 +128,12 @@ def selection(value: object) -> list[str]:
 def label(value: object) -> str:
     if not re.fullmatch(r"[^\s\x00-\x1f]+", word := text(value).strip()):
         raise InputError(f"{value!r} is not a name in Slurm. Write one without spaces.")
+    return word
+
+
+def namespace(value: object) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", word := text(value)):
+        raise InputError(f"{value!r} is not a namespace. Write up to 63 small letters, digits and hyphens.")
     return word
 
 
@@ -219,10 +229,17 @@ OPTIONS = {option.name: option for option in (
            editable=False),
     Option("nodes", "N", whole_number(1, 65536), int,
            "with --slurm: run it on each of N nodes at once; --gpus, --cpus and --mem are per node"),
-    *(Option(name, "NAME", label, str, f"with --slurm: the {what}")
+    *(Option(name, "NAME", label, str, f"with --slurm: the {what}", backend=SLURM)
       for name, what in (("partition", "partition"), ("account", "account to charge"), ("qos", "quality of service"))),
     Option("sbatch", "OPTION", sbatch_options, list[str] | str,
-           "with --slurm: any other option of sbatch, as constraint=a100; repeatable"),
+           "with --slurm: any other option of sbatch, as constraint=a100; repeatable", backend=SLURM),
+    Option("kubernetes", None, switch, bool, "run on a Kubernetes cluster instead of this machine", Scope.BATCH,
+           editable=False),
+    Option("namespace", "NS", namespace, str, "with --kubernetes: the namespace (default: the context's)",
+           Scope.BATCH, editable=False, backend=KUBERNETES),
+    Option("kube_context", "NAME", text, str,
+           "with --kubernetes: the context of your kubeconfig (default: the current one)",
+           Scope.BATCH, editable=False, backend=KUBERNETES),
     Option("max_workers", "N", whole_number(1, 10**6), int, "at most N of this batch at once", Scope.BATCH),
     Option("keep_going", None, switch, bool, "never hold the batch for failing at once", Scope.BATCH),
     Option("notify", "CMD", text, str, "run CMD when a job fails, and when the batch ends", Scope.BATCH,
@@ -268,6 +285,13 @@ def parse_options(given: Mapping[str, object], *, as_flags: bool = False) -> dic
     if "gpu_mem" in parsed and "per_gpu" in parsed:
         raise InputError("--gpu-mem and --per-gpu both set a job's share of a GPU. Give one of them.")
     return parsed
+
+
+def backend_of(options: Mapping[str, object]) -> str:
+    chosen = [name for name in CLUSTERS if options.get(name)]
+    if len(chosen) > 1:
+        raise InputError(f"--{chosen[0]} and --{chosen[1]} both say where the jobs run. Give one of them.")
+    return chosen[0] if chosen else LOCAL
 
 
 def overlay(below: Options, above: Options) -> dict[str, Value]:

@@ -4,10 +4,8 @@ from dataclasses import dataclass, fields
 from enum import Enum
 from typing import Any
 
-from gpuqueue.model.options import AUTO, Options, Value
+from gpuqueue.model.options import AUTO, Options, Value, backend_of
 from gpuqueue.model.resources import Resources
-
-LOCAL, SLURM = "local", "slurm"  # the back ends
 
 
 class Enforcement(str, Enum):
@@ -86,6 +84,9 @@ class Request:
     account: str | None = None
     qos: str | None = None
     sbatch: tuple[str, ...] | None = None
+    kubernetes: bool = False
+    namespace: str | None = None
+    kube_context: str | None = None
     # These two are no options of `add`.
     idle: float | None = None  # only a reservation has this
     service: bool = False
@@ -102,7 +103,7 @@ class Request:
 
     @property
     def backend(self) -> str:
-        return SLURM if self.slurm else LOCAL
+        return backend_of(vars(self))
 
     @property
     def is_reservation(self) -> bool:

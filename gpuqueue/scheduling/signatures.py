@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from gpuqueue.model.job import Job
-from gpuqueue.model.request import LOCAL
+from gpuqueue.model.options import LOCAL
 from gpuqueue.model.usage import Signature
 from gpuqueue.scheduling.arguments import NUMBER, is_harmless
 

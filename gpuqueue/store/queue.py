@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from gpuqueue.model.job import Job
+from gpuqueue.model.options import CLUSTERS
 from gpuqueue.model.states import WAITING
 from gpuqueue.store.database import Connection, column, rows, value
 from gpuqueue.store.rows import JOB_COLUMNS, JOB_JOINS, to_job
@@ -22,13 +23,14 @@ _ACTIVE = f"""active(lane) AS (
 _IN_ORDER = "ORDER BY lane, priority DESC, batch, turn, id"
 _HEAD = """-j.priority, j.batch, j.turn, j.id, l.uid, j.lane, j.overrides, j.reruns, j.room, j.cwd, b.max_workers"""
 _HEAD_JOINS = "CROSS JOIN lanes l ON l.id = j.lane CROSS JOIN batches b ON b.id = j.batch"
+_IS_LOCAL = " AND ".join(f"json_extract(l.request, '$.{cluster}') IS NOT 1" for cluster in CLUSTERS)
 _FIRST_OF_EACH = f"""
     WITH RECURSIVE first(id) AS (
         SELECT (SELECT id FROM {_READY} {_IN_ORDER} LIMIT 1)
         UNION ALL
         SELECT (SELECT id FROM {_READY} AND lane > j.lane {_IN_ORDER} LIMIT 1) FROM first CROSS JOIN jobs j USING (id))
     SELECT {_HEAD}, EXISTS (SELECT 1 FROM {_READY} AND lane = j.lane AND id != j.id)
-    FROM first CROSS JOIN jobs j USING (id) {_HEAD_JOINS} WHERE json_extract(l.request, '$.slurm') IS NOT 1"""
+    FROM first CROSS JOIN jobs j USING (id) {_HEAD_JOINS} WHERE {_IS_LOCAL}"""
 _FIRST_FEW = f"""
     SELECT {_HEAD} FROM json_each(?) deep
     CROSS JOIN jobs j ON j.id IN (SELECT id FROM {_READY} AND lane = deep.value {_IN_ORDER} LIMIT ?) {_HEAD_JOINS}"""

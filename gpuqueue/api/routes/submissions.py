@@ -7,6 +7,7 @@ from fastapi import APIRouter, Header, Response
 from gpuqueue.api import responses
 from gpuqueue.api.parameters import TheAdmission, TheCaller, TheReceipt, TheReports, TheSettings, TheViews
 from gpuqueue.api.requests import NewJobs
+from gpuqueue.model.options import LOCAL, backend_of
 from gpuqueue.model.selection import Selection
 
 router = APIRouter(tags=["jobs"])
@@ -61,7 +62,7 @@ async def add_jobs(
         count=count,
         skipped=len(body.commands) - count,
         twins=list(admitted.twins),
-        simulated=settings.config.gpus.startswith("sim") and not submission.options.get("slurm"),
+        simulated=settings.config.gpus.startswith("sim") and backend_of(submission.options) == LOCAL,
         notes=list(admitted.notes),
         scripts=list(admitted.scripts),
         earlier_logs=dict(admitted.earlier_logs),

@@ -37,7 +37,8 @@ from gpuqueue.engine.signals import Signals
 from gpuqueue.gpus.reader import DriverReader
 from gpuqueue.model.gpu import Gpu
 from gpuqueue.model.job import Allocation, Job
-from gpuqueue.model.request import LOCAL, Request
+from gpuqueue.model.options import LOCAL
+from gpuqueue.model.request import Request
 from gpuqueue.model.suspension import Phase
 from gpuqueue.model.units import format_duration
 from gpuqueue.model.usage import Estimate

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from gpuqueue.backends.local.host import Host
 from gpuqueue.backends.local.runner import LocalRunner
@@ -19,7 +18,6 @@ from gpuqueue.scheduling.gang_placement import fits_an_empty_machine
 from gpuqueue.scheduling.quotas import never_within
 from gpuqueue.scheduling.snapshot import Candidate, GangDemand, Snapshot
 
-_OF_SLURM: dict[str, Any] = dict.fromkeys(("partition", "account", "qos", "sbatch"))
 _LARGEST_GANG = 256  # services, and kinds of client
 
 
@@ -40,7 +38,7 @@ class LocalValidator(Validator):
     def accept(self, request: Request, uid: int) -> Request:
         if (request.nodes or 1) > 1:
             raise InputError(f"it asks for {request.nodes} nodes, and this machine is one. Use --slurm.")
-        request = replace(request, nodes=None, **_OF_SLURM)
+        request = replace(request, nodes=None)
         if request.gpus and not self._snapshot.cards:
             cause = (self._host.monitor.fault or "none is configured").rstrip(".")
             ways_out = "Use --gpus 0 for CPU jobs"
@@ -61,8 +59,6 @@ class LocalValidator(Validator):
         return request
 
     def shortfalls(self, given: Options) -> Iterator[str]:
-        if unused := [OPTIONS[name].flag for name in _OF_SLURM if name in given]:
-            yield f"the jobs run on this machine, without --slurm, so this has no effect: {', '.join(unused)}."
         if "time" not in given and (
             idle := [OPTIONS[name].flag for name in ("signal", "resumes") if name in given]
         ):

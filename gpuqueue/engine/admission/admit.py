@@ -16,6 +16,7 @@ from gpuqueue.engine.signals import Signals
 from gpuqueue.model.batch import NewBatch, NewJob, Receipt
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import ConflictError, QueueError
+from gpuqueue.model.options import backend_of
 from gpuqueue.model.request import Request
 from gpuqueue.model.submission import Submission
 from gpuqueue.store import batches
@@ -60,6 +61,8 @@ class Admission:
     ) -> Admitted:
         request = Request.from_options(submission.options)
         wants_gpus = any(entry.options.get("gpus", request.gpus) for entry in submission.entries)
+        if request.backend not in self.backends:
+            raise ConflictError(f"--{request.backend}: this version cannot run jobs there yet.")
         validator = await self.backends[request.backend].validator(wants_gpus=wants_gpus)
         validator.check_caller(caller.uid)
         batch, checked = await self._check(caller, submission, validator, dry_run=dry_run)
@@ -89,7 +92,8 @@ class Admission:
             rest = await skip_done(self.db.reader, batch)
         batch, notes = rest.batch, list(rest.notes)
         given = [submission.options, *(entry.options for entry in submission.entries if entry.options)]
-        notes += dict.fromkeys(note for options in given for note in validator.shortfalls(options))
+        backend = backend_of(submission.options)
+        notes += dict.fromkeys(note for options in given for note in validator.notices(options, backend))
         if any(job.needs or job.after for job in batch.jobs):
             await asyncio.to_thread(needs.form_gangs, batch.jobs)
         if batch.jobs:
