@@ -20,6 +20,7 @@ from gpuqueue.api.routes import (
     metrics,
     overview,
     page,
+    page_data,
     reservations,
     submissions,
     usage,
@@ -76,6 +77,6 @@ def create_app(parts: Parts, visitors: Visitors, ports: Ports) -> FastAPI:
     app.add_middleware(_BlankIsAbsent)
     app.add_middleware(Guard, settings=parts[Settings], tokens=parts[TokenRegistry], visitors=visitors)
     of_jobs = (submissions, jobs, logs, controls, reservations)
-    for routes in (*of_jobs, machine, usage, access, events, overview, metrics, page):
+    for routes in (*of_jobs, machine, usage, access, events, overview, metrics, page_data, page):
         app.include_router(routes.router)
     return app

@@ -18,11 +18,12 @@ from gpuqueue.engine.settings import Settings
 from gpuqueue.engine.signals import Signals
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.errors import ConflictError, ForbiddenError, InputError
-from gpuqueue.model.options import OPTIONS, Scope, overlay
+from gpuqueue.model.job import Job
+from gpuqueue.model.options import OPTIONS, Scope, overlay, parse_options
 from gpuqueue.model.request import Request
 from gpuqueue.model.selection import Selection, name_jobs
-from gpuqueue.model.states import FINISHED, UNFINISHED, Reason, State
-from gpuqueue.store import batch_counts, batches, gpus, jobs, queue
+from gpuqueue.model.states import FINISHED, UNFINISHED, WAITING, Reason, State
+from gpuqueue.store import batch_counts, batches, gpus, jobs, queue, turns
 from gpuqueue.store.database import Connection, Database, Transaction
 from gpuqueue.waiting import wait_for
 
@@ -202,6 +203,14 @@ class Controls:
                 await check_request_classes(tx, self.settings, uid)
             tx.after_commit(self.signals.announce)
         return chosen
+
+    async def move_to_front(self, caller: Caller, job: Job) -> None:
+        """Gives it a priority above those of its owner's other waiting jobs."""
+        alone = Selection(ids=(job.id,))
+        await _eligible(self.db.reader, alone, "move", WAITING)
+        top = await turns.top_priority(self.db.reader, job.uid, besides=job.id)
+        if top is not None and top >= job.priority:
+            await self.edit(caller, alone, parse_options({"priority": top + 1}), ())
 
     async def restore(self, caller: Caller, names: Sequence[str]) -> bool:
         """Takes back GPUs that were set aside: for the caller, or by an administrator for anybody. True if any were."""

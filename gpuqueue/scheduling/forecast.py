@@ -1,12 +1,23 @@
 """When jobs should start and when a batch should finish."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
+from gpuqueue.scheduling.fair_share import Turns
 from gpuqueue.scheduling.plan import plan
-from gpuqueue.scheduling.snapshot import Candidate, FairShare, Snapshot
+from gpuqueue.scheduling.snapshot import Candidate, FairShare, Placement, Snapshot
 
 _MOST_STARTS = 100
+
+
+def turn_order(snapshot: Snapshot, queue: Sequence[Candidate]) -> Iterator[int]:
+    """The jobs in the order in which fair share would take them, if each could start."""
+    turns, uuids = Turns(queue, snapshot), tuple(card.gpu.uuid for card in snapshot.cards)
+    for job in turns:
+        yield job.job
+        turns.charge(
+            Placement(job.job, job.batch, job.request, job.share, uuids[: job.request.gpus], uid=job.uid)
+        )
 
 
 def start_times(

@@ -12,28 +12,28 @@ from gpuqueue.store.database import Connection, column, rows, value
 from gpuqueue.store.rows import JOB_COLUMNS, JOB_JOINS, to_job
 from gpuqueue.store.selections import IN_LIST, state_in
 
-_READY = "jobs INDEXED BY jobs_ready WHERE state = 'queued' AND not_before IS NULL AND blocked = 0"
+READY = "jobs INDEXED BY jobs_ready WHERE state = 'queued' AND not_before IS NULL AND blocked = 0"
 _DELAYED = "INDEXED BY jobs_delayed WHERE state = 'queued' AND not_before IS NOT NULL"
 
 
-_ACTIVE = f"""active(lane) AS (
-    SELECT min(lane) FROM {_READY}
+ACTIVE_CLASSES = f"""active(lane) AS (
+    SELECT min(lane) FROM {READY}
     UNION ALL
-    SELECT (SELECT min(lane) FROM {_READY} AND lane > active.lane) FROM active WHERE lane IS NOT NULL)"""
+    SELECT (SELECT min(lane) FROM {READY} AND lane > active.lane) FROM active WHERE lane IS NOT NULL)"""
 _IN_ORDER = "ORDER BY lane, priority DESC, batch, turn, id"
 _HEAD = """-j.priority, j.batch, j.turn, j.id, l.uid, j.lane, j.overrides, j.reruns, j.room, j.cwd, b.max_workers"""
 _HEAD_JOINS = "CROSS JOIN lanes l ON l.id = j.lane CROSS JOIN batches b ON b.id = j.batch"
 _IS_LOCAL = " AND ".join(f"json_extract(l.request, '$.{cluster}') IS NOT 1" for cluster in CLUSTERS)
 _FIRST_OF_EACH = f"""
     WITH RECURSIVE first(id) AS (
-        SELECT (SELECT id FROM {_READY} {_IN_ORDER} LIMIT 1)
+        SELECT (SELECT id FROM {READY} {_IN_ORDER} LIMIT 1)
         UNION ALL
-        SELECT (SELECT id FROM {_READY} AND lane > j.lane {_IN_ORDER} LIMIT 1) FROM first CROSS JOIN jobs j USING (id))
-    SELECT {_HEAD}, EXISTS (SELECT 1 FROM {_READY} AND lane = j.lane AND id != j.id)
+        SELECT (SELECT id FROM {READY} AND lane > j.lane {_IN_ORDER} LIMIT 1) FROM first CROSS JOIN jobs j USING (id))
+    SELECT {_HEAD}, EXISTS (SELECT 1 FROM {READY} AND lane = j.lane AND id != j.id)
     FROM first CROSS JOIN jobs j USING (id) {_HEAD_JOINS} WHERE {_IS_LOCAL}"""
 _FIRST_FEW = f"""
     SELECT {_HEAD} FROM json_each(?) deep
-    CROSS JOIN jobs j ON j.id IN (SELECT id FROM {_READY} AND lane = deep.value {_IN_ORDER} LIMIT ?) {_HEAD_JOINS}"""
+    CROSS JOIN jobs j ON j.id IN (SELECT id FROM {READY} AND lane = deep.value {_IN_ORDER} LIMIT ?) {_HEAD_JOINS}"""
 _DEEP_CLASSES = 16  # of each user
 
 
@@ -94,7 +94,7 @@ async def turned_away_after(db: Connection, jobs: Sequence[int]) -> list[int]:
 
 async def count_request_classes(db: Connection, uid: int) -> int:
     """Those with a queued job, whether it is ready, delayed or blocked."""
-    sql = f"""WITH RECURSIVE {_ACTIVE} SELECT count(*) FROM lanes WHERE +uid = ?
+    sql = f"""WITH RECURSIVE {ACTIVE_CLASSES} SELECT count(*) FROM lanes WHERE +uid = ?
               AND id IN (SELECT lane FROM active UNION SELECT lane FROM jobs {_DELAYED}
                          UNION SELECT lane FROM jobs INDEXED BY jobs_blocked WHERE state = 'queued' AND blocked = 1)"""
     return int(await value(db, sql, [uid]))
@@ -120,7 +120,7 @@ async def other_programs_above(db: Connection, job: Job, unfinished_at: float) -
 
 async def count_ahead(db: Connection, job: Job) -> int:
     """Of its owner's jobs."""
-    sql = f"""SELECT count(*) FROM {_READY} AND lane IN (SELECT id FROM lanes WHERE uid = ?)
+    sql = f"""SELECT count(*) FROM {READY} AND lane IN (SELECT id FROM lanes WHERE uid = ?)
               AND (-priority, batch, turn, id) < (?, ?, ?, ?)"""
     return int(await value(db, sql, [job.uid, *job.order]))
 

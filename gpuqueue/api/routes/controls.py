@@ -57,6 +57,15 @@ for _action in Action:
     _add_routes(_action)
 
 
+@router.post("/v1/jobs/{id}/front")
+async def move_job_to_front(
+    controls: TheControls, reports: TheReports, views: TheViews, caller: TheCaller, job: OwnJob
+) -> responses.Job:
+    """Raise a waiting job's priority above those of its owner's other waiting jobs."""
+    await controls.move_to_front(caller, job)
+    return await _afresh(reports, views, caller, job.id)
+
+
 @router.post("/v1/jobs/{id}/suspend")
 async def suspend_job(
     suspending: TheSuspending, reports: TheReports, views: TheViews, caller: TheCaller, job: OwnJob

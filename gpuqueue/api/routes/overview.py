@@ -10,6 +10,7 @@ from gpuqueue.api.parameters import TheForecast, TheHistory, TheJob, TheReports,
 from gpuqueue.api.responses import Moment
 from gpuqueue.api.routes import lists
 from gpuqueue.backends.local.history import LONGEST, step_for
+from gpuqueue.model.limits import MAX_NUMBER
 from gpuqueue.model.states import State
 from gpuqueue.model.units import format_moment
 
@@ -58,6 +59,7 @@ class Timeline(BaseModel):
 
 class MemorySample(BaseModel):
     at: Moment
+    until: Moment = Field(description="the next sample's `at`, unless nothing was measured in between")
     memory: int = Field(description="on its fullest GPU; the most seen before the next sample")
 
 
@@ -117,8 +119,15 @@ async def get_timeline(reports: TheReports, seconds: _Seconds = 900) -> Timeline
 
 
 @router.get("/v1/jobs/{id}/memory")
-async def get_memory_curve(history: TheHistory, job: TheJob) -> MemoryCurve:
-    """The GPU memory of its newest attempt over time. Empty if that was not measured, or is no longer kept."""
-    curve = history.curves.get(job.id)
-    points = curve.points if curve and job.attempt and curve.attempt == job.attempt.number else []
-    return MemoryCurve(samples=[MemorySample(at=format_moment(at), memory=memory) for at, memory in points])
+async def get_memory_curve(
+    history: TheHistory,
+    job: TheJob,
+    attempt: Annotated[int | None, Query(ge=1, le=MAX_NUMBER, description="default: the newest")] = None,
+) -> MemoryCurve:
+    """The GPU memory of an attempt over time. Empty if that was not measured, or is no longer kept."""
+    curve = history.curves.get((job.id, attempt or (job.attempt.number if job.attempt else 0)))
+    samples = [
+        MemorySample(at=format_moment(at), until=format_moment(until), memory=memory)
+        for at, until, memory in (curve.steps() if curve else ())
+    ]
+    return MemoryCurve(samples=samples)

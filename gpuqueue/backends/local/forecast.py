@@ -1,17 +1,19 @@
-"""When the next queued jobs should start, going by how long similar jobs have taken."""
+"""In which order waiting jobs get their turn, and when the next should start, going by similar jobs' times."""
 
 import asyncio
 import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from gpuqueue.backends.local.due import Due, DueJobs
 from gpuqueue.backends.local.host import Host
 from gpuqueue.engine.accounting import Accounting
 from gpuqueue.engine.signals import Signals
-from gpuqueue.scheduling.forecast import start_times
+from gpuqueue.model.selection import Selection
+from gpuqueue.scheduling.forecast import start_times, turn_order
 from gpuqueue.scheduling.snapshot import Candidate
-from gpuqueue.store import spans
+from gpuqueue.store import spans, turns
 from gpuqueue.store.database import Database
 
 _DEPTH = 50  # of each request class
@@ -39,6 +41,26 @@ class StartForecast:
                 self._starts = {} if self.signals.stall else await self._work_out()
                 self._change, self._expires = change, time.monotonic() + _KEPT_SECONDS
             return self._starts
+
+    async def in_turn(self, selection: Selection, limit: int) -> list[int]:
+        """The selection's first waiting jobs. A later one may still start sooner, if only it fits."""
+        db = self.db.reader
+        ready = [
+            Candidate(
+                job.id,
+                job.batch,
+                job.request,
+                job.request.declared_share,
+                uid=job.uid,
+                precedence=job.precedence,
+            )
+            for job in await turns.ready(db, selection, limit)
+        ]
+        snapshot = self.host.snapshot(await self.accounting.fair_shares(db, (job.uid for job in ready)))
+        found = list(islice(turn_order(snapshot, ready), limit))
+        if len(found) < limit:
+            found += await turns.without_a_turn(db, selection, limit - len(found))
+        return found
 
     async def _work_out(self) -> dict[int, float]:
         db, running = self.db.reader, self.host.running

@@ -1,9 +1,12 @@
 """What the GPUs and the jobs have used over time. It lives in memory, and thins with age."""
 
 import asyncio
+import math
 import time
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from statistics import fmean
 
 from gpuqueue.backends.local.host import Host
@@ -62,7 +65,6 @@ def step_for(seconds: float) -> float:
 class Curve:
     """One attempt's memory on its fullest GPU. When it is full, it keeps the higher of each two points."""
 
-    attempt: int
     points: list[tuple[float, int]] = field(default_factory=list)
     step: float = STEP / 2
 
@@ -76,12 +78,20 @@ class Curve:
             self.step = max(self.step, STEP) * 2
         self.points.append((at, memory))
 
+    def steps(self) -> Iterator[tuple[float, float, int]]:
+        """Each point's start, end and memory. Where nothing was measured, one ends before the next starts."""
+        usual = max(self.step, STEP)
+        for (at, memory), (following, _) in pairwise([*self.points, (math.inf, 0)]):
+            yield at, following if following - at <= 2 * usual + 1 else at + usual, memory
+
 
 class History:
     def __init__(self, host: Host) -> None:
         self._host = host
         self.traces: dict[str, Trace] = {}  # by UUID
-        self.curves: dict[int, Curve] = {}  # by job, the one measured longest ago first
+        self.curves: dict[
+            tuple[int, int], Curve
+        ] = {}  # by job and attempt, the one measured longest ago first
 
     async def run(self) -> None:
         while True:
@@ -100,10 +110,9 @@ class History:
                     self.traces[gpu.uuid] = Trace()
                 self.traces[gpu.uuid].add(Sample(now, gpu.memory_used, card.outsiders, gpu.utilization, jobs))
         for run in measured:
-            curve = self.curves.pop(run.job.id, None)
-            if curve is None or curve.attempt != run.attempt.number:
-                curve = Curve(run.attempt.number)
+            key = (run.job.id, run.attempt.number)
+            curve = self.curves.pop(key, None) or Curve()
             curve.add(now, max(run.measured.values()))
-            self.curves[run.job.id] = curve
+            self.curves[key] = curve
         while len(self.curves) > _CURVES + len(measured):
             del self.curves[next(iter(self.curves))]

@@ -22,7 +22,7 @@ def test_a_trace_stays_in_order_when_the_clock_is_set_back():
 
 
 def test_a_curve_covers_a_long_job_evenly_with_its_peak():
-    curve = Curve(attempt=1)
+    curve = Curve()
     for step in range(50_000):
         curve.add(step * STEP, 9 if step == 777 else 1)
     times = [at for at, _ in curve.points]
@@ -30,3 +30,11 @@ def test_a_curve_covers_a_long_job_evenly_with_its_peak():
     assert times[0] == 0
     assert 0.4 < times[len(times) // 2] / times[-1] < 0.6
     assert max(memory for _, memory in curve.points) == 9
+    assert [until for _, until, _ in curve.steps()][:-1] == times[1:]
+
+
+def test_a_curve_has_a_gap_where_nothing_was_measured():
+    curve = Curve()
+    for at in (0, 2, 60, 62):
+        curve.add(at, 1)
+    assert [(at, until) for at, until, _ in curve.steps()] == [(0, 2), (2, 4), (60, 62), (62, 64)]
