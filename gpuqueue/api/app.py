@@ -22,6 +22,7 @@ from gpuqueue.api.routes import (
     page,
     page_data,
     reservations,
+    results,
     submissions,
     usage,
 )
@@ -30,6 +31,8 @@ from gpuqueue.api.visitors import Visitors
 from gpuqueue.backends.local.host import Host
 from gpuqueue.daemon.wiring import Parts
 from gpuqueue.engine.explain import Explainer
+from gpuqueue.engine.reports import Reports
+from gpuqueue.engine.results.labels import Labels
 from gpuqueue.engine.settings import Settings
 from gpuqueue.engine.tokens import TokenRegistry
 
@@ -71,12 +74,12 @@ def create_app(parts: Parts, visitors: Visitors, ports: Ports) -> FastAPI:
             "5XX": failure | {"description": "The daemon cannot do it now"},
         },
     )
-    parts.add(Views(parts[Explainer], parts[Host]))
+    parts.add(Views(parts[Explainer], parts[Host], parts[Reports], parts[Labels]))
     app.state.parts, app.state.visitors, app.state.ports = parts, visitors, ports
     problems.install(app)
     app.add_middleware(_BlankIsAbsent)
     app.add_middleware(Guard, settings=parts[Settings], tokens=parts[TokenRegistry], visitors=visitors)
-    of_jobs = (submissions, jobs, logs, controls, reservations)
+    of_jobs = (submissions, jobs, logs, results, controls, reservations)
     for routes in (*of_jobs, machine, usage, access, events, overview, metrics, page_data, page):
         app.include_router(routes.router)
     return app

@@ -20,6 +20,7 @@ from gpuqueue.engine.events import Feed
 from gpuqueue.engine.explain import Explainer
 from gpuqueue.engine.prune import Pruner
 from gpuqueue.engine.reports import Reports
+from gpuqueue.engine.results.finding import Results
 from gpuqueue.engine.settings import Settings
 from gpuqueue.engine.signals import Signals
 from gpuqueue.engine.suspending import Suspending
@@ -59,6 +60,7 @@ ThePruner = Annotated[Pruner, _part(Pruner)]
 TheReloader = Annotated[Reloader, _part(Reloader)]
 TheReports = Annotated[Reports, _part(Reports)]
 TheReservations = Annotated[Reservations, _part(Reservations)]
+TheResults = Annotated[Results, _part(Results)]
 TheSettings = Annotated[Settings, _part(Settings)]
 TheSignals = Annotated[Signals, _part(Signals)]
 TheSuspending = Annotated[Suspending, _part(Suspending)]
@@ -115,12 +117,15 @@ async def _named(selection: Changeable) -> Selection:
 
 
 async def _named_in_states(
-    selection: Annotated[Selection, Depends(_named)],
+    selection: Changeable,
+    caller: TheCaller,
     state: Annotated[
         list[State] | None, Query(description="only those that are in one of these states at that moment")
     ] = None,
+    all: Annotated[bool, Query(description="in place of `select`: all of the caller's own jobs")] = False,
 ) -> Selection:
-    return selection._replace(states=tuple(state or ()))
+    named = selection._replace(uid=caller.uid) if all else await _named(selection)
+    return named._replace(states=tuple(state or ()))
 
 
 async def _filtered(

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, create_model
 
 from gpuqueue.jobfiles.reader import with_interpreter
-from gpuqueue.model import extras, needs
+from gpuqueue.model import extras, needs, submission
 from gpuqueue.model.errors import InputError
-from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES, MAX_NUMBER
+from gpuqueue.model.limits import MAX_ARGUMENTS, MAX_BATCH_JOBS, MAX_COMMAND_BYTES, MAX_NUMBER
 from gpuqueue.model.needs import Wanted
 from gpuqueue.model.options import OPTIONS, RESERVABLE, Option, Scope, Value, parse_options, variables
-from gpuqueue.model.submission import ULIMITS, Entry, Setup, Submission, after_the_previous
+from gpuqueue.model.submission import ULIMITS, CodeCopy, Entry, Setup, Submission, after_the_previous
 
 _EXTRAS = set(vars(extras.Extras()))
 Index = Annotated[int, Field(ge=0, le=MAX_NUMBER)]
@@ -109,6 +109,23 @@ class Script(Body):
     index: Index | None = Field(None, description="in its array")
 
 
+_Short = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
+
+
+class Arguments(Body):
+    """The values that a command is run with, for `label` and the results. Without them, the command is read."""
+
+    values: dict[_Short, _Short] = Field(max_length=MAX_ARGUMENTS)
+    function: _Short | None = Field(None, description="the name of the function that it calls")
+
+
+class Snapshot(Body):
+    """Where the set-up of the commands moves them to. It is only shown."""
+
+    folder: _Short
+    commit: _Short | None = None
+
+
 class Command(Body):
     """A command with what a list can say about it. It runs as it is, without `interpreter` or `order`."""
 
@@ -135,6 +152,7 @@ class Command(Body):
         description="if it fails within a minute on a missing file, it runs once more "
         "after the earlier commands that have another number here",
     )
+    arguments: Arguments | None = None
 
     def entry(self) -> Entry:
         given = {name: value for name, value in vars(self).items() if value is not None}
@@ -142,6 +160,8 @@ class Command(Body):
             given["options"] = self.options.parsed_options()
         if self.needs is not None:
             given["needs"] = tuple(needs.Need(**vars(need)) for need in self.needs)
+        if self.arguments:
+            given["arguments"] = submission.Arguments(**vars(self.arguments))
         extra = [given.pop(name) for name in _EXTRAS.intersection(given)]
         if any(extra):
             given["extras"] = extras.Extras.from_json(self.model_dump(include=_EXTRAS))
@@ -163,6 +183,7 @@ class NewJobs(BatchOptions):
         {}, description=f"soft limits, of {', '.join(ULIMITS)}; -1 is unlimited"
     )
     source: str | None = Field(None, description="the name of the file that the commands came from")
+    snapshot: Snapshot | None = None
     dry_run: bool = Field(False, description="check and answer with `planned`, but store nothing")
 
     def submission(self) -> Submission:
@@ -183,9 +204,9 @@ class NewJobs(BatchOptions):
             except InputError as error:
                 raise InputError(f"commands[{index}].options: {error}") from None
         setups = [Setup(step.text, step.parent) for step in self.setups]
-        return Submission(
-            entries, setups, options, variables(self.inherited_env), self.umask, self.ulimits, self.source
-        )
+        snapshot = CodeCopy(**vars(self.snapshot)) if self.snapshot else None
+        env = variables(self.inherited_env)
+        return Submission(entries, setups, options, env, self.umask, self.ulimits, self.source, snapshot)
 
 
 class Edit(EditableOptions):

@@ -74,8 +74,12 @@ class Identity(BaseModel):
 
 
 class Job(Run, Identity):
+    label: str | None = Field(
+        description="what sets it apart in its batch: `lr=0.1 seed=2`, or `train(lr=0.1)`"
+    )
     line: int | None
     attempts: int
+    history: list[Attempt] = Field(description="its attempts, oldest first")
     oom_reruns: int = Field(description="reruns with more room, which --retries does not count")
     priority: int
     gpus: int
@@ -140,6 +144,7 @@ class Added(BaseModel):
     jobs: list[Job] = Field(description="empty under `Prefer: return=minimal`")
     first: int | None = Field(description="the first job's id; the others follow it")
     count: int
+    joined: bool = Field(False, description="they were added with `to`, so the batch may have other jobs too")
     skipped: int = Field(description="left out by `skip_done`")
     twins: list[int] = Field([], description="the unfinished jobs that stand for some of the skipped ones")
     simulated: bool = Field(description="this queue's GPUs are simulated")

@@ -9,12 +9,17 @@ from gpuqueue.api import responses
 from gpuqueue.backends.local.host import Host
 from gpuqueue.engine.backend import Explanation
 from gpuqueue.engine.explain import Explainer
+from gpuqueue.engine.reports import Reports
+from gpuqueue.engine.results.labels import Labels
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.gpu import Gpu, GpuProcess, Vendor
 from gpuqueue.model.job import Attempt, Job
+from gpuqueue.model.selection import Selection
 from gpuqueue.model.states import Reason, State
 from gpuqueue.model.suspension import Phase
 from gpuqueue.model.units import format_duration, format_moment
+
+_OF_A_RUN = tuple(responses.Run.model_fields)
 
 
 def _indices(uuids: Iterable[str], known: Mapping[str, Gpu]) -> list[int]:
@@ -112,6 +117,8 @@ def why(job: Job, explanation: Explanation) -> responses.Why:
 class Views:
     explainer: Explainer
     host: Host
+    reports: Reports
+    labels: Labels
 
     def attempts(self, found: Iterable[Attempt]) -> list[responses.Attempt]:
         known = self.host.inventory.known
@@ -120,16 +127,27 @@ class Views:
             for each in found
         ]
 
-    def jobs(self, caller: Caller, found: Iterable[Job]) -> list[responses.Job]:
-        known = self.host.inventory.known
-        return [self._job(job.seen_by(caller), known) for job in found]
+    async def jobs(self, caller: Caller, found: Iterable[Job]) -> list[responses.Job]:
+        seen = [job.seen_by(caller) for job in found]
+        labels = await self.labels.of([job for job in seen if job.command])
+        earlier: dict[int, list[Attempt]] = {}
+        if retried := tuple(job.id for job in seen if job.attempt and job.attempt.number > 1):
+            for attempt in await self.reports.find_attempts(caller, Selection(ids=retried)):
+                earlier.setdefault(attempt.job, []).append(attempt)
+        return [self._job(job, labels.get(job.id), earlier.get(job.id, [])) for job in seen]
 
-    def _job(self, job: Job, known: Mapping[str, Gpu]) -> responses.Job:
+    async def job(self, caller: Caller, job: Job) -> responses.Job:
+        return (await self.jobs(caller, [job]))[0]
+
+    def _job(self, job: Job, label: str | None, attempts: list[Attempt]) -> responses.Job:
+        known, history = self.host.inventory.known, []
+        if job.attempt:
+            history = self.attempts([*attempts[: job.attempt.number - 1], job.attempt])
         attempt, fields = job.attempt, dict(vars(job.request))
         fields["gpu_pool"] = job.request.gpu_pool and _indices(job.request.gpu_pool, known)
         # A job that waits again, or was cancelled while it did, is not described by its last attempt.
         if attempt and (attempt.outcome is None or attempt.outcome.at == job.finished_at):
-            fields |= _run(attempt, known, self.host)
+            fields |= {name: getattr(history[-1], name) for name in _OF_A_RUN}
         if job.state is State.QUEUED:
             obstacle = self.explainer.last_obstacle(job)
             fields |= {"reason": obstacle and obstacle.reason, "detail": obstacle and obstacle.detail}
@@ -149,6 +167,8 @@ class Views:
             name=job.name,
             user=job.user,
             command=job.command or None,
+            label=label,
+            history=history,
             cwd=job.cwd or None,
             state=job.state,
             line=job.line,

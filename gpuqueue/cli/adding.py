@@ -5,14 +5,15 @@ import os
 import sys
 import time
 from argparse import SUPPRESS, Namespace
+from contextlib import redirect_stdout
 from typing import Any, NoReturn
 
 from gpuqueue.cli.arguments import add_json, folder, options_of
 from gpuqueue.cli.terminal import connect, notice, print_json
 from gpuqueue.client.connection import Connection
-from gpuqueue.client.submitting import for_reading, new_jobs, post_file
+from gpuqueue.client.submitting import added_jobs, for_reading, new_jobs, post_file
 from gpuqueue.client.wording import Answer
-from gpuqueue.jobfiles.reader import Reading, read_command, read_file, with_snapshot
+from gpuqueue.jobfiles.reader import JobFile, Reading, read_command, read_file, with_snapshot
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.gpu import VISIBLE_DEVICES
@@ -31,6 +32,7 @@ _GROUPS = {
     "hold max_workers skip_done",
     "when a job fails or runs long": "retries time grace signal resumes stall keep_going notify",
     "when others need its GPUs": "preemptible suspendable",
+    "names": "name to",
     "on a Slurm cluster": "slurm nodes partition account qos sbatch",
     "on a Kubernetes cluster": "kubernetes namespace kube_context",
 }
@@ -78,6 +80,12 @@ def _file_flags(parser: FlagParser) -> None:
     then.add_argument("--dry-run", action="store_true", help="show the jobs, and create none")
     then.add_argument("--wait", action="store_true", help="wait for the jobs to end")
     then.add_argument("--follow", action="store_true", help="wait, and show their output")
+    then.add_argument(
+        "--attach",
+        action="store_true",
+        help="as --follow; Ctrl-C or SIGTERM cancels the jobs, and a lone job's exit status is the command's",
+    )
+    then.add_argument("--id-only", action="store_true", help="print the jobs' ids, and nothing else")
     add_json(parser)
     reading = parser.add_argument_group("how FILE is read")
     reading.add_argument(
@@ -123,8 +131,11 @@ def _refuse_files(args: Namespace, problem: str) -> NoReturn:
 
 
 def _add(args: Namespace, *, is_sweep: bool) -> int:
+    args.follow = args.follow or args.attach
     if args.json and args.follow:
-        raise InputError("--json prints nothing but JSON, so it cannot --follow. Use --wait.")
+        raise InputError("--json prints nothing but JSON, so it cannot --follow or --attach. Use --wait.")
+    if args.id_only and (args.json or args.follow or args.dry_run):
+        raise InputError("--id-only cannot go with --json, --follow, --attach or --dry-run. Leave one out.")
     if args.no_container and args.image:
         raise InputError("--image asks for a container, and --no-container for none. Give one of them.")
     options = options_of(args)
@@ -138,20 +149,34 @@ def _add(args: Namespace, *, is_sweep: bool) -> int:
         arguments=args.command if source and args.command else (),
         sweep=is_sweep,
     )
-    added = _submit(daemon, args, options, source, args.form, reading)
-    status = 0
+    read = _read(daemon, args, options, source, args.form, reading)
+    if args.attach and not args.dry_run:
+        from gpuqueue.cli.attaching import Attachment
+
+        attachment = Attachment()
+        added = _submit(daemon, args, options, source, read)
+        return attachment.wait(daemon, added, lambda: _go_on(daemon, args, added))
+    added = _submit(daemon, args, options, source, read)
     try:
-        if options.get("now") and added["first"] and not args.dry_run:
-            _await_start(daemon, added["first"])
-        if (args.wait or args.follow) and not args.dry_run:
-            prefix = "[job {job}] " if added["count"] > 1 or added.get("twins") else ""
-            status = _await_batch(daemon, added, prefix if args.follow else None, report=not args.json)
-            if args.json and added["batch"]:
-                added = {**added, "jobs": _jobs_of(daemon, added["batch"])}
+        status = 0 if args.dry_run else _go_on(daemon, args, added)
+        if args.json and args.wait and added["batch"]:
+            jobs = [job for page in daemon.pages(select=added_jobs(added)) for job in page]
+            added = {**added, "jobs": jobs}
     finally:
         if args.json:  # also after Ctrl-C, since the jobs have been added
             print_json(added)
     return status
+
+
+def _go_on(daemon: Connection, args: Namespace, added: Answer) -> int:
+    """Waits for what the options ask for. Returns the exit status."""
+    if args.now and added["first"]:
+        _await_start(daemon, added["first"])
+    if not (args.wait or args.follow):
+        return 0
+    prefix = "[job {job}] " if added["count"] > 1 or added.get("twins") else ""
+    with redirect_stdout(sys.stderr if args.id_only else sys.stdout):
+        return _await_batch(daemon, added, prefix if args.follow else None, report=not args.json)
 
 
 def _await_start(daemon: Connection, job: int) -> None:
@@ -162,15 +187,6 @@ def _await_start(daemon: Connection, job: int) -> None:
             notice(f"job {job} cannot start now, and waits: {why['detail']}. {why['advice'] or ''}".rstrip())
             return
         time.sleep(0.1)
-
-
-def _jobs_of(daemon: Connection, batch: int) -> list[Answer]:
-    page = daemon.get("/v1/jobs", batch=batch)
-    jobs: list[Answer] = page["jobs"]
-    while page["next"]:
-        page = daemon.get("/v1/jobs", batch=batch, cursor=page["next"])
-        jobs += page["jobs"]
-    return jobs
 
 
 def _settings(words: list[str]) -> dict[str, str]:
@@ -204,7 +220,7 @@ def run_flags(parser: FlagParser) -> None:
     parser.add_argument("--verbose", action="store_true", help="prefix output with [ID: 3/48 GPU: 1]")
     parser.add_argument("--dry-run", action="store_true", help="show the jobs, and create none")
     parser.add_options(option for option in OPTIONS.values() if option.name not in _RUN_OWN)
-    parser.set_defaults(json=False, keep_going=True, order="none")
+    parser.set_defaults(json=False, id_only=False, keep_going=True, order="none")
 
 
 def run(args: Namespace) -> int:
@@ -213,7 +229,9 @@ def run(args: Namespace) -> int:
     else:
         options, source, form = _pool_options(args), args.cmd_pool, "list"
     daemon = connect()
-    added = _submit(daemon, args, options, source, form, Reading(local=daemon.local))
+    added = _submit(
+        daemon, args, options, source, _read(daemon, args, options, source, form, Reading(local=daemon.local))
+    )
     if args.dry_run:
         return 0
     prefix = f"[ID: {{place}}/{added['count']} GPU: {{gpus}}] " if args.verbose else ""
@@ -238,7 +256,7 @@ def _await_batch(daemon: Connection, added: Answer, prefix: str | None, *, repor
     from gpuqueue.cli.waiting import wait_for
 
     twins = added.get("twins", ())
-    select = [f"@{added['batch']}"] if added["batch"] else []
+    select = added_jobs(added)
     select += [f"{low}-{high}" if low < high else str(low) for low, high in ranges_of(twins)]
     if not select:
         return 0
@@ -247,25 +265,29 @@ def _await_batch(daemon: Connection, added: Answer, prefix: str | None, *, repor
     return wait_for(daemon, daemon.get("/v1/summary", select=select), follower=follower, report=report)[0]
 
 
-def _submit(
+def _read(
     daemon: Connection,
     args: Namespace,
     options: dict[str, Any],
     source: str | None,
     form: str | None,
     reading: Reading,
-) -> Answer:
+) -> JobFile:
     options["cwd"] = options.get("cwd") or folder(".")
     env = for_reading(daemon, os.environ, options)
     if source == "-" and sys.stdin.isatty():
         notice("type one command a line, and then Ctrl-D.")
     if source is None:
         reading.require_no_settings("a command")
-        read = with_snapshot(
-            read_command(args.command, options, env, local=reading.local), options, env, reading
-        )
-    else:
-        read = read_file(source, options, env, form, reading)
+        read = read_command(args.command, options, env, local=reading.local)
+        return with_snapshot(read, options, env, reading)
+    return read_file(source, options, env, form, reading)
+
+
+def _submit(
+    daemon: Connection, args: Namespace, options: dict[str, Any], source: str | None, read: JobFile
+) -> Answer:
+    env = for_reading(daemon, os.environ, options)
     body = new_jobs(daemon, read, options, os.environ)
     body |= {"source": "stdin" if source == "-" else source, "dry_run": args.dry_run}
     added = post_file(daemon, read, body, with_jobs=args.json)
@@ -284,8 +306,12 @@ def _submit(
             print_scripts(added["scripts"], backend_of(body), added["count"], _skipped(added))
         else:
             print_plan(added["planned"], read.entries, _skipped(added))
+    elif args.id_only:
+        for place in range(added["count"]):
+            print(added["first"] + place)
+        sys.stdout.flush()
     else:
-        _print_receipt(added, body["name"], follows=getattr(args, "follow", True))
+        _print_receipt(added, body.get("to") or body["name"], follows=getattr(args, "follow", True))
     return added
 
 
@@ -299,9 +325,9 @@ def _print_receipt(added: Answer, name: str, *, follows: bool) -> None:
     text = "Nothing to add."
     if count:
         jobs = f"job {first}" if count == 1 else f"{count:,} jobs ({first}-{first + count - 1})"
-        text = (
-            f"Added {jobs} as batch @{added['batch']} ({safe(name)})."
-            + " The GPUs are simulated." * added["simulated"]
-        )
+        where = "to" if added.get("joined") else "as"
+        text = f"Added {jobs} {where} batch @{added['batch']}"
+        text += "." if name == str(added["batch"]) and added.get("joined") else f" ({safe(name)})."
+        text += " The GPUs are simulated." * added["simulated"]
     # When the jobs' output follows, standard output is theirs.
     print(text + _skipped(added), file=sys.stderr if follows else sys.stdout, flush=True)

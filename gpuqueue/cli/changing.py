@@ -6,9 +6,11 @@ from functools import partial
 from gpuqueue.cli.arguments import add_selection, options_of
 from gpuqueue.cli.terminal import connect, notice, print_json
 from gpuqueue.client.wording import Answer
+from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import OPTIONS, parse_field
 from gpuqueue.model.selection import name_jobs
+from gpuqueue.model.states import FINISHED
 from gpuqueue.model.units import format_duration, parse_duration, plural
 
 _OLD = 30 * 86400
@@ -29,13 +31,34 @@ def _report(args: Namespace, answer: Answer, done: str, nothing: str = "") -> No
         print(nothing)
 
 
-def _act(verb: str, done: str, nothing: str, args: Namespace) -> None:
-    _report(args, connect().call("POST", f"/v1/selection/{verb}", {"select": args.select}), done, nothing)
+def _act(verb: str, done: str, nothing: str, args: Namespace, **query: object) -> None:
+    answer = connect().call("POST", f"/v1/selection/{verb}", {"select": args.select, **query})
+    _report(args, answer, done, nothing)
 
 
-cancel_flags = retry_flags = hold_flags = release_flags = requeue_flags = suspend_flags = add_selection
-cancel = partial(_act, "cancel", "Cancelled", "Nothing to cancel: already ended.")
-retry = partial(_act, "retry", "Queued again:", "")
+def cancel_flags(parser: FlagParser) -> None:
+    add_selection(parser, default="none; see --all")
+    parser.add_argument("--all", action="store_true", help="all of your own unfinished jobs")
+
+
+def cancel(args: Namespace) -> None:
+    if args.all == bool(args.select):
+        raise InputError("name the jobs, as in `gpuqueue cancel 7-12`, or else give --all for all of yours.")
+    nothing = "you have no unfinished jobs" if args.all else "already ended"
+    _act("cancel", "Cancelled", f"Nothing to cancel: {nothing}.", args, all=args.all or None)
+
+
+def retry_flags(parser: FlagParser) -> None:
+    add_selection(parser)
+    parser.add_argument("--succeeded", action="store_true", help="also run those again that succeeded")
+
+
+def retry(args: Namespace) -> None:
+    states = [state.value for state in FINISHED] if args.succeeded else None
+    _act("retry", "Queued again:", "", args, state=states)
+
+
+hold_flags = release_flags = requeue_flags = suspend_flags = add_selection
 hold = partial(_act, "hold", "Held", "Nothing to hold: already held.")
 release = partial(_act, "release", "Released", "Nothing to release: not held.")
 requeue = partial(_act, "requeue", "Requeued", "")

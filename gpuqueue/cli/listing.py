@@ -18,6 +18,7 @@ from gpuqueue.model.text import columns, safe, shorten
 
 _RECENT = 24 * 3600
 _BATCH_LINES = 5
+_WIDTH_OF_A_PIPE = 140
 
 
 def ls_flags(parser: FlagParser) -> None:
@@ -27,13 +28,17 @@ def ls_flags(parser: FlagParser) -> None:
         "--state", action="append", choices=[state.value for state in State], help="repeatable"
     )
     parser.add_argument("--user", metavar="NAME")
+    parser.add_argument(
+        "--search", metavar="WORDS", help="only jobs with all of these in their name or command"
+    )
     parser.add_argument("--limit", metavar="N", help="the first N jobs")
 
 
 def ls(args: Namespace) -> None:
     limit, daemon = parse_field("--limit", args.limit, whole_number(1, MAX_NUMBER)), connect()
-    recent = None if args.all or args.select or args.state else _RECENT
+    recent = None if args.all or args.select or args.state or args.search else _RECENT
     query = {"select": args.select, "state": args.state, "user": args.user, "recent": recent}
+    query["search"] = args.search
     every = islice(chain.from_iterable(daemon.pages(**query, limit=min(limit or 5000, 5000))), limit)
     if args.json:
         print_json({"jobs": list(every), "next": None})
@@ -47,7 +52,7 @@ def ls(args: Namespace) -> None:
             + " `gpuqueue ls --all` lists older ones; `gpuqueue add FILE` adds some." * bool(recent)
         )
         return
-    _print_jobs(jobs)
+    _print_jobs(sorted(jobs, key=lambda job: job["state"] != "running"))
     footer = _batch_lines(summary) + summary["notes"]
     if total > len(jobs):
         footer.append(f"{len(jobs):,} of {total:,} jobs are shown; --all shows every one.")
@@ -67,14 +72,16 @@ def _print_jobs(jobs: list[Answer]) -> None:
             job["hosts"] or ",".join(map(str, job["assigned"])) + "".join(f" +{n}!" for n in job["strayed"]),
             wording.size(job["peak_gpu_mem"]) + "!" * job["outgrew"],
             wording.elapsed(job),
-            job["command"] or "",
         )
         for job in jobs
     ]
     gpu = "SIM GPU" if any(job["simulated"] for job in jobs) else "GPU"
+    header = ["ID", "BATCH", *["USER"] * shared, "STATE", gpu, "PEAK", "TIME"]
+    taken = sum(max(len(str(cell)) for cell in column) + 2 for column in zip(header, *rows, strict=True))
+    about = wording.what_each(jobs, (columns(sys.stdout) or _WIDTH_OF_A_PIPE) - taken)
     print_table(
-        ["ID", "BATCH", *["USER"] * shared, "STATE", gpu, "PEAK", "TIME", "COMMAND"],
-        rows,
+        [*header, "COMMAND"],
+        [(*row, text) for row, text in zip(rows, about, strict=True)],
         spare=["BATCH", "PEAK", "TIME", gpu],
     )
     if any(job["outgrew"] or job["strayed"] for job in jobs):

@@ -6,9 +6,10 @@ import io
 import os
 import sys
 from importlib import import_module
+from itertools import takewhile
 
 from gpuqueue import __version__
-from gpuqueue.cli.terminal import notice
+from gpuqueue.cli.terminal import notice, print_error_as_json
 from gpuqueue.model.errors import InputError, QueueError
 from gpuqueue.model.flags import FlagParser
 
@@ -25,7 +26,8 @@ VERBS = {
     "ls": ("listing", "list unfinished and recently finished jobs"),
     "show": ("showing", "show everything about a job"),
     "why": ("showing", "say why a job is not running"),
-    "logs": ("logs", "print a job's output"),
+    "logs": ("logs", "print jobs' output"),
+    "results": ("results", "compare jobs: the arguments that vary, and the metrics that they printed"),
     "wait": ("waiting", "wait for jobs to end, and sum up"),
     "cancel": ("changing", "end jobs, or take them out of the queue"),
     "retry": ("changing", "queue failed and cancelled jobs again"),
@@ -48,6 +50,15 @@ VERBS = {
     "token": ("access", "create, list or revoke tokens for TCP"),
     "doctor": ("doctor", "check this machine's set-up"),
     "completion": ("completion", "print a shell's completion script"),
+}
+# What people who know other queues type.
+_SYNONYMS = {
+    **dict.fromkeys(["submit", "queue", "enqueue", "sbatch", "qsub", "start"], "add"),
+    **dict.fromkeys(["status", "list", "ps", "jobs", "squeue", "qstat"], "ls"),
+    **dict.fromkeys(["kill", "stop", "rm", "remove", "delete", "scancel", "qdel"], "cancel"),
+    **dict.fromkeys(["rerun", "restart"], "retry"),
+    **dict.fromkeys(["info", "describe"], "show"),
+    **dict.fromkeys(["tail", "cat", "output"], "logs"),
 }
 
 
@@ -76,7 +87,8 @@ def _dispatch(argv: list[str]) -> int:
     if verb not in VERBS:
         from difflib import get_close_matches
 
-        hint = "".join(f"Did you mean `{near}`? " for near in get_close_matches(verb, VERBS, n=1))
+        meant = [_SYNONYMS[verb]] if verb in _SYNONYMS else get_close_matches(verb, VERBS, n=1)
+        hint = "".join(f"Did you mean `{near}`? " for near in meant)
         raise InputError(f"there is no command {verb!r}. {hint}`gpuqueue --help` lists them.")
     module, about = VERBS[verb]
     args = argparse.Namespace(command=None)
@@ -94,6 +106,8 @@ def main() -> int:
         sys.stdout.flush()
     except QueueError as error:
         notice(str(error))
+        if "--json" in takewhile(lambda word: word != "--", sys.argv[1:]):
+            print_error_as_json(error)
         return error.exit_status
     except KeyboardInterrupt:
         return _INTERRUPTED

@@ -15,6 +15,7 @@ from gpuqueue.model.selection import format_ids
 from gpuqueue.model.text import safe
 from gpuqueue.model.units import format_duration, plural
 
+_FILES_NAMED = 5
 _UNSEEN = "none yet: nothing like it has been measured, so it has a GPU to itself"
 
 
@@ -40,7 +41,10 @@ def show(args: Namespace) -> None:
 def _facts(daemon: Connection, job: Answer) -> Iterator[tuple[str, str]]:
     yield "note" if job["state"] == "succeeded" else "because", job["detail"]
     yield "command", job["command"]
+    yield "label", job.get("label", "")
     yield "folder", job["cwd"]
+    if job["command"] and "label" in job:  # an older daemon has neither
+        yield from _provenance(daemon.get(f"/v1/jobs/{job['id']}/provenance"))
     yield "batch", f"@{job['batch']} {job['name']}" + (f", line {job['line']}" if job["line"] else "")
     yield "user", job["user"]
     yield "options", " ".join(_options(job))
@@ -58,6 +62,15 @@ def _facts(daemon: Connection, job: Answer) -> Iterator[tuple[str, str]]:
             yield "packing", guess and guess.get("limited_by")
     for attempt in daemon.get("/v1/attempts", select=job["id"])["attempts"] if job["attempts"] else ():
         yield f"attempt {attempt['number']}", "\n".join(_story(attempt))
+
+
+def _provenance(found: Answer) -> Iterator[tuple[str, str]]:
+    yield "output", found["output"]
+    yield "snapshot", found["snapshot"]
+    yield "commit", found["commit"] and found["commit"] + ", with uncommitted changes" * found["uncommitted"]
+    if changed := found["changed"]:
+        names = ", ".join(changed[:_FILES_NAMED]) + " and more" * (len(changed) > _FILES_NAMED)
+        yield "note", f"the code changed while it waited: {names}. --snapshot keeps it as it was added."
 
 
 def _options(job: Answer) -> Iterator[str]:

@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from gpuqueue.client.connection import Connection
+from gpuqueue.model.errors import QueueError
 from gpuqueue.model.text import columns, is_terminal, lay_out, safe
 
 _COLOURS = {
@@ -15,6 +18,7 @@ _COLOURS = {
     "running": 36,
     "cancelled": 2,
 }
+_printed_json: list[bool] = []
 
 
 def notice(message: str) -> None:
@@ -28,7 +32,27 @@ def connect(*, start: bool = True) -> Connection:
 
 
 def print_json(body: object) -> None:
+    _printed_json.append(True)
     print(json.dumps(body, indent=2 if sys.stdout.isatty() else None))
+
+
+def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    import csv  # most commands do not need it
+
+    table = csv.writer(sys.stdout, lineterminator="\n")
+    for row in chain([header], rows):
+        table.writerow([_as_text(cell) if isinstance(cell, str) else cell for cell in row])
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet takes what follows an apostrophe as text. In some countries it starts a cell at a semicolon."""
+    return re.sub(r"""(^|;)(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])""", r"\1'", safe(cell))
+
+
+def print_error_as_json(error: QueueError) -> None:
+    """As a REST problem, with its kind. Not after an answer, since a program expects one document."""
+    if not _printed_json:
+        print_json({"error": error.kind, "status": error.http_status, "detail": str(error)})
 
 
 def paint(text: str, code: int | None = None) -> str:

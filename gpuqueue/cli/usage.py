@@ -1,19 +1,17 @@
 """`usage`."""
 
-import csv
 import re
-import sys
 import time
 from argparse import Namespace
 
 from gpuqueue.cli.arguments import add_json
-from gpuqueue.cli.terminal import connect, print_json, print_table
+from gpuqueue.cli.terminal import connect, print_csv, print_json, print_table
 from gpuqueue.client import wording
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import parse_field
-from gpuqueue.model.text import safe, shorten
+from gpuqueue.model.text import shorten
 from gpuqueue.model.units import format_duration, parse_duration, parse_moment, plural
 
 _BATCHES_SHOWN = 20
@@ -47,19 +45,10 @@ def usage(args: Namespace) -> None:
     if args.json:
         print_json(answer)
     elif args.csv:
-        table = csv.writer(sys.stdout, lineterminator="\n")
-        table.writerow(["user", "batch", "name", *_FIGURES])
-        for row in answer["batches"]:
-            table.writerow(
-                [_as_text(row["user"]), row["batch"], _as_text(row["name"]), *(row[f] for f in _FIGURES)]
-            )
+        header = ["user", "batch", "name", *_FIGURES]
+        print_csv(header, ([row[name] for name in header] for row in answer["batches"]))
     else:
         _print_tables(answer)
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet takes what follows an apostrophe as text. In some countries it starts a cell at a semicolon."""
-    return re.sub(r"""(^|;)(?=[\s"]*[-=+@\uff0b\uff0d\uff1d\uff20])""", r"\1'", safe(cell))
 
 
 def _figures(row: Answer) -> tuple[str, ...]:

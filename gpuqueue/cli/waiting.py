@@ -41,7 +41,8 @@ def wait(args: Namespace) -> int:
     follower = Follower(daemon, first["select"], "[job {job}] ", 0, 0) if follows else None
     status, summary = wait_for(daemon, first, timeout=timeout, follower=follower, report=not args.json)
     if args.json:
-        print_json(summary)
+        pages = daemon.pages(select=first["select"], state="failed") if summary["counts"]["failed"] else ()
+        print_json({**summary, "failed": [job["id"] for page in pages for job in page]})
     if not args.select:
         _name_other_failures(daemon, first["select"], since=began - _RECENT_SECONDS)
     return status
@@ -125,7 +126,9 @@ def _show_failures(daemon: Connection, select: list[str], count: int) -> None:
     width = columns(sys.stdout)
     for (how, *lines), jobs in alike.items():
         print(f"{name_jobs(job['id'] for job in jobs).capitalize()} {paint('failed')} ({safe(how)})")
-        for line in [f"$ {safe(jobs[0]['command'] or jobs[0]['name'])}", *lines]:
+        job = jobs[0]
+        command = job["label"] if wording.is_call(job) else job["command"] or job["name"]
+        for line in [f"$ {safe(command)}", *lines]:
             print("  " + shorten(line, (width or 400) - 2))
         print()
     if rest := count - sum(map(len, alike.values())):

@@ -161,18 +161,22 @@ class Client:
         jobs = read(options, for_reading(self._pool.model, env, options))
         with self._pool.borrow() as daemon:
             body = new_jobs(daemon, jobs, options, env) | {"source": source}
+            name = str(body.get("to") or body["name"])
             try:
                 added = post_file(daemon, jobs, body)
             except KeyboardInterrupt:
-                notice(f"these jobs were added all together or not at all. See q.batch({body['name']!r}).")
+                notice(f"these jobs were added all together or not at all. See q.batch({name!r}).")
                 raise
         for text in [*jobs.notices, *added["notes"]]:
             notice(text)
-        return added, str(body["name"])
+        self._pool.additions += bool(added.get("joined"))
+        return added, name
 
     def _batch(self, added: Answer, name: str) -> Batch:
         if succeeded := added["skipped"] - len(added.get("twins", ())):
             notice(f"skipped {plural(succeeded, 'job')} that already succeeded.")
         if added["batch"] is None:
             return EmptyBatch(self._pool, 0, name)
+        if added.get("joined"):
+            return self.batch(added["batch"])
         return Batch(self._pool, added["batch"], name, range(added["first"], added["first"] + added["count"]))

@@ -17,6 +17,7 @@ from gpuqueue.client.progress import Progress
 from gpuqueue.client.sampling import ROWS, sample
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.errors import QueueError
+from gpuqueue.model.states import FINISHED
 from gpuqueue.model.text import safe, shorten
 from gpuqueue.model.units import parse_duration, plural
 
@@ -45,9 +46,9 @@ class _Handle:
         """End what has not ended: SIGTERM, and after a grace time SIGKILL."""
         self._act("cancel")
 
-    def retry(self) -> None:
-        """Queue what failed or was cancelled again. Raises `ConflictError` if nothing did."""
-        self._act("retry")
+    def retry(self, *, succeeded: bool = False) -> None:
+        """Queue what failed or was cancelled again, and with `succeeded` that too. Raises `ConflictError` if none."""
+        self._act("retry", [state.value for state in FINISHED] if succeeded else None)
 
     def hold(self) -> None:
         """Keep what is queued from starting."""
@@ -97,8 +98,9 @@ class _Handle:
         summary: Answer = self._pool.get("/v1/summary", select=self._word)
         return summary
 
-    def _act(self, verb: str) -> None:
-        for note in self._pool.change(f"/v1/selection/{verb}", {"select": self._word})["notes"]:
+    def _act(self, verb: str, states: list[str] | None = None) -> None:
+        query = {"select": self._word, "state": states}
+        for note in self._pool.change(f"/v1/selection/{verb}", query)["notes"]:
             notice(note)
 
     def _wait(self, timeout: float | str | None, *, bar: bool) -> None:
@@ -153,12 +155,16 @@ class Job(_Handle):
     name = _Field[str]("Its own name, or else its batch's.")
     user = _Field[str]("Its owner.", fixed=True)
     command = _Field[str | None]("None for another user's job.", fixed=True)
+    label = _Field[str | None](
+        "What sets it apart from the other jobs of its batch, such as `lr=0.1 seed=2`."
+    )
     cwd = _Field[str | None]("The folder that it runs in; None for another user's job.")
     state = _Field[StateName]("queued, held, running, succeeded, failed or cancelled.")
     reason = _Field[str | None]("Why it waits or how it ended, as a word: resources, exit, oom, timeout...")
     detail = _Field[str | None]("The reason as a sentence, where there is more to say.")
     exit_code = _Field[int | None]("128 + N after signal N.")
     attempts = _Field[int]("How often it has started.")
+    history = _Field[list[dict[str, Any]]]("Its attempts, oldest first, as REST gives them.")
     priority = _Field[int]("Higher goes first.")
     gpus = _Field[int]("How many GPUs it asks for.")
     gpu_mem = _Field[int | str | None]('What it asks for on each: bytes, a share such as "50%", or "auto".')
@@ -213,7 +219,8 @@ class Job(_Handle):
         except QueueError as error:
             return f"<Job {self._id}: {safe(str(error))}>"
         where = f" on GPU {wording.assigned(job)}" if job["state"] == "running" and job["assigned"] else ""
-        return f"<Job {self._id} {wording.state(job)}{where}: {safe(shorten(job['command'] or job['name'], 70))}>"
+        what = safe(shorten(wording.what(job, 70) or job["name"], 70))
+        return f"<Job {self._id} {wording.state(job)}{where}: {what}>"
 
     def _table(self) -> tables.Table:
         job = self._page.current(self._id)
@@ -264,7 +271,7 @@ class JobList(list[Job]):
 class Batch(_Handle):
     """Jobs that were added together. Its methods act on all of them."""
 
-    __slots__ = ("_ids", "_jobs", "_name")
+    __slots__ = ("_additions", "_ids", "_jobs", "_name")
     _mark = "@"
 
     def __init__(self, pool: Pool, id: int, name: str, ids: range | None = None) -> None:
@@ -272,6 +279,7 @@ class Batch(_Handle):
         super().__init__(pool, id)
         self._name, self._ids = name, ids
         self._jobs: JobList | None = None
+        self._additions = pool.additions
 
     @property
     def name(self) -> str:
@@ -279,7 +287,9 @@ class Batch(_Handle):
 
     @property
     def jobs(self) -> list[Job]:
-        """In the order in which they were given."""
+        """In the order in which they were given. For those that other programs add later, get the batch again."""
+        if self._additions != self._pool.additions:
+            self._additions, self._ids, self._jobs = self._pool.additions, None, None
         if self._jobs is None:  # kept, or `batch.jobs[n]` in a loop would make them all for each n
             pool = self._pool
             self._jobs = JobList.of(pool, self._ids) if self._ids else JobList.find(pool, batch=self._id)
@@ -297,6 +307,19 @@ class Batch(_Handle):
         """
         self._wait(timeout, bar=progress)
         return self
+
+    def results(
+        self, *, sort: str | None = None, reverse: bool = False, mean_over: str | None = None
+    ) -> list[dict[str, Any]]:
+        """A row for each job: its `id`, its `state`, the arguments that vary, and its last metrics.
+
+        What is missing is None. With `mean_over`, the jobs that differ only in that argument become one row.
+        """
+        query = {"sort": sort, "reverse": reverse, "mean_over": mean_over}
+        table = self._pool.get("/v1/results", select=self._word, **query)
+        for row in table["rows"]:  # JSON has no NaN
+            row.update({name: float(row[name]) for name in table["metrics"] if isinstance(row[name], str)})
+        return list(table["rows"])
 
     def to_pandas(self) -> DataFrame:
         """A row for each job, indexed by id, with a column for each attribute of `Job`."""
@@ -344,9 +367,14 @@ class EmptyBatch(Batch):
         yield from ()
         return self
 
+    def results(
+        self, *, sort: str | None = None, reverse: bool = False, mean_over: str | None = None
+    ) -> list[dict[str, Any]]:
+        return []
+
     def _summary(self) -> Answer:
         counts = dict.fromkeys(get_args(StateName), 0)
         return {"settled": True, "counts": counts, "batches": [], "notes": []}
 
-    def _act(self, verb: str) -> None:
+    def _act(self, verb: str, states: list[str] | None = None) -> None:
         pass

@@ -50,6 +50,7 @@ class CallOptions(ResourceOptions, total=False):
     max_workers: int | None
     preemptible: bool | None
     notify: str | None
+    to: int | str | None
     numa: int | None
     slurm: bool | None
     partition: str | None

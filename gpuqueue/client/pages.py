@@ -25,7 +25,7 @@ class Page:
 
     def current(self, job: int) -> Answer:
         known = self._known.get(job)
-        if known and (known["state"] == "succeeded" or self._is_fresh()):  # nothing follows success
+        if known and self._is_fresh():
             return known
         changes = self._pool.changes
         try:

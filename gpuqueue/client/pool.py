@@ -14,6 +14,7 @@ class Pool:
     def __init__(self, first: Connection) -> None:
         self.model = first  # for its settings, and to make twins of
         self.changes = 0  # rises whenever the caller has reason to think that jobs changed
+        self.additions = 0  # rises whenever the caller has added jobs to a batch that may have existed
         self.waiter = Waiter(first)
         self._idle = [first]
         self._pid = os.getpid()

@@ -38,7 +38,11 @@ def for_reading(daemon: Connection, env: Mapping[str, str], options: Mapping[str
 
 def new_jobs(daemon: Connection, read: JobFile, options: Options, env: Mapping[str, str]) -> dict[str, Any]:
     """The body of `POST /v1/jobs`. The caller's environment and limits never leave this machine."""
-    body: dict[str, Any] = {"name": read.name, **overlay(read.options, options)}
+    body: dict[str, Any] = overlay(read.options, options)
+    if "to" not in body:
+        body.setdefault("name", read.name)
+    if read.snapshot:
+        body["snapshot"] = {"folder": read.snapshot.folder, "commit": read.snapshot.commit}
     commands = map(Entry.to_json, read.entries)
     # Bare text is quicker for the daemon to check, but it would apply these options to it a second time.
     bare = not body.keys() & {"interpreter", "order"}
@@ -50,6 +54,16 @@ def new_jobs(daemon: Connection, read: JobFile, options: Options, env: Mapping[s
         body["umask"] = _umask()
         body["ulimits"] = {name: _soft(limit) for name, limit in _LIMITS.items()}
     return body
+
+
+def added_jobs(added: Answer) -> list[str]:
+    """The jobs that a submission has added, as a selection. With `to`, their batch may have others."""
+    if added["batch"] is None:
+        return []
+    if not added.get("joined"):
+        return [f"@{added['batch']}"]
+    last = added["first"] + added["count"] - 1
+    return [f"{added['first']}-{last}" if added["count"] > 1 else str(last)]
 
 
 def post(daemon: Connection, body: object, key: Mapping[str, str], *, with_jobs: bool = False) -> Answer:

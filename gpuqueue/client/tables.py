@@ -11,6 +11,7 @@ from gpuqueue.model.text import lay_out, safe, shorten
 
 _TEXT_WIDTH = 120
 _LONGEST_CELL = 200
+_ROOM_FOR_A_COMMAND = 50
 # Legible on light and on dark.
 _COLOURS = {
     **dict.fromkeys(["succeeded", "ok"], "#2e9e4f"),
@@ -56,7 +57,7 @@ def of_jobs(jobs: Sequence[Answer], footer: Sequence[str] = ()) -> Table:
             wording.assigned(job),
             wording.size(job["peak_gpu_mem"]),
             wording.elapsed(job),
-            job["command"] or "",
+            wording.what(job, _ROOM_FOR_A_COMMAND),
         )
         for job in jobs
     ]

@@ -1,7 +1,8 @@
 """The daemon's answers, put into words."""
 
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -9,7 +10,7 @@ from gpuqueue.model.selection import name_jobs
 from gpuqueue.model.text import shorten
 from gpuqueue.model.units import format_duration, format_size
 
-# An object from the daemon, shaped as in api/answers.py.
+# An object from the daemon, shaped as in api/responses.py.
 Answer = Mapping[str, Any]
 
 _STATES = ("running", "queued", "held", "succeeded", "failed", "cancelled")
@@ -56,8 +57,29 @@ def state(job: Answer) -> str:
         return f"running ({int(100 * job['progress'])}%)"
     if job["state"] == "cancelled" and job["reason"] != "cancelled":
         return "cancelled (not needed)"
+    if job["reason"] == "pruned":
+        return "succeeded (pruned)"
     plain = job["state"] in ("succeeded", "cancelled") or job["reason"] in (None, "hold", "resources")
     return str(job["state"] if plain else f"{job['state']} ({ending(job)})")
+
+
+def is_call(job: Answer) -> bool:
+    """Whether it calls a Python function. Its label then reads `train(lr=0.1)`."""
+    return bool(re.fullmatch(r"\w+\(.*\)", job.get("label") or ""))
+
+
+def what(job: Answer, room: int = 60) -> str:
+    """Its command, unless its label says more: the command is long, has variables, or only starts a call."""
+    command, label = job["command"] or "", job.get("label")  # an older daemon has none
+    if label and (len(command) > room or "$" in command or is_call(job)):
+        return str(label)
+    return command
+
+
+def what_each(jobs: Sequence[Answer], room: int) -> list[str]:
+    """As `what`, but the jobs of one batch are all shown in the same way."""
+    labelled = {job["batch"] for job in jobs if what(job, room) != job["command"]}
+    return [what(job, 0 if job["batch"] in labelled else room) for job in jobs]
 
 
 def counts(by_state: Mapping[str, int]) -> str:

@@ -23,6 +23,8 @@ from gpuqueue.engine.learning import Learning
 from gpuqueue.engine.lifecycle import Lifecycle
 from gpuqueue.engine.prune import Pruner
 from gpuqueue.engine.reports import Reports
+from gpuqueue.engine.results.finding import Results
+from gpuqueue.engine.results.labels import Labels
 from gpuqueue.engine.settings import Settings
 from gpuqueue.engine.signals import Signals
 from gpuqueue.engine.suspending import Suspending
@@ -102,6 +104,8 @@ async def open_daemon(
             Suspending(db, signals, lifecycle, backends),
             Reports(db, signals, inventory, explainer, lifecycle.learning, active, awaited),
             Reservations(db, settings, signals, inventory, admission),
+            Labels(db),
+            Results(db, instance),
             TokenRegistry(db, settings, disk),
             Doctor(settings, signals, backends),
             Reloader(settings, signals, local.host.monitor),

@@ -41,7 +41,7 @@ class Action(str, Enum):
 
 
 # The states that an action changes, and those in which there is nothing left for it to do.
-_APPLIES = {
+_APPLIES: dict[Action, tuple[Sequence[State], Sequence[State]]] = {
     Action.CANCEL: (UNFINISHED, FINISHED),
     Action.RETRY: ((State.FAILED, State.CANCELLED), ()),
     Action.HOLD: ((State.QUEUED,), (State.HELD, State.RUNNING)),
@@ -80,7 +80,10 @@ class Controls:
         async with self.db.transaction() as tx:
             if action in (Action.CANCEL, Action.HOLD):
                 await self._withdraw(tx, selection.in_states(*_APPLIES[action][0]))
-            chosen = await _eligible(tx, selection, action.value, *_APPLIES[action])
+            states, done = _APPLIES[action]
+            if action is Action.RETRY and State.SUCCEEDED in selection.states:
+                states = FINISHED
+            chosen = await _eligible(tx, selection, action.value, states, done)
             running = await jobs.ids(tx, selection.in_states(State.RUNNING))
             # A failed job may still be queued again, if its GPU turns out to have been at fault.
             failed = await jobs.ids(tx, selection.in_states(State.FAILED))
@@ -300,14 +303,20 @@ async def _eligible(
     db: Connection, selection: Selection, verb: str, states: Sequence[State], done: Sequence[State] = ()
 ) -> list[int]:
     chosen = await jobs.ids(db, selection.in_states(*states))
-    if not chosen and not (done and await jobs.find(db, selection.in_states(*done), limit=1)):
+    if (
+        not chosen
+        and selection.words
+        and not (done and await jobs.find(db, selection.in_states(*done), limit=1))
+    ):
         first = await jobs.find(db, selection._replace(states=()), limit=1)
         found = "".join(f"job {job.id} is {job.state.value}, and " for job in first)
         if selection.states and {*selection.states} <= {*states}:
             asked = " or ".join(state.value for state in selection.states)
             raise ConflictError(f"nothing to {verb}: {found}only {asked} jobs were asked for.")
         allowed = " or ".join(state.value for state in states)
-        raise ConflictError(f"nothing to {verb}: {found}`{verb}` takes only jobs that are {allowed}.")
+        is_rerun = verb == "retry" and first and first[0].state is State.SUCCEEDED
+        hint = " To run it again all the same, add --succeeded." if is_rerun else ""
+        raise ConflictError(f"nothing to {verb}: {found}`{verb}` takes only jobs that are {allowed}.{hint}")
     return chosen
 
 

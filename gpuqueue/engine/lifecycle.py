@@ -229,6 +229,8 @@ class Lifecycle:
         self.active[job].attempt = replace(self.active[job].attempt, **changes)
 
     async def _learn(self, tx: Transaction, job: Job, attempt: Attempt, outcome: Outcome) -> None:
+        if outcome.reason is Reason.PRUNED:  # it says nothing of how long, or how large, a whole run is
+            return
         if outcome.succeeded:
             seconds = attempt.seconds(outcome.at) + job.resumed * (job.request.time or 0)
             await self.learning.record(tx, job, Usage() if outcome.unwatched else attempt.usage, seconds)

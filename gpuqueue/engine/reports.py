@@ -50,14 +50,14 @@ class Reports:
     async def resolve(self, caller: Caller, selection: Selection) -> Selection:
         return await selections.resolve(self.db.reader, selection, caller.uid)
 
-    async def overseen(self, caller: Caller, selection: Selection) -> Selection:
+    async def overseen(self, caller: Caller, selection: Selection, to: str = "change it") -> Selection:
         """The part that the caller may change. A range may span others' jobs, but naming one is refused."""
         if caller.admin:
             return selection
         db, own = self.db.reader, selection._replace(uid=caller.uid)
         named = selection._replace(ranges=()) if await jobs.find(db, own, limit=1) else selection
         if named.words and (job := await jobs.first_of_others(db, named, caller.uid)):
-            job.require_oversight(caller, "change it")
+            job.require_oversight(caller, to)
         return own
 
     async def current(self, caller: Caller) -> Selection:

@@ -7,7 +7,7 @@ from gpuqueue.model.caller import Caller
 from gpuqueue.model.needs import Need
 from gpuqueue.model.request import Request
 from gpuqueue.model.states import State
-from gpuqueue.model.submission import Entry, Setup
+from gpuqueue.model.submission import CodeCopy, Entry, Setup
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +50,8 @@ class NewBatch:
     notify: str | None
     setups: Sequence[Setup]
     jobs: Sequence[NewJob]
+    snapshot: CodeCopy | None = None
+    to: str | None = None  # the name or the id of the batch that its jobs join, if there is one
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 # A guard's `exit 0` must be told from its running to the end, so its job exits with this status instead.
 GUARD_STATUS = 213
+JOB_LOG = "job.log"  # in the folder that a job file gives a job
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,12 @@ class Extras:
     guard: bool = (
         False  # if it exits with GUARD_STATUS it has succeeded, and the rest of its script is left out
     )
+
+    @property
+    def output(self) -> str | None:
+        """The folder that a job file has given the job."""
+        folder, _, name = (self.log_copy or "").rpartition("/")
+        return folder.replace("$$", "$") if name == JOB_LOG else None
 
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> "Extras":

@@ -11,6 +11,7 @@ from gpuqueue.model.request import Enforcement, Request, Share
 from gpuqueue.model.resources import Resources
 from gpuqueue.model.slurm import Task
 from gpuqueue.model.states import Reason, State
+from gpuqueue.model.submission import Arguments
 from gpuqueue.model.suspension import Suspension
 from gpuqueue.model.usage import Estimate, Usage
 
@@ -53,6 +54,8 @@ class Outcome:
 
     @property
     def succeeded(self) -> bool:
+        if self.reason is Reason.PRUNED:
+            return True
         return self.reason in (Reason.EXIT, Reason.GUARD) and self.exit_code == 0
 
     def of(self, job: "Job") -> "Outcome":
@@ -106,7 +109,7 @@ class Job:
     request_class: int  # jobs of one request class ask for the same, so a few of them stand for all
     name: str
     batch_name: str
-    first_of_batch: int
+    first_of_batch: int  # of those that were added together with it
     uid: int
     user: str
     command: str
@@ -137,6 +140,8 @@ class Job:
     program: int | None = None  # as in `Entry`
     ran_early: bool = False  # it has been queued again, behind the other programs above it in its list
     resumed: int = 0  # how often it has been queued again at its time limit
+    addition: int | None = None  # if it joined its batch with --to, the first job that did so with it
+    arguments: Arguments | None = None
 
     @property
     def has_slurm_dependency(self) -> bool:
@@ -157,7 +162,8 @@ class Job:
         if caller.oversees(self.uid):
             return self
         attempt = self.attempt and self.attempt.public
-        return replace(self, command="", expanded="", cwd="", extras=Extras(), detail=None, attempt=attempt)
+        bare = replace(self, command="", expanded="", arguments=None, cwd="", extras=Extras())
+        return replace(bare, detail=None, attempt=attempt)
 
 
 @dataclass
@@ -210,3 +216,6 @@ class Launch:
     alarm: dict[str, Any] | None = None
     mps: bool = False  # its processes may be clients of NVIDIA's MPS
     gpu_limits: dict[int, int] = field(default_factory=dict)  # for its cgroup: the bytes by a GPU's index
+    in_snapshot: bool = False
+    added_at: float | None = None  # None for a hook, of whose code and metrics no record is kept
+    named_paths: tuple[tuple[str, str], ...] = ()  # each argument's name, and its value as a path

@@ -7,3 +7,5 @@ MAX_FILE_BYTES = 64 << 20
 MAX_REQUEST_BYTES = 2 * MAX_FILE_BYTES + (16 << 20)
 # The largest integer that both SQLite and every JSON reader hold exactly.
 MAX_NUMBER = 2**53
+MAX_ARGUMENTS = 200  # of one job, in its label and its results
+MAX_RESULT_ROWS = 20_000

@@ -125,6 +125,11 @@ def selection(value: object) -> list[str]:
     return parse_selection(words).words
 
 
+def batch_name(value: object) -> str:
+    """A number is a batch's id."""
+    return text(text(str(value)).lstrip("@"))
+
+
 def label(value: object) -> str:
     if not re.fullmatch(r"[^\s\x00-\x1f]+", word := text(value).strip()):
         raise InputError(f"{value!r} is not a name in Slurm. Write one without spaces.")
@@ -203,6 +208,8 @@ OPTIONS = {option.name: option for option in (
     Option("cpus", "N", whole_number(1, 65536), int, "host cores; the job is pinned to them"),
     Option("mem", "SIZE", memory, int | str, "host memory; a limit where the service runs"),
     Option("name", "NAME", text, str, "what to call it (default: the file's name)"),
+    Option("to", "NAME", batch_name, int | str, "add to your newest batch of that name, or begin one", Scope.BATCH,
+           editable=False),
     Option("priority", "N", whole_number(-(10**9), 10**9), int, "higher goes first among your jobs (default: 0)"),
     *(Option(name, "SEL", selection, list[int | str] | int | str, f"start once these jobs {have}", editable=False)
       for name, have in (("after", "have succeeded"), ("after_failure", "have ended, if one did not succeed"),

@@ -65,8 +65,9 @@ def parse_selection(words: Iterable[str]) -> Selection:
         for part in word.split(","):
             match = re.fullmatch(r"([0-9]{1,15})(?:-([0-9]{1,15}))?", part)
             if not match or int(match[1]) > int(match[2] or match[1]):
+                hint = f"Did you mean `@{word}`? " if word[:1].isalpha() else ""
                 raise InputError(
-                    f"{word!r} names no jobs. Write an id (7), a range (7-12) or a batch (@3, @name)."
+                    f"{word!r} names no jobs. {hint}Write an id (7), a range (7-12) or a batch (@3, @name)."
                 )
             if match[2]:
                 ranges.append((int(match[1]), int(match[2])))

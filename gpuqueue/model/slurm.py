@@ -40,6 +40,7 @@ class Kind:
     priority: int
     attempts: int
     not_before: float | None
+    addition: int | None
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ NEXT_STATES = {
     State.QUEUED: {State.RUNNING, State.HELD, State.CANCELLED, State.FAILED},
     State.HELD: {State.QUEUED, State.CANCELLED},
     State.RUNNING: {*WAITING, *FINISHED},
-    State.SUCCEEDED: {State.QUEUED},  # only a service, which a client that is retried needs again
+    State.SUCCEEDED: {State.QUEUED},  # by `retry --succeeded`, or a service that a client needs again
     State.FAILED: {State.QUEUED},
     State.CANCELLED: {State.QUEUED},
 }
@@ -48,6 +48,7 @@ class Reason(str, Enum):
     # How it ended.
     EXIT = "exit"
     GUARD = "guard"
+    PRUNED = "pruned"  # by Optuna
     SIGNAL = "signal"
     TIMEOUT = "timeout"
     OOM = "oom"

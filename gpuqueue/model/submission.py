@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from gpuqueue.model.limits import MAX_ARGUMENTS
 from gpuqueue.model.options import Options
+from gpuqueue.model.text import safe
 
 if TYPE_CHECKING:  # slow to load, and a list needs neither
     from gpuqueue.model.extras import Extras
@@ -17,6 +19,7 @@ ULIMITS = ("as", "core", "data", "fsize", "memlock", "nofile", "nproc", "stack")
 # A job in a chain waits for this many of the steps above it, so that cancelling some does not let it start early.
 # With all of them, each change of state would touch every later job.
 LOOK_BACK = 100
+_LONGEST_VALUE = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +31,32 @@ class Setup:
 
     text: str
     parent: int | None = None  # the index of an earlier step
+
+
+@dataclass(frozen=True, slots=True)
+class Arguments:
+    """The values that a job is run with, where its command does not show them: those of a matrix, or of a call."""
+
+    values: Mapping[str, str]
+    function: str | None = None
+
+    @classmethod
+    def of(cls, values: Mapping[str, object], function: str | None = None) -> Arguments:
+        """As text, and cut to what a table can show."""
+
+        def cut(value: object) -> str:
+            return safe(str(value)[:_LONGEST_VALUE])
+
+        kept = list(values.items())[:MAX_ARGUMENTS]
+        return cls({cut(name): cut(value) for name, value in kept}, function and cut(function))
+
+
+@dataclass(frozen=True)
+class CodeCopy:
+    """The snapshot that a submission's jobs run in."""
+
+    folder: str
+    commit: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +77,7 @@ class Entry:
     # Entries with the same number are runs of one program. If this one soon fails on a missing file, it runs
     # once more after the earlier entries that have another number.
     program: int | None = None
+    arguments: Arguments | None = None
 
     def to_json(self) -> dict[str, object]:
         """For a request, without the fields that are at their defaults, which for a plain list is nearly all."""
@@ -64,6 +94,8 @@ class Entry:
             ]
         if self.program is not None:
             command["program"] = self.program
+        if self.arguments:
+            command["arguments"] = {"values": self.arguments.values, "function": self.arguments.function}
         if self.extras:
             command |= {name: value for name, value in asdict(self.extras).items() if value}
         return command
@@ -88,3 +120,4 @@ class Submission:
     umask: int = 0o022
     ulimits: Mapping[str, int] = field(default_factory=dict)  # soft ones; -1 is unlimited
     source: str | None = None  # the file's name, for messages
+    snapshot: CodeCopy | None = None

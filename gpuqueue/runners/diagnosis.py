@@ -5,6 +5,7 @@ import re
 import signal
 from collections.abc import Mapping
 
+from gpuqueue.model.command_line import read_arguments
 from gpuqueue.model.job import Outcome
 from gpuqueue.model.states import Reason
 from gpuqueue.runners.out_of_memory import died_of_it
@@ -20,6 +21,7 @@ _GPU_ERROR = re.compile(
     rb"\b(?:CUDA|HIP)[ _](?:unknown error|error|driver|initiali[sz]ation)|No (?:CUDA|HIP) GPUs|uncorrectable ECC",
     re.I,
 )
+_PRUNED_TRIAL = re.compile(r"optuna\.(?:exceptions\.)?TrialPruned\b")
 _PATH = r"""((?:[^\s'";&|<>()]|'[^']*'|"[^"]*")+)"""
 _LONGEST_LINE = 500
 
@@ -31,13 +33,28 @@ def redirects(command: str, cwd: str, env: Mapping[str, str]) -> list[tuple[str,
     """
     found = {}
     for match in re.finditer(rf"(\bcd +|>>? *){_PATH}", command[-8192:]):
-        path = re.sub(r"\$\{?(\w+)\}?", lambda name: env.get(name[1], ""), re.sub("['\"]", "", match[2]))
-        path = os.path.join(cwd, re.sub(r"^~(?=/|$)", lambda _: env.get("HOME", "~"), path))
+        path = _path(re.sub("['\"]", "", match[2]), cwd, env)
         if match[1].startswith("cd"):
             cwd = path
         else:
             found[path] = match[1].startswith(">>")
     return list(found.items())[-4:]
+
+
+def named_paths(command: str, cwd: str, env: Mapping[str, str]) -> list[tuple[str, str]]:
+    """The name of each of a command's arguments, and its value as a path. Few of them are really one."""
+    found = []
+    for name, value, kind in read_arguments(command):
+        if kind == "folder":
+            cwd = _path(value, cwd, env)
+        elif kind == "word" and value:
+            found.append((name, _path(value, cwd, env)))
+    return found
+
+
+def _path(word: str, cwd: str, env: Mapping[str, str]) -> str:
+    path = re.sub(r"\$\{?(\w+)\}?", lambda name: env.get(name[1], ""), word)
+    return os.path.join(cwd, re.sub(r"^~(?=/|$)", lambda _: env.get("HOME", "~"), path))
 
 
 def pipes_to_tee(command: str) -> bool:
@@ -80,6 +97,8 @@ def diagnose(
     elif record.killed_for_memory:
         detail = "the kernel ended it for want of host memory; raise its --mem"
         return Outcome(Reason.OOM, record.at, code, detail, last_line(output), of_host=True)
+    elif status in (0, 1) and _PRUNED_TRIAL.match(last_line(in_order)):
+        reason, detail = Reason.PRUNED, "Optuna pruned this trial"
     elif status and on_gpu and died_of_it(in_order, nearly_full=nearly_full):
         reason, detail = Reason.OOM, "it ran out of GPU memory"
     elif status < 0:

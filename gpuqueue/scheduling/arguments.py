@@ -6,7 +6,7 @@ from functools import lru_cache
 from gpuqueue.model.text import word_set
 from gpuqueue.model.usage import Arguments
 
-NUMBER = r"\d+(?:\.\d+)?(?:e-?\d+)?"
+NUMBER = r"\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 
 # The words of which arguments' names are made.
 _SIZES = word_set(
@@ -45,10 +45,19 @@ def is_harmless(name: str) -> bool:
     parts = _parts(name)
     if parts & _HARMLESS or {"learning", "rate"} <= parts or {"random", "state"} <= parts:
         return not is_size(name)
+    return _is_output(parts)
+
+
+def _is_output(parts: frozenset[str]) -> bool:
     # A bare `--experiment` or `--run` usually picks what to run.
     return (
         bool(parts & _OUTPUTS) and parts <= _OUTPUTS | _PLACES and not parts <= {"exp", "experiment", "run"}
     )
+
+
+def is_label(name: str) -> bool:
+    """It says where a run's output goes, or on which port it talks, and not what the run does."""
+    return _is_output(_parts(name)) or "port" in _parts(name)
 
 
 def is_duration(name: str) -> bool:

@@ -1,6 +1,7 @@
 """Storing a batch, and what its jobs have in common."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
@@ -9,48 +10,81 @@ from gpuqueue.model.batch import NewBatch, NewJob, Receipt, Terms
 from gpuqueue.model.job import Job, Launch
 from gpuqueue.model.request import Request
 from gpuqueue.model.states import UNFINISHED, Reason, State
+from gpuqueue.model.submission import CodeCopy
 from gpuqueue.store import dependency_sets
 from gpuqueue.store.database import Connection, column, insert, insert_many, rows, value
 from gpuqueue.store.rows import encode, encode_request
 from gpuqueue.store.selections import IN_LIST, state_in
 
 
-async def add(db: Connection, batch: NewBatch, receipt: Receipt | None, now: float) -> tuple[int, range]:
-    """Returns its id, and its jobs', which are consecutive."""
+async def add(
+    db: Connection, batch: NewBatch, receipt: Receipt | None, now: float, *, joining: int | None = None
+) -> tuple[int, range]:
+    """Stores its jobs as a new batch, or in the one that they are `joining`. Returns its id, and theirs."""
     first = (await value(db, "SELECT seq FROM sqlite_sequence WHERE name = 'jobs'") or 0) + 1
-    number = await insert(
-        db,
-        "batches",
-        uid=batch.caller.uid,
-        user=batch.caller.name,
-        name=batch.name,
-        cwd=batch.cwd,
-        first_job=first,
-        given=json.dumps(batch.given),
-        umask=batch.umask,
-        ulimits=json.dumps(batch.ulimits),
-        hard_ulimits=json.dumps(batch.caller.limits),
-        max_workers=batch.max_workers,
-        submitted_at=now,
-        idempotency_key=receipt and receipt.key,
-        request_digest=receipt and receipt.digest,
-        streak=None if batch.keep_going else 0,
-        environment=json.dumps(batch.env),
-    )
+    ids = range(first, first + len(batch.jobs))
+    held = sum(job.terms.held for job in batch.jobs)
+    submission = {
+        "uid": batch.caller.uid,
+        "cwd": batch.cwd,
+        "first_job": first,
+        "given": json.dumps(batch.given),
+        "umask": batch.umask,
+        "ulimits": json.dumps(batch.ulimits),
+        "hard_ulimits": json.dumps(batch.caller.limits),
+        "submitted_at": now,
+        "idempotency_key": receipt and receipt.key,
+        "request_digest": receipt and receipt.digest,
+        "snapshot": batch.snapshot and encode(batch.snapshot),
+        "environment": json.dumps(batch.env),
+    }
+    if joining:
+        number = joining
+        await insert(db, "additions", batch=number, last_job=ids[-1], **submission)
+        batch, first_step = await _reopen(db, number, batch)
+        sql = "UPDATE tallies SET queued = queued + ?, held = held + ? WHERE batch = ?"
+        await rows(db, sql, [len(ids) - held, held, number])
+    else:
+        own = {
+            "name": batch.name,
+            "max_workers": batch.max_workers,
+            "streak": None if batch.keep_going else 0,
+        }
+        number, first_step = await insert(db, "batches", user=batch.caller.name, **own, **submission), 0
+        await insert(db, "tallies", batch=number, queued=len(ids) - held, held=held)
     if batch.setups:
         await db.sqlite.executemany(
-            "INSERT INTO setups VALUES (?, ?, ?, ?)",
-            ((number, step, setup.parent, setup.text) for step, setup in enumerate(batch.setups)),
+            "INSERT INTO setups VALUES (?1, ?2, ?3 + ?5, ?4)",
+            (
+                (number, step, setup.parent, setup.text, first_step)
+                for step, setup in enumerate(batch.setups, first_step)
+            ),
         )
     if batch.notify:
-        await insert(db, "notifiers", batch=number, uid=batch.caller.uid, command=batch.notify)
-    await _add_jobs(db, batch, number, first)
-    held = sum(job.terms.held for job in batch.jobs)
-    await insert(db, "tallies", batch=number, queued=len(batch.jobs) - held, held=held)
-    return number, range(first, first + len(batch.jobs))
+        sql = """INSERT INTO notifiers (batch, uid, command) VALUES (?, ?, ?)
+                 ON CONFLICT (batch) DO UPDATE SET command = excluded.command"""
+        await rows(db, sql, [number, batch.caller.uid, batch.notify])
+    await _add_jobs(db, batch, number, first, first_step, added_at=now if joining else None)
+    return number, ids
 
 
-async def _add_jobs(db: Connection, batch: NewBatch, number: int, first: int) -> None:
+async def _reopen(db: Connection, number: int, batch: NewBatch) -> tuple[NewBatch, int]:
+    """Applies an addition's options to the whole batch. Returns the addition, and its first set-up step."""
+    if batch.max_workers:
+        await set_max_workers(db, number, batch.max_workers)
+    if batch.keep_going:
+        await keep_going(db, number)
+    await rows(db, "UPDATE notifiers SET armed = 1 WHERE batch = ?", [number])
+    sql = """SELECT max_workers, (SELECT coalesce(max(step) + 1, 0) FROM setups WHERE batch = ?1)
+             FROM batches WHERE id = ?1"""
+    [(max_workers, first_step)] = await rows(db, sql, [number])
+    return replace(batch, max_workers=max_workers), first_step
+
+
+async def _add_jobs(
+    db: Connection, batch: NewBatch, number: int, first: int, first_step: int, *, added_at: float | None
+) -> None:
+    """`added_at` is given for an addition."""
     apart = batch.max_workers or any(job.gang is not None for job in batch.jobs)
     request_classes = {terms.request: 0 for terms in dict.fromkeys(job.terms for job in batch.jobs)}
     for request in request_classes:
@@ -80,6 +114,8 @@ async def _add_jobs(db: Connection, batch: NewBatch, number: int, first: int) ->
             terms.name,
             terms.cwd,
             terms.env and json.dumps(terms.env),
+            first if added_at else None,
+            added_at,
         )
 
     def row(job: NewJob) -> tuple[object, ...]:
@@ -99,14 +135,15 @@ async def _add_jobs(db: Connection, batch: NewBatch, number: int, first: int) ->
             e.stage,
             e.needs_success,
             e.line,
-            e.setup,
+            None if e.setup is None else first_step + e.setup,
             e.program,
+            e.arguments and encode(e.arguments),
             e.command,
         )
 
     columns = """batch, lane, state, reason, priority, overrides, not_before, name, cwd, environment,
-                 turn, identity, expanded, gate, blocked, gang, extras, stage, needs_success, line, setup,
-                 program, command"""
+                 addition, ready_at, turn, identity, expanded, gate, blocked, gang, extras, stage, needs_success,
+                 line, setup, program, arguments, command"""
     await insert_many(db, "jobs", columns.split(","), map(row, batch.jobs))
 
 
@@ -118,17 +155,36 @@ async def request_class_for(db: Connection, uid: int, batch: int, request: Reque
     return int(found or await insert(db, "lanes", **key))
 
 
-async def find_receipt(db: Connection, uid: int, key: str) -> tuple[int, Receipt] | None:
-    found = await rows(
-        db, "SELECT id, request_digest FROM batches WHERE uid = ? AND idempotency_key = ?", [uid, key]
+async def find_receipt(db: Connection, uid: int, key: str) -> tuple[int, range, Receipt] | None:
+    """The batch and the jobs that were stored under that key."""
+    sql = """SELECT id, first_job, (SELECT max(id) FROM jobs WHERE batch = b.id AND addition IS NULL), request_digest
+             FROM batches b WHERE uid = ?1 AND idempotency_key = ?2
+             UNION ALL SELECT batch, first_job, last_job, request_digest
+             FROM additions WHERE uid = ?1 AND idempotency_key = ?2"""
+    for batch, first, last, digest in await rows(db, sql, [uid, key]):
+        return batch, range(first, (last or first) + 1), Receipt(key, digest)
+    return None
+
+
+async def own_batch(db: Connection, uid: int, name: str) -> int | None:
+    """The user's newest batch of that name, or the one with that id."""
+    key = "id" if re.fullmatch("[0-9]{1,15}", name) else "name"
+    found: int | None = await value(
+        db, f"SELECT max(id) FROM batches WHERE uid = ? AND {key} = ?", [uid, name]
     )
-    return (found[0][0], Receipt(key, found[0][1])) if found else None
+    return found
 
 
-async def ids_of(db: Connection, batch: int) -> range:
-    """They are consecutive, since a batch is stored in one transaction."""
-    [(first, last)] = await rows(db, "SELECT min(id), max(id) FROM jobs WHERE batch = ?", [batch])
-    return range(first, last + 1)
+def _submitted(*columns: str) -> str:
+    """SQL for these columns of the submission that one job came in, and then for the job's own variables and step."""
+    inherited = ", ".join(f"CASE WHEN j.addition THEN x.{name} ELSE b.{name} END" for name in columns)
+    return f"""SELECT {inherited}, j.environment, j.setup FROM jobs j JOIN batches b ON b.id = j.batch
+               LEFT JOIN additions x ON x.first_job = j.addition WHERE j.id = ?"""
+
+
+async def snapshot_of(db: Connection, job: Job) -> CodeCopy | None:
+    [(snapshot, _, _)] = await rows(db, _submitted("snapshot"), [job.id])
+    return CodeCopy(**json.loads(snapshot)) if snapshot else None
 
 
 async def successes(db: Connection, identities: Iterable[int]) -> dict[int, list[str | None]]:
@@ -154,12 +210,8 @@ async def unfinished(db: Connection, identities: Iterable[int]) -> dict[int, lis
 
 
 async def launch_of(db: Connection, job: Job) -> Launch:
-    [(umask, soft, hard, inherited, own, step)] = await rows(
-        db,
-        """SELECT b.umask, b.ulimits, b.hard_ulimits, b.environment, j.environment, j.setup
-           FROM jobs j JOIN batches b ON b.id = j.batch WHERE j.id = ?""",
-        [job.id],
-    )
+    sql = _submitted("umask", "ulimits", "hard_ulimits", "environment", "snapshot")
+    [(umask, soft, hard, inherited, snapshot, own, step)] = await rows(db, sql, [job.id])
     chain = """WITH RECURSIVE chain(step, parent, text) AS (
                    SELECT step, parent, text FROM setups WHERE batch = ?1 AND step = ?2
                    UNION ALL
@@ -177,16 +229,13 @@ async def launch_of(db: Connection, job: Job) -> Launch:
         umask,
         json.loads(soft),
         json.loads(hard),
+        in_snapshot=bool(snapshot),
     )
 
 
 async def given_variables(db: Connection, job: Job) -> set[str]:
     """The names of those that were set for it with --env, and not inherited."""
-    [(common, own)] = await rows(
-        db,
-        "SELECT b.given, j.environment FROM jobs j JOIN batches b ON b.id = j.batch WHERE j.id = ?",
-        [job.id],
-    )
+    [(common, own, _)] = await rows(db, _submitted("given"), [job.id])
     return {*json.loads(common), *json.loads(own or "{}")}
 
 

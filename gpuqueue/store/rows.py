@@ -12,6 +12,7 @@ from gpuqueue.model.request import Enforcement, Request, Share
 from gpuqueue.model.resources import Resources
 from gpuqueue.model.slurm import Task
 from gpuqueue.model.states import Reason, State
+from gpuqueue.model.submission import Arguments, CodeCopy
 from gpuqueue.model.suspension import Phase, Suspension
 from gpuqueue.model.usage import Estimate, Usage
 
@@ -24,18 +25,20 @@ TASK = """json_array(t.job, t.token, t.number, c.slurm_id || CASE WHEN c.is_arra
 
 JOB_COLUMNS = f"""j.id, j.batch, j.lane, j.state, j.reason, j.detail, j.priority, j.turn,
     j.not_before, j.failures, j.reruns, j.room, j.finished_at, j.line, j.command, j.expanded, j.overrides,
-    j.gate, j.blocked, j.gang, j.extras, j.program, j.ran_early, j.resumed, b.first_job,
+    j.gate, j.blocked, j.gang, j.extras, j.program, j.ran_early, j.resumed, j.addition, j.arguments,
+    coalesce(j.addition, b.first_job) AS first_job, coalesce(x.submitted_at, b.submitted_at) AS submitted_at,
     b.name AS batch_name, max(b.submitted_at, coalesce(j.ready_at, 0)) AS ready_at,
-    coalesce(j.name, b.name) AS name, coalesce(j.cwd, b.cwd) AS cwd, b.uid, b.user, b.max_workers, b.submitted_at,
+    coalesce(j.name, b.name) AS name, coalesce(j.cwd, x.cwd, b.cwd) AS cwd, b.uid, b.user, b.max_workers,
     (SELECT {TASK} FROM tasks t CROSS JOIN consignments c USING (token) WHERE t.job = j.id) AS task,
     l.request, {ATTEMPT_COLUMNS}"""
 
 # CROSS JOIN keeps SQLite to this order, whatever its statistics say.
 JOB_JOINS = """CROSS JOIN batches b ON b.id = j.batch CROSS JOIN lanes l ON l.id = j.lane
+    LEFT JOIN additions x ON x.first_job = j.addition
     LEFT JOIN attempts a ON a.job = j.id AND a.number = j.attempts"""
 
 
-def encode(record: Allocation | Usage | Extras | Suspension) -> str:
+def encode(record: Allocation | Usage | Extras | Suspension | Arguments | CodeCopy) -> str:
     return json.dumps(asdict(record))
 
 
@@ -136,4 +139,6 @@ def to_job(row: sqlite3.Row) -> Job:
         program=row["program"],
         ran_early=bool(row["ran_early"]),
         resumed=row["resumed"],
+        addition=row["addition"],
+        arguments=row["arguments"] and Arguments(**json.loads(row["arguments"])),
     )

@@ -71,8 +71,10 @@ async def spans(db: Connection, selection: Selection, uid: int) -> list[tuple[in
     """The selection as few ranges of ids, none of which reaches a job that has yet to be added."""
     selection = await resolve(db, selection, uid)
     newest = await value(db, "SELECT max(id) FROM jobs")
-    sql = f"SELECT first_job, (SELECT max(id) FROM jobs WHERE batch = b.id) FROM batches b WHERE id {IN_LIST}"
-    found = [(low, high) for low, high in await rows(db, sql, [json.dumps(selection.batches)])]
+    sql = f"""SELECT first_job, (SELECT max(id) FROM jobs WHERE batch = b.id AND addition IS NULL)
+              FROM batches b WHERE id {IN_LIST}
+              UNION ALL SELECT first_job, last_job FROM additions WHERE batch {IN_LIST}"""
+    found = [(low, high) for low, high in await rows(db, sql, [json.dumps(selection.batches)] * 2) if high]
     found += [(job, job) for job in selection.ids] + [
         (low, min(high, newest)) for low, high in selection.ranges
     ]

@@ -10,7 +10,7 @@ from gpuqueue.model.selection import Selection
 from gpuqueue.model.slurm import Array, ArraySubmission, Kind, Member, Site, Task
 from gpuqueue.model.states import UNFINISHED, WAITING, State
 from gpuqueue.model.submission import Setup
-from gpuqueue.store.database import Connection, column, insert, rows, value
+from gpuqueue.store.database import Connection, column, rows, value
 from gpuqueue.store.rows import TASK, decode_extras, to_task
 from gpuqueue.store.selections import IN_LIST, condition, state_in
 
@@ -42,36 +42,40 @@ def _site(text: str) -> Site:
 
 
 async def add_batch(db: Connection, batch: int, site: Site) -> None:
-    await insert(db, "slurm_batches", batch=batch, site=json.dumps(astuple(site)))
+    """Jobs that join a batch go to the same cluster as its first ones."""
+    sql = "INSERT OR IGNORE INTO slurm_batches (batch, site) VALUES (?, ?)"
+    await rows(db, sql, [batch, json.dumps(astuple(site))])
 
 
 async def is_used(db: Connection) -> bool:
     return bool(await value(db, "SELECT 1 FROM slurm_batches UNION ALL SELECT 1 FROM consignments LIMIT 1"))
 
 
-async def inheritance(db: Connection, batch: int) -> Inheritance:
-    sql = (
-        "SELECT site, environment, ulimits, umask FROM slurm_batches JOIN batches ON id = batch WHERE id = ?"
-    )
-    [(site, env, ulimits, umask)] = await rows(db, sql, [batch])
+async def inheritance(db: Connection, batch: int, addition: int | None = None) -> Inheritance:
+    inherited = ", ".join(f"coalesce(x.{name}, b.{name})" for name in ("environment", "ulimits", "umask"))
+    sql = f"""SELECT site, {inherited} FROM slurm_batches s JOIN batches b ON b.id = s.batch
+              LEFT JOIN additions x ON x.first_job = ? WHERE b.id = ?"""
+    [(site, env, ulimits, umask)] = await rows(db, sql, [addition, batch])
     steps = await rows(db, "SELECT text, parent FROM setups WHERE batch = ? ORDER BY step", [batch])
     return Inheritance(_site(site), json.loads(env), json.loads(ulimits), umask, [Setup(*s) for s in steps])
 
 
 async def unsent_kinds(db: Connection) -> list[tuple[Site, Kind]]:
     """In the order in which they should go. A job in its back-off waits here."""
-    sql = f"""SELECT s.site, min(j.id), j.batch, j.lane, j.gate, j.priority, j.attempts, j.not_before
+    sql = f"""SELECT s.site, min(j.id), j.batch, j.lane, j.gate, j.priority, j.attempts, j.not_before, j.addition
               FROM slurm_batches s CROSS JOIN jobs j INDEXED BY jobs_by_batch ON j.batch = s.batch
               WHERE {_UNSENT} AND j.reason IS NOT 'backoff'
-              GROUP BY 3, 4, 5, 6, 7, 8 ORDER BY j.priority DESC, 2"""
+              GROUP BY 3, 4, 5, 6, 7, 8, 9 ORDER BY j.priority DESC, 2"""
     return [(_site(site), Kind(*kind)) for site, *kind in await rows(db, sql)]
 
 
 async def unsent(db: Connection, kind: Kind, limit: int) -> list[Member]:
-    sql = f"""SELECT j.id, coalesce(j.name, b.name), coalesce(j.cwd, b.cwd), j.environment, setup, command, extras
+    sql = f"""SELECT j.id, coalesce(j.name, b.name), coalesce(j.cwd, x.cwd, b.cwd), j.environment, setup, command,
+                     extras
               FROM batches b CROSS JOIN jobs j INDEXED BY jobs_by_batch ON j.batch = b.id
+              LEFT JOIN additions x ON x.first_job = j.addition
               WHERE {_UNSENT} AND j.id >= ? AND b.id = ? AND lane = ? AND gate IS ? AND priority = ?
-              AND attempts = ? AND not_before IS ? ORDER BY j.id LIMIT ?"""
+              AND attempts = ? AND not_before IS ? AND addition IS ? ORDER BY j.id LIMIT ?"""
     return [
         Member(job, name, cwd, json.loads(env or "{}"), setup, command, decode_extras(extras))
         for job, name, cwd, env, setup, command, extras in await rows(db, sql, [*astuple(kind), limit])
@@ -139,10 +143,9 @@ async def waiting_after(db: Connection, jobs: Sequence[int]) -> list[Task]:
     reaches = f"""j.batch IN (
         SELECT batch FROM jobs WHERE id {IN_LIST}
         UNION SELECT g.batch FROM consignments sent CROSS JOIN gates g ON g.batch = sent.batch
-        CROSS JOIN batches b ON b.id = g.batch CROSS JOIN needs n ON n.gate = g.id
-        WHERE n.first < b.first_job AND n.last >= ?)"""
+        CROSS JOIN needs n ON n.gate = g.id WHERE n.last >= ? AND n.first <= ?)"""
     where = f"t.job > ? AND +j.state != 'running' AND +{reaches} AND {waits}"
-    return list(await _tasks(db, where, [min(jobs), json.dumps(jobs), min(jobs)]))
+    return list(await _tasks(db, where, [min(jobs), json.dumps(jobs), min(jobs), max(jobs)]))
 
 
 async def note(db: Connection, changed: Iterable[Task]) -> None:

@@ -16,6 +16,8 @@ ROUTES = {
     "POST /v1/reservations": (ANYBODY, {"pid": 1}),
     "GET /v1/reservations/{id}": (OWNERS, None),
     "GET /v1/jobs/{id}/log": (OWNERS, None),
+    "GET /v1/jobs/{id}/provenance": (OWNERS, None),
+    "GET /v1/results": (OWNERS, None),
     "POST /v1/jobs/{id}/front": (OWNERS, None),
     "PATCH /v1/jobs/{id}": (OWNERS, {"priority": 1}),
     "PATCH /v1/selection": (OWNERS, {"priority": 1}),

@@ -28,7 +28,7 @@ router = APIRouter(tags=["jobs"])
 
 _DOES = {
     Action.CANCEL: "End unfinished jobs. A running one stays `running` until its processes are gone.",
-    Action.RETRY: "Queue failed and cancelled jobs again.",
+    Action.RETRY: "Queue failed and cancelled jobs again, and succeeded ones if `state` names them.",
     Action.HOLD: "Keep queued jobs from starting. A running one goes on, and is held if it would run again.",
     Action.RELEASE: "Let held jobs start.",
     Action.REQUEUE: "Stop running jobs, each with its grace time, and queue them again. This costs no retry.",
@@ -36,7 +36,8 @@ _DOES = {
 
 
 async def _afresh(reports: Reports, views: Views, caller: Caller, job: int) -> responses.Job:
-    return views.jobs(caller, await reports.find_jobs(Selection(ids=(job,))))[0]
+    [found] = await reports.find_jobs(Selection(ids=(job,)))
+    return await views.job(caller, found)
 
 
 def _add_routes(action: Action) -> None:

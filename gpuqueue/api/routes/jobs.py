@@ -44,13 +44,13 @@ async def list_jobs(
         selection, after=int(cursor or 0), limit=limit + (order is not Order.LATEST), order=order
     )
     more = str(found[limit - 1].id) if len(found) > limit else None
-    return responses.JobPage(jobs=views.jobs(caller, found[:limit]), next=more)
+    return responses.JobPage(jobs=await views.jobs(caller, found[:limit]), next=more)
 
 
 @router.get("/v1/jobs/{id}")
 async def get_job(views: TheViews, caller: TheCaller, job: TheJob) -> responses.Job:
     """One job."""
-    return views.jobs(caller, [job])[0]
+    return await views.job(caller, job)
 
 
 @router.get("/v1/jobs/{id}/why")

@@ -131,7 +131,7 @@ async def list_rows(
         if order == "latest":
             jobs.sort(key=lambda job: -(job.finished_at or 0))
         jobs, following = jobs[:limit], jobs[limit - 1].id if len(jobs) > limit else None
-    rows = [words.row(job) for job in shown.jobs(caller, jobs)]
+    rows = [words.row(job) for job in await shown.jobs(caller, jobs)]
 
     def add_last_lines() -> None:
         for job, row in zip(jobs, rows, strict=True):
@@ -151,7 +151,7 @@ async def get_sheet(
     attempt: Annotated[int | None, Query(ge=1, le=MAX_NUMBER, description="default: the newest")] = None,
 ) -> Sheet:
     """One job, and one of its attempts."""
-    [seen] = shown.jobs(caller, [job])
+    [seen] = await shown.jobs(caller, [job])
     attempts = await reports.find_attempts(caller, Selection(ids=(job.id,)))
     chosen = shown.attempts(each for each in attempts if each.number == (attempt or seen.attempts))
     return Sheet(

@@ -56,4 +56,4 @@ async def get_reservation(
     if not job.request.is_reservation:
         raise NotFoundError(f"job {job.id} is not a reservation. Ask /v1/jobs/{job.id} for it.")
     job = await reservations.await_turn(job, wait)
-    return Reservation(job=views.jobs(caller, [job])[0], env=reservations.holder_environment(job))
+    return Reservation(job=await views.job(caller, job), env=reservations.holder_environment(job))

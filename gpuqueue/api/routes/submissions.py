@@ -36,7 +36,7 @@ async def add_jobs(
     if admitted.batch is None:
         response.status_code = 200
     elif "return=minimal" not in (prefer or ""):
-        found = await reports.find_jobs(Selection(batch=admitted.batch))
+        found = await reports.find_jobs(Selection(ranges=((admitted.ids[0], admitted.ids[-1]),)))
     planned = [
         responses.PlannedJob(
             name=job.terms.name,
@@ -57,9 +57,10 @@ async def add_jobs(
     count = len(admitted.ids or planned)
     return responses.Added(
         batch=admitted.batch,
-        jobs=views.jobs(caller, found),
+        jobs=await views.jobs(caller, found),
         first=admitted.ids.start or None,
         count=count,
+        joined="to" in submission.options,
         skipped=len(body.commands) - count,
         twins=list(admitted.twins),
         simulated=settings.config.gpus.startswith("sim") and backend_of(submission.options) == LOCAL,

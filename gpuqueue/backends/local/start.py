@@ -20,6 +20,7 @@ from gpuqueue.model.gpu import Gpu
 from gpuqueue.model.job import Active, Allocation, Job, Launch
 from gpuqueue.model.options import split_signal
 from gpuqueue.model.request import Enforcement
+from gpuqueue.runners.diagnosis import named_paths
 from gpuqueue.runners.environment import (
     attempt_environment,
     port_variables,
@@ -112,6 +113,7 @@ class Starter:
         near = {
             core for card in snapshot.cards if card.gpu.numa_node == request.numa for core in card.gpu.cores
         }
+        output = [("output", job.extras.output)] if job.extras.output else []
         launch = replace(
             stored,
             env=env,
@@ -126,6 +128,8 @@ class Starter:
             service=_with_ports(service, allocation) if service else None,
             alarm=_alarm(job),
             mps=mps,
+            added_at=job.submitted_at,
+            named_paths=(*output, *named_paths(job.expanded, job.cwd, env)),
             gpu_limits={gpu.index: size for gpu in gpus if allocation.enforcement is Enforcement.DRIVER},
             **graces(request, config),
         )

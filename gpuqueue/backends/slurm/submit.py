@@ -197,7 +197,7 @@ class Submitter:
             return None
         if at_once and any(c.batch == job.batch and c.live > (c.at_once or c.live) for c in sent.values()):
             return None  # the next pass gives those workers to the earlier array
-        given = await slurm.inheritance(tx, kind.batch)
+        given = await slurm.inheritance(tx, kind.batch, kind.addition)
         found = await gather(tx, kind, given, size)
         assert found
         try:

@@ -14,6 +14,7 @@ from gpuqueue.model.units import format_duration
 
 _BOLD, _DIM, _REVERSE, _YELLOW = 1, 2, 7, 33
 _LONGEST_LINE = 4000
+_ROOM_FOR_A_COMMAND = 24
 _HEADER = ["ID", "USER", "NAME", "STATE", "GPU", "TIME", "DETAIL"]
 _LIST_KEYS = "q quit  ↑↓ choose  Enter log  c cancel  r retry"
 _LOG_KEYS = "q back  ↑↓ scroll  c cancel  r retry"
@@ -126,10 +127,12 @@ def _time(picture: Picture, job: Answer) -> str:
 
 def _about(picture: Picture, job: Answer) -> str:
     if job["state"] == "running" and job["id"] in picture.last_lines:
-        return picture.last_lines[job["id"]]
+        return ": ".join(filter(None, [job.get("label"), picture.last_lines[job["id"]]]))
     # Where the reason is the usual one, the command says more.
     usual = job["reason"] in ("resources", "priority", "hold") and job["command"]
-    return str((not usual and job["detail"]) or job["command"] or "")
+    if job["detail"] and not usual:
+        return ": ".join(filter(None, [job.get("label"), job["detail"]]))
+    return wording.what(job, _ROOM_FOR_A_COMMAND)
 
 
 def _log(picture: Picture, view: View, width: int, room: int) -> list[str]:

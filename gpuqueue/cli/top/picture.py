@@ -36,7 +36,7 @@ def take_picture(daemon: Connection, cards: Answer, rows: int) -> Picture:
 
 
 def with_jobs(daemon: Connection, picture: Picture, rows: int, depth: int = 0) -> Picture:
-    """What ended last, what runs, and as much of the queue as fills the rows from `depth` on."""
+    """What runs, what ended last, and as much of the queue as fills the rows from `depth` on."""
 
     def jobs(states: Sequence[State], limit: int, **query: str) -> list[Answer]:
         names = [state.value for state in states]
@@ -54,7 +54,7 @@ def with_jobs(daemon: Connection, picture: Picture, rows: int, depth: int = 0) -
     ended += jobs(FINISHED, max(1, rows // 10, spare), order="latest")
     ended.sort(key=lambda job: job["finished_at"])
     newest = {job["id"]: job for job in [*waiting, *running, *ended]}
-    shown = [job for job in [*ended, *running, *waiting] if newest[job["id"]] is job]
+    shown = [job for job in [*running, *ended, *waiting] if newest[job["id"]] is job]
     return replace(
         picture,
         counts={s.value: sum(each[s.value] for each in overview["counts"].values()) for s in State},

@@ -15,11 +15,12 @@ from gpuqueue.engine.settings import Settings
 from gpuqueue.engine.signals import Signals
 from gpuqueue.model.batch import NewBatch, NewJob, Receipt
 from gpuqueue.model.caller import Caller
-from gpuqueue.model.errors import ConflictError, QueueError
+from gpuqueue.model.errors import ConflictError, NotFoundError, QueueError
 from gpuqueue.model.options import backend_of
 from gpuqueue.model.request import Request
+from gpuqueue.model.selection import Selection
 from gpuqueue.model.submission import Submission
-from gpuqueue.store import batches
+from gpuqueue.store import batches, jobs
 from gpuqueue.store.database import Connection, Database
 
 
@@ -69,12 +70,14 @@ class Admission:
         if not batch.jobs:
             return checked
         if dry_run:
+            await _batch_to_join(self.db.reader, batch)
             return replace(checked, scripts=await validator.preview(batch))
         self.disk.require_room()
         async with self.db.transaction() as tx:
             if earlier := await _earlier(tx, caller, receipt):
                 return earlier
-            number, ids = await batches.add(tx, batch, receipt, time.time())
+            joining = await _batch_to_join(tx, batch)
+            number, ids = await batches.add(tx, batch, receipt, time.time(), joining=joining)
             await check_backlog(tx, self.settings, caller.uid)
             await validator.stored(tx, number)
             tx.after_commit(self.signals.announce_arrival)
@@ -108,12 +111,28 @@ class Admission:
         return batch, checked
 
 
+async def _batch_to_join(db: Connection, batch: NewBatch) -> int | None:
+    """None if the jobs begin a batch."""
+    if batch.to is None:
+        return None
+    number = await batches.own_batch(db, batch.caller.uid, batch.to)
+    if number is None and batch.to.isdigit():
+        raise NotFoundError(
+            f"--to: you have no batch @{batch.to}. To begin one, give a name that is no number."
+        )
+    for job in await jobs.find(db, Selection(batch=number), limit=1) if number else ():
+        if job.request.is_reservation or job.request.backend != batch.jobs[0].terms.request.backend:
+            raise ConflictError(
+                f"--to: batch @{number} is a reservation, or runs somewhere else than these jobs. Give another name."
+            )
+    return number
+
+
 async def _earlier(db: Connection, caller: Caller, receipt: Receipt | None) -> Admitted | None:
     found = await batches.find_receipt(db, caller.uid, receipt.key) if receipt else None
     if found is None:
         return None
-    if found[1] != receipt:
-        raise ConflictError(
-            f"Idempotency-Key: it was used for batch {found[0]}, which differs. Use a new key."
-        )
-    return Admitted(found[0], await batches.ids_of(db, found[0]))
+    batch, ids, stored = found
+    if stored != receipt:
+        raise ConflictError(f"Idempotency-Key: it was used for batch {batch}, which differs. Use a new key.")
+    return Admitted(batch, ids)

@@ -76,7 +76,7 @@ def prepare(
     base = {"HOME": caller.home, "USER": caller.name, "LOGNAME": caller.name, "PATH": config.path}
     return NewBatch(
         caller=caller,
-        name=options.get("name", "batch"),
+        name=options.get("to") or options.get("name", "batch"),
         cwd=cwd,
         env=base | without_recorded(submission.inherited_env) | env,
         given=list(env),
@@ -87,6 +87,8 @@ def prepare(
         notify=options.get("notify"),
         setups=submission.setups,
         jobs=jobs,
+        snapshot=submission.snapshot,
+        to=options.get("to"),
     )
 
 
@@ -141,7 +143,7 @@ def _terms(
             if name in options
             for span in after[tuple(options[name])]
         ),
-        name=own.get("name"),
+        name=(options if "to" in options else own).get("name"),
         cwd=check_folder(own["cwd"], validator.settings.instance) if "cwd" in own else None,
         env=own.get("env") or None,
     )

@@ -35,6 +35,10 @@ HYDRA_TIMESTAMP = (
     "this Hydra program's folder is named after the time, so runs that start in the same second share one."
     " Give each run its own hydra.run.dir."
 )
+HYDRA_MULTIRUN = (
+    "this Hydra multirun is one job, so its runs take turns on one GPU."
+    " Add hydra/launcher=gpuqueue to the line to make each run a job."
+)
 CARDS_PICKED = "the queue picks the GPUs, so the device list only says how many a job gets."
 CARDS_UNCOUNTED = (
     "how many GPUs this uses is not known before it runs, so it gets one. For more, add --gpus N, or end the"

@@ -20,3 +20,11 @@ def git(folder: str, *args: str) -> bytes:
 
 def root_of(folder: str) -> str:
     return os.fsdecode(git(folder, "rev-parse", "--show-toplevel")).removesuffix("\n")
+
+
+def commit_of(folder: str) -> str | None:
+    """None outside a repository, and before its first commit."""
+    try:
+        return git(folder, "rev-parse", "--verify", "HEAD").decode().strip()
+    except InputError:
+        return None

@@ -4,12 +4,10 @@ import json
 import os
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from string import Template
 
-from gpuqueue.jobfiles.folders.git import git
-from gpuqueue.model.errors import InputError
+from gpuqueue.jobfiles.folders.git import commit_of, git
 from gpuqueue.model.options import Options, variables
 
 SNAPSHOT = "snapshot"
@@ -56,9 +54,7 @@ class Record:
                 os.symlink("../" * (folder.count("/") + 1) + name, os.path.join(self.folder, folder, name))
 
     def _shared(self) -> dict[str, bytes]:
-        files, commit = {"job.yaml": self.data}, None
-        with suppress(InputError):  # outside a repository, or before its first commit
-            commit = git(self.cwd, "rev-parse", "--verify", "HEAD").decode().strip()
+        files, commit = {"job.yaml": self.data}, commit_of(self.cwd)
         if commit:
             files["git.diff"] = git(self.cwd, "-c", "diff.relative=false", "diff", *_DIFF, commit, "--")
         options = dict(self.options)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from gpuqueue.jobfiles.base.source import printable
-from gpuqueue.jobfiles.folders.git import git, root_of
+from gpuqueue.jobfiles.folders.git import commit_of, git, root_of
 from gpuqueue.jobfiles.folders.record import fresh_name
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.shell import quote
@@ -41,6 +41,10 @@ class Snapshot:
         return cls(
             root, folder or os.path.join(home, "snapshots", f"{os.path.basename(root)}-{fresh_name()}")
         )
+
+    @property
+    def commit(self) -> str | None:
+        return commit_of(self.root)
 
     def path_of(self, path: str) -> str:
         """Where a file of the working tree will be."""

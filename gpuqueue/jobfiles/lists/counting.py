@@ -51,6 +51,10 @@ class Counter:
         listed = _of_list(call.devices) if call.devices else Count(self._here.cards)
         if launch := launchers.read(call.words):
             return self._of_launch(launch, call, listed)
+        if "hydra/launcher=gpuqueue" in call.script:  # it only waits for its runs, which need the GPUs
+            return Count(0)
+        if call.script and self._here.hydra.runs_in_turn(call.script, call.folder):
+            return Count(listed.gpus, notices.HYDRA_MULTIRUN)
         inner = self._of_script(call)
         if inner.gpus is not None:
             return inner

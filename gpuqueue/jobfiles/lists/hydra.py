@@ -56,8 +56,16 @@ class Hydra:
         found = self._programs.get(key)
         return notices.HYDRA_TIMESTAMP if found and is_quoted else found
 
+    def runs_in_turn(self, words: Sequence[str], folder: str) -> bool:
+        """Whether a script with its arguments is a multirun that names no launcher."""
+        if any(word.startswith("hydra/launcher=") for word in words):
+            return False
+        if "--multirun" in words or "hydra.mode=MULTIRUN" in words:
+            return True
+        return "-m" in words[1:] and bool(_MAIN.search(self._values.peek(_path(folder, words[0])) or ""))
+
     def _read(self, folder: str, script: str, more_configs: Sequence[str]) -> str | None:
-        path = os.path.join(folder, script if script.endswith(".py") else script.replace(".", "/") + ".py")
+        path = _path(folder, script)
         code = self._values.peek(path) or ""
         if not _MAIN.search(code):
             return None
@@ -78,6 +86,10 @@ class Hydra:
                 may_collide = "${now:" in pattern and "override_dirname" not in pattern
                 return notices.HYDRA_TIMESTAMP if may_collide else None
         return notices.HYDRA_FOLDER
+
+
+def _path(folder: str, script: str) -> str:
+    return os.path.join(folder, script if script.endswith(".py") else script.replace(".", "/") + ".py")
 
 
 def _yaml_files(folders: Sequence[str]) -> Iterator[str]:

@@ -72,6 +72,8 @@ class PlainJobs:
             not first.is_work
             or ".sh" in first.script[0]
             or self._here.hydra.verdict(first.script, first.folder)
+            or "--multirun" in text
+            or "hydra/launcher=" in text
         ):
             return False
         runs = [self._batch.runs(self._calls(shape, plain.numbers[0])) for shape in shapes]

@@ -25,12 +25,12 @@ from gpuqueue.jobfiles.spec.outline import Job
 from gpuqueue.jobfiles.spec.services import read_service
 from gpuqueue.jobfiles.spec.templates import Case, Names, Template, Variable
 from gpuqueue.model.errors import InputError, TooLargeError
-from gpuqueue.model.extras import Extras
+from gpuqueue.model.extras import JOB_LOG, Extras
 from gpuqueue.model.limits import MAX_FILE_BYTES
 from gpuqueue.model.needs import Need, Wanted, port_variable
 from gpuqueue.model.options import OPTIONS, Options, Value, overlay, variables
 from gpuqueue.model.shell import quote
-from gpuqueue.model.submission import Entry
+from gpuqueue.model.submission import Arguments, Entry
 
 _RUN = "gpuqueue_run"  # the variable with the run's folder, which keeps a command the same from run to run
 # What the reader of lists changes in a command, or refuses: the last are typographic spaces, dashes and quotes.
@@ -121,6 +121,7 @@ class Entries:
                 values=" ".join(f"{key}={quote(case[key])}" for key in unseen),
                 needs=needs,
                 extras=Extras(service, preflight, log) if service or preflight or log else None,
+                arguments=Arguments.of(case) if case else None,
             )
             self._append(entry, sum(map(len, [*env, *env.values(), preflight or "", entry.values])))
         for key, value in next(iter(job.matrix.cases())).items() if job.matrix.size == 1 else ():
@@ -263,4 +264,4 @@ class Entries:
         label = label if len(label) <= 200 else f"{label[:180]}-{digest(label)}"
         self.folders.append(folder := os.path.join(job.name, label).rstrip("/"))
         steps = [f"{_RUN}={quote(self._run)}", f'export GPUQUEUE_OUTPUT="${_RUN}"/{quote(folder)}']
-        return steps, os.path.join(self._run, folder, "job.log").replace("$", "$$")
+        return steps, os.path.join(self._run, folder, JOB_LOG).replace("$", "$$")

@@ -10,10 +10,12 @@ import time
 from contextlib import suppress
 
 from gpuqueue.runners.supervision.children import AILMENTS, become_job, become_sidecar
+from gpuqueue.runners.supervision.code import record_code
 from gpuqueue.runners.supervision.control import Control
 from gpuqueue.runners.supervision.output import RETRY_SECONDS, Log
 from gpuqueue.runners.supervision.processes import signal_descendants, tagged
 from gpuqueue.runners.supervision.redirects import Redirects
+from gpuqueue.runners.supervision.results import Results
 from gpuqueue.runners.supervision.sleeper import NEVER, Sleeper
 from gpuqueue.runners.supervision.status import Reporter
 
@@ -67,6 +69,7 @@ class Watch:
         self.has_killed = False
         self.warned_of: float | None = None  # the time limit for which the alarm has been sounded
         self.reporter = Reporter(log, redirects)
+        self.results = Results(order, log, redirects) if order.get("added_at") else None
         self.sleeper = Sleeper(order, log.folder)
 
     @property
@@ -84,13 +87,17 @@ class Watch:
 
     def run(self) -> dict[str, Any]:
         """Returns once no process of the job is left."""
+        began = time.time()
         self.start()
+        record_code(self.order, self.log.folder, began)
         with suppress(ChildProcessError):
             while True:
                 self.step()
         with suppress(BlockingIOError):
             self.log.write(os.read(self.output, fcntl.fcntl(self.output, fcntl.F_GETPIPE_SZ)))
         self.reporter.look([], self.sleeper.slept)
+        if self.results:
+            self.results.save(is_last=True)
         signal.set_wakeup_fd(-1)
         signal.pthread_sigmask(signal.SIG_BLOCK, ENDINGS)  # until a restart listens for them again
         for descriptor in (self.woken, self.wake, self.output, self.job_output):
@@ -182,6 +189,8 @@ class Watch:
                 pids = tagged(self.order["tag"])
                 self.redirects.look(pids)
                 self.reporter.look(pids, self.sleeper.slept)
+                if self.results:
+                    self.results.look(pids)
             self.look_at = now + self.reporter.patience(now)
         elif now >= self.poll_at:
             self.redirects.poll()

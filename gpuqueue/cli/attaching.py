@@ -1,0 +1,58 @@
+"""`add --attach`: the command stands for its jobs, so what ends the command cancels them."""
+
+import signal
+from collections.abc import Callable
+from types import FrameType
+
+from gpuqueue.cli.terminal import notice
+from gpuqueue.client.connection import Connection, new_key
+from gpuqueue.client.submitting import added_jobs
+from gpuqueue.client.wording import Answer
+from gpuqueue.model.selection import name_jobs
+
+_ENDINGS = (signal.SIGINT, signal.SIGTERM)
+
+
+class _EndedError(BaseException):
+    pass
+
+
+class Attachment:
+    """From now on it only notes a signal, since the jobs cannot be cancelled until their ids are known."""
+
+    def __init__(self) -> None:
+        self._signal = 0
+        self._is_waiting = False
+        for number in _ENDINGS:
+            signal.signal(number, self._receive)
+
+    def _receive(self, number: int, _: FrameType | None) -> None:
+        self._signal = number
+        if self._is_waiting:
+            self._is_waiting = False
+            raise _EndedError
+
+    def wait(self, daemon: Connection, added: Answer, wait: Callable[[], int]) -> int:
+        """Returns the exit status."""
+        try:
+            self._is_waiting = True
+            if not self._signal:
+                status = wait()
+                self._is_waiting = False
+                return _lone_status(daemon, added) or status
+        except _EndedError:
+            pass
+        for number in _ENDINGS:  # a second one ends this command at once
+            signal.signal(number, signal.SIG_DFL)
+        if select := added_jobs(added):
+            answer = daemon.twin().call("POST", "/v1/selection/cancel", {"select": select}, headers=new_key())
+            if answer["changed"]:
+                notice(f"cancelled {name_jobs(answer['changed'])}.")
+        return 128 + self._signal
+
+
+def _lone_status(daemon: Connection, added: Answer) -> int | None:
+    if added["count"] != 1:
+        return None
+    job = daemon.get(f"/v1/jobs/{added['first']}")
+    return job["exit_code"] if job["state"] != "succeeded" else None

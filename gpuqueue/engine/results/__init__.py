@@ -1,0 +1,1 @@
+"""What tells the jobs of a sweep apart, and how each of them did."""

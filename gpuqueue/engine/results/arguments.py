@@ -1,0 +1,89 @@
+"""Which arguments tell some jobs apart."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from gpuqueue.model.command_line import read_arguments
+from gpuqueue.model.submission import Arguments
+from gpuqueue.scheduling.arguments import is_label, number
+
+Column = tuple[str | None, ...]  # one argument's value in each job
+_HIDDEN = re.compile(r"%[0-9a-f]{16}")  # the reader of lists writes this for a secret or an unknown value
+_QUOTED = r"""(?:[^\s'"]|'[^']*'|"'")*"""
+
+
+@dataclass(frozen=True)
+class Given:
+    """One job's arguments."""
+
+    values: dict[str, str]
+    variables: frozenset[str] = frozenset()  # the names that only the shell knows it by
+    function: str | None = None
+
+
+@dataclass(frozen=True)
+class Differences:
+    columns: dict[str, Column]
+    aliases: dict[str, str] = field(
+        default_factory=dict
+    )  # a loop variable, and the option that it is given to
+
+
+def given_to(command: str, declared: Arguments | None, secrets: Collection[str]) -> Given:
+    """`command` starts with the `--env` variables, whose names are `secrets`. Their values are never shown."""
+    if declared:
+        return Given(dict(declared.values), function=declared.function)
+    for name in sorted(secrets):
+        command = re.sub(rf"\A{re.escape(name)}={_QUOTED} ", "", command)
+    variables: dict[str, str] = {}
+    words: dict[str, str] = {}
+    for name, value, kind in read_arguments(command):
+        if _HIDDEN.search(value) or (kind == "export" and number(value) is None):  # it may be a secret too
+            continue
+        if kind != "word":
+            variables[name] = value
+        elif words.setdefault(name, value) != value:
+            words[name] += f" {value}"
+    return Given(variables | words, frozenset(variables.keys() - words.keys()))
+
+
+def differences(jobs: Sequence[Given]) -> Differences:
+    """The arguments that vary, without those that only repeat others."""
+    names = dict.fromkeys(name for job in jobs for name in job.values)
+    columns = {name: tuple(job.values.get(name) for job in jobs) for name in names}
+    columns = {name: column for name, column in columns.items() if len(set(column)) > 1}
+    variables = {name for job in jobs for name in job.variables}
+    aliases: dict[str, str] = {}
+    for variable in [name for name in columns if name in variables]:
+        for name in [
+            name for name in columns if name not in variables and columns[name] == columns[variable]
+        ]:
+            if re.fullmatch(r"arg\d+", name):  # the variable has the better name
+                del columns[name]
+            else:
+                aliases.setdefault(variable, name)
+        if variable in aliases:
+            del columns[variable]
+    for name in reversed(list(columns)):
+        if _repeats_others(name, columns):
+            del columns[name]
+    return Differences(columns, aliases)
+
+
+def _repeats_others(name: str, columns: dict[str, Column]) -> bool:
+    """As `--out runs/0.1-3` does beside `--lr 0.1 --seed 3`: it is made of them, and says no more than they do."""
+    column, others = columns[name], [values for other, values in columns.items() if other != name]
+    if not others or all(value is None or number(value) is not None for value in column):
+        return False
+    if not is_label(name) and not any(contains(column, other) for other in others):
+        return False
+    return len(set(zip(*others, strict=True))) == len(set(zip(column, *others, strict=True)))
+
+
+def contains(outer: Column, inner: Column) -> bool:
+    """Whether in every job the one value is a part of the other."""
+    return all(
+        whole is not None and part is not None and part != whole and part in whole
+        for whole, part in zip(outer, inner, strict=True)
+    )

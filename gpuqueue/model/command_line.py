@@ -1,0 +1,103 @@
+"""The values that a command gives its programs, by name. It reads the text alone, so it is a good guess at best."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpuqueue.model.limits import MAX_ARGUMENTS
+from gpuqueue.model.text import word_set
+
+PROGRAM = "program"
+_LONGEST = 16384
+_TOKEN = re.compile(
+    r"""(?P<skipped>(?:\d|&)?(?:>>?&?|<) *(?:[^\s'";&|]|'[^']*'|"[^"]*")*|\#[^\n]*)"""
+    r"""|(?P<end>[;&|\n])|(?:[^\s'";&|<>\\]+|\\.|'[^']*'|"[^"]*")+"""
+)
+_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)"|\\(.)""")
+_REFERENCE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+_ASSIGNMENT = re.compile(r"([-+~]*[A-Za-z_][\w./@-]*)=(.*)", re.DOTALL)
+_FLAG = re.compile(r"--?[A-Za-z].*|[A-Z][A-Z_]*\.[A-Z_.]+")  # the second as in `SOLVER.BASE_LR 0.01`
+_SCRIPT = re.compile(r"[^=]*\.(?:py|sh|R|jl)")
+_LEADING = word_set("{ } ( ) ! do done then else fi time env exec nohup srun gpuqueue_hydra")
+_CHATTER = word_set("echo printf date mkdir tee set source . conda wait")
+
+
+class Argument(NamedTuple):
+    name: str  # without dashes. The second word that has no name is `arg2`
+    value: str
+    kind: str  # "variable" of the shell, "export", "folder" after `cd`, or "word" of a program
+
+
+def read_arguments(command: str) -> list[Argument]:
+    """In their order. A command that only reports or prepares counts only if there is no other."""
+    variables: dict[str, str] = {}
+    found: list[Argument] = []
+    chatter: list[Argument] = []
+    for words in _commands(command[:_LONGEST].replace("\\\n", ""), variables):
+        while words and words[0] in _LEADING:
+            del words[0]
+        kind = "variable"
+        if words[:1] == ["export"]:
+            kind, words = "export", words[1:]
+        while words and (assignment := _ASSIGNMENT.fullmatch(words[0])):
+            variables[assignment[1]] = assignment[2]
+            found.append(Argument(assignment[1], assignment[2], kind))
+            del words[0]
+        if words[:1] == ["cd"]:
+            found += [Argument("folder", word, "folder") for word in words[1:2]]
+        elif words and words[0] in _CHATTER:
+            chatter += [Argument(PROGRAM, words[0], "word"), Argument("arg1", " ".join(words[1:]), "word")]
+        elif words and kind != "export":
+            found += _of_a_program(words)
+    if not any(each.kind == "word" for each in found):
+        found += chatter
+    return found[:MAX_ARGUMENTS]
+
+
+def _commands(text: str, variables: dict[str, str]) -> Iterator[list[str]]:
+    """The words of each, without quotes, and with the variables that have been set by then."""
+    words: list[str] = []
+    for token in _TOKEN.finditer(text):
+        if token["end"]:
+            yield words
+            words = []
+        elif not token["skipped"]:
+            word = token[0]
+            if "$" in word and not word.startswith("'"):
+                word = _REFERENCE.sub(lambda name: variables.get(name[1] or name[2], name[0]), word)
+            words.append(_QUOTED.sub(lambda part: part[part.lastindex or 0], word))
+    yield words
+
+
+def _of_a_program(words: list[str]) -> list[Argument]:
+    """A launcher's own options count too. Words after an option's value belong to it, as in `--sizes 64 128`."""
+    start = 0
+    for index, word in enumerate(words):
+        if _SCRIPT.fullmatch(word) or (words[index - 1] == "-m" and "python" in words[0]):
+            start = index
+            if not word.startswith("torch.distributed"):
+                break
+    found = [Argument(PROGRAM, words[start], "word")]
+    launcher = [word for word in words[1:start] if word not in ("-m", "-u")]
+    for part in (launcher, words[start + 1 :]):
+        values: list[str] | None = None  # of the last option
+        named: list[tuple[str, list[str]]] = []
+        for word in part:
+            if assignment := _ASSIGNMENT.fullmatch(word):
+                named.append((assignment[1], [assignment[2]]))
+                values = None
+            elif _FLAG.fullmatch(word):
+                named.append((word, values := []))
+            elif values is not None:
+                values.append(word)
+            elif part is not launcher:
+                named.append((f"arg{1 + sum(name.startswith('arg') for name, _ in named)}", [word]))
+        found += [
+            Argument(name.lstrip("-+~"), " ".join(given) if given else "true", "word")
+            for name, given in named
+        ]
+    return found
+
+
+def is_unnamed(name: str) -> bool:
+    return name == PROGRAM or bool(re.fullmatch(r"arg\d+", name))
