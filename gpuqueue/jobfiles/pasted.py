@@ -5,15 +5,36 @@ The text is a stranger's and the grammar is written in C, so a crash or a hang m
 
 import json
 import os
+import re
 import resource
+import shutil
 import sys
 from dataclasses import asdict
 from typing import Any
 
+from gpuqueue.jobfiles.lists.vocabulary import CONDAS
 from gpuqueue.jobfiles.reader import Reading, read_sealed
 from gpuqueue.model.errors import InputError
 
 _MEMORY = 1 << 30
+_ACTIVATION = re.compile(r"(?m)^[^#\n]{0,200}?(?<![\w/])((?:conda|mamba|micromamba|source) +activate)\b")
+_PROVIDES_CONDA = re.compile(
+    r"(?m)^[^#\n]*(?:(?:conda|mamba)\.sh|\bhook\b|bin/activate|\bPATH=|_EXE=|module load)"
+)
+
+
+def _conda_notices(text: str, path: str) -> list[str]:
+    """A pasted list's jobs lack the set-up that `conda init` gave the user's shell, and get the daemon's `path`."""
+    activation = _ACTIVATION.search(text)
+    if not activation or _PROVIDES_CONDA.search(text, 0, activation.end()):
+        return []
+    if any(shutil.which(name, path=path) for name in CONDAS):
+        return []
+    line = text.count("\n", 0, activation.end()) + 1
+    return [
+        f"list:{line}: `{activation[1]}` will fail, because the jobs do not get your shell's set-up and cannot find "
+        "it. Put a line such as `source ~/miniconda3/etc/profile.d/conda.sh` above it."
+    ]
 
 
 def _answer(
@@ -24,10 +45,12 @@ def _answer(
         read = read_sealed(text, options, env, Reading(**reading))
     except InputError as error:
         return {"refusal": str(error)}
+    # With a PATH or a CONDA_EXE of their own, or on another system, the jobs may well find it.
+    is_bare = not {"env", "image", "slurm"} & {*options, *read.options}
     return {
         "commands": [entry.to_json() for entry in read.entries],
         "setups": [asdict(step) for step in read.setups],
-        "notices": read.notices,
+        "notices": [*(_conda_notices(text, env["PATH"]) if is_bare else []), *read.notices],
         "options": {"name": read.name, **read.options},
     }
 

@@ -63,15 +63,19 @@ def read_file(
 
 
 def read_sealed(text: str, options: Options, env: Mapping[str, str], reading: Reading = _SEALED) -> JobFile:
-    """Someone else's file. What would have to be evaluated, or looked up in their files, is refused."""
+    """Someone else's file. What would have to be run, or looked up in their files, is refused.
+
+    A shell script is read as a list, since there is no file that one job could run.
+    """
     label = "list"
     text = decode(text.encode(errors="surrogatepass"), label)
     reading = replace(reading, local=False)
     form = _form_of(label, text, reading)
     read = _read_declared(Source(label, text), b"", label, options, env, form, reading)
-    if read is None and form:
+    if read is None and form and not runs_in_a_shell(text):
+        shebang = printable(text.partition("\n")[0][:80])
         raise InputError(
-            f"{label}:1: `#!` marks a script. Remove that line, or give the file to `gpuqueue add`."
+            f"{label}:1: `{shebang}` marks a script that is not for a shell. Give it to `gpuqueue add`."
         )
     if read is None:
         read = read_list(

@@ -55,9 +55,11 @@ async def add_list(
     receipt: TheReceipt,
 ) -> responses.Added:
     """Queue a file's text as one batch; `jobs` is left empty. What takes a shell or a file to read is refused."""
+    if (folder := getattr(body, "cwd", None)) and folder.partition("/")[0] == "~":
+        body = body.model_copy(update={"cwd": caller.home + folder[1:]})
     options = {"cwd": caller.home} | body.parsed_options()
     async with _turns.setdefault(caller.uid, asyncio.Lock()):
-        output = await _read(body, options, caller)
+        output = await _read(body, options, caller, settings.config.path)
     given = body.model_dump(exclude={"text", "set", "args", "sweep", "no_container"}, exclude_none=True)
     jobs, notices = await asyncio.to_thread(_as_jobs, output, given)
     added = await add_jobs(
@@ -67,9 +69,9 @@ async def add_list(
     return added
 
 
-async def _read(body: NewList, options: Options, caller: Caller) -> bytes:
+async def _read(body: NewList, options: Options, caller: Caller, path: str) -> bytes:
     own = options.get("env")
-    env = {"HOME": caller.home, "USER": caller.name, "LOGNAME": caller.name}
+    env = {"HOME": caller.home, "USER": caller.name, "LOGNAME": caller.name, "PATH": path}
     env |= own if isinstance(own, dict) else {}
     reading = {
         "settings": {key: str(value) for key, value in body.set.items()},

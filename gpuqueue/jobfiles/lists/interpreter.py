@@ -18,13 +18,13 @@ class Python:
         self._values = here.values
         self._known: dict[tuple[str, str | None, bool], str] = {}
 
-    def prefix(self, name: str) -> str:
+    def prefix(self, name: str, where: str) -> str:
         if self.interpreter:
             return with_interpreter(self.interpreter, "")
         values = self._values
         if values.sealed:
             raise InputError(
-                f"only the file itself shows what runs {name[:100]!r}, and the daemon opens no file of yours. "
+                f"{where}: only the file itself shows what runs `{name[:100]}`, and the daemon opens no file of yours. "
                 "Write `python` before it, or give the list to `gpuqueue add`."
             )
         key = name, values.folder, values.activated

@@ -11,6 +11,7 @@ from gpuqueue.jobfiles.lists import guards, loops, roles
 from gpuqueue.jobfiles.lists import vocabulary as words
 from gpuqueue.jobfiles.lists.batch import Batch, Template, not_utf8
 from gpuqueue.jobfiles.lists.parser import Item
+from gpuqueue.jobfiles.lists.sealed.variables import Unsupported
 from gpuqueue.jobfiles.lists.setting_up import SetUp
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import NONE, Kind, PlainLines, Statement
@@ -176,6 +177,7 @@ class Jobs:
         if not target or os.path.isabs(target):
             return
         if self._here.values.sealed:
-            raise needs_add(self._source.where(statement.line))
+            why = "may start from this folder or from the one before, which only your files can tell"
+            raise needs_add(self._source.where(statement.line), Unsupported(f"cd {target}", why))
         if os.path.isdir(os.path.join(before, target)) > os.path.isdir(os.path.join(folder, target)):
             self._here.go(before, statement.line)

@@ -157,8 +157,7 @@ class Passes:
         texts = [self._source.cut(word.start, word.end) or word.text for word in loop.header.words]
         if loop.header.name != "let":
             return values.words(texts, where)
-        step = f"gpuqueue_words+=(${loop.name}); ((${{#gpuqueue_words[@]}} <= {MAX_BATCH_JOBS})) || break"
-        return values.collect(f"for {texts[0]}; do {step}; done", where, frozenset([loop.name]))
+        return values.counted(texts[0], loop.name, where)
 
     def add(
         self,

@@ -7,6 +7,7 @@ from gpuqueue.jobfiles.base import devices, notices
 from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.lists import hydra
 from gpuqueue.jobfiles.lists.batch import Batch, Template
+from gpuqueue.jobfiles.lists.interpreter import with_interpreter
 from gpuqueue.jobfiles.lists.ordering.facts import could_be_ordered
 from gpuqueue.jobfiles.lists.surroundings import Surroundings
 from gpuqueue.jobfiles.lists.syntax import (
@@ -106,12 +107,17 @@ class PlainJobs:
     def _with_python(self, plain: PlainLines) -> list[str]:
         python = self._batch.python
         if python.interpreter:
-            prefix = python.prefix("")
+            prefix = with_interpreter(python.interpreter, "")
             return [prefix + line for line in plain.lines]
         programs = [line.partition(" ")[0] for line in plain.lines]
         for number in (n for n, name in zip(plain.numbers, programs, strict=True) if name[0] == "-"):
             self._batch.notices.add(notices.STRAY_OPTION, number)
-        prefixes = {name: python.prefix(name) for name in set(programs) if name.endswith(".py")}
+        first_lines = dict(zip(reversed(programs), reversed(plain.numbers), strict=True))
+        prefixes = {
+            name: python.prefix(name, self._source.where(first_lines[name]))
+            for name in dict.fromkeys(programs)
+            if name.endswith(".py")
+        }
         if not prefixes:
             return plain.lines
         return [prefixes.get(name, "") + line for name, line in zip(programs, plain.lines, strict=True)]

@@ -141,7 +141,12 @@ class Rewriter:
             first = next((word for word in command.words if program(word.text) not in words.DETACHERS), None)
             if first and (command in main or first.text.rstrip("\"'").endswith(".py")):
                 name = "".join(self._fields(first, command) or [first.text])
-                self._edits.append((first.start, first.start, self._python.prefix(name)))
+                line = self._statements[0].line + self._source.text.count(
+                    "\n", self._statements[0].start, first.start
+                )
+                self._edits.append(
+                    (first.start, first.start, self._python.prefix(name, self._source.where(line)))
+                )
 
 
 def _variable(word: Word) -> str:

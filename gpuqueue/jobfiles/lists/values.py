@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpuqueue.jobfiles.base.devices import peek
 from gpuqueue.jobfiles.base.source import digest, naming_the_file
 from gpuqueue.jobfiles.lists.parser import too_many_jobs
+from gpuqueue.jobfiles.lists.sealed.variables import Unsupported, Variables
 from gpuqueue.jobfiles.lists.syntax import ARGUMENTS, LAST_PID, NAME, Names, literal, variables_read
 from gpuqueue.jobfiles.lists.vocabulary import (
     DEVICE_VARIABLES,
@@ -72,7 +74,7 @@ class Values:
     ) -> None:
         self.env = env
         self.local = local and not sealed  # the reader has the files that the jobs will have
-        self.sealed = sealed  # the list is someone else's: nothing may be evaluated, and no file looked at
+        self.sealed = sealed  # the list is someone else's: nothing may be run, and no file looked at
         self.start = folder if sealed else _as_spelled(folder, env)
         self.folder: str | None = self.start
         self.variables: dict[str, Variable] = {}  # those that the list has set
@@ -211,14 +213,27 @@ class Values:
         usable = self.knows(name) and name != "PWD" and value and literal(value) == value
         return value if usable else "$?"
 
-    def words(
-        self, words: Sequence[str], where: str, before: str = "", changes: Names = frozenset()
-    ) -> list[str]:
-        """What the words expand to, after the text `before`, whose changes to variables are then undone."""
-        simple = [] if before else [self.simple_value(word) for word in words]
-        if not before and None not in simple:
+    def words(self, words: Sequence[str], where: str) -> list[str]:
+        """What the words expand to."""
+        simple = [self.simple_value(word) for word in words]
+        if None not in simple:
             return [value for value in simple if value is not None]
-        return self.collect(f"{before}\ngpuqueue_words=({' '.join(words)}\n)", where, changes)
+        if self.sealed:
+            from gpuqueue.jobfiles.lists.sealed import statements  # slow to load, and `add` needs none
+
+            with self._without_bash(where) as variables:
+                return _within_limit(statements.expand(words, variables), where)
+        return self.collect(f"gpuqueue_words=({' '.join(words)}\n)", where, frozenset())
+
+    def counted(self, header: str, name: str, where: str) -> list[str]:
+        """The values that the header of a `for ((...))` gives its variable."""
+        if self.sealed:
+            from gpuqueue.jobfiles.lists.sealed import statements  # slow to load, and `add` needs none
+
+            with self._without_bash(where) as variables:
+                return _within_limit(statements.counted(header, name, variables), where)
+        step = f"gpuqueue_words+=(${name}); ((${{#gpuqueue_words[@]}} <= {MAX_BATCH_JOBS})) || break"
+        return self.collect(f"for {header}; do {step}; done", where, frozenset([name]))
 
     def collect(self, script: str, where: str, changes: Names) -> list[str]:
         """What the script leaves in the array `gpuqueue_words`."""
@@ -240,6 +255,12 @@ class Values:
 
         `changes` are other variables that the text sets.
         """
+        if self.sealed:
+            from gpuqueue.jobfiles.lists.sealed import statements  # slow to load, and `add` needs none
+
+            with self._without_bash(where) as variables:
+                assigned = statements.assign(text, variables)
+            return True, {name: self._with(name, *each) for name, each in assigned.items()}
         names = sorted(name for name in names if _is_variable(name))
         in_bash = [_ARGUMENTS_COPY if name == ARGUMENTS else name for name in names]
         report = "".join(f' "${{{n}@a}}" "${{#{n}[@]}}" "${{!{n}[@]}}" "${{{n}[@]}}"' for n in in_bash)
@@ -252,9 +273,23 @@ class Values:
         self._stale.update(names, changes)
         return succeeded, found
 
+    def _with(self, name: str, items: Mapping[str, str], gained: str) -> Variable:
+        attributes = {*self.get(name).attributes, *gained, *"x" * ("a" in self.flags)}
+        return Variable("".join(sorted(attributes)), tuple(items.items()))
+
+    @contextmanager
+    def _without_bash(self, where: str) -> Iterator[Variables]:
+        def items_of(name: str) -> dict[str, str]:
+            return {"0": self.folder} if name == "PWD" and self.folder else dict(self.get(name).items)
+
+        try:
+            yield Variables(items_of)
+        except Unsupported as refusal:
+            raise needs_add(where, refusal) from None
+
     def _ask(self, text: str, report: str, where: str) -> list[str]:
         if self.sealed:
-            raise needs_add(where)
+            raise needs_add(where, Unsupported(text))
         if self._bash is None:
             from gpuqueue.jobfiles.lists.bash import Calculator  # slow to load, and a plain list needs none
 
@@ -281,11 +316,14 @@ class Values:
         return self._bash.ask("\n".join(lines), where)
 
 
-def needs_add(where: str) -> InputError:
-    return InputError(
-        f"{where}: reading this takes your shell or your files, which the daemon never uses. "
-        "Write its values out, or save the list and give it to `gpuqueue add`."
-    )
+def needs_add(where: str, refusal: Unsupported) -> InputError:
+    return InputError(f"{where}: {refusal}. Write it out, or save the list and give it to `gpuqueue add`.")
+
+
+def _within_limit(values: list[str], where: str) -> list[str]:
+    if len(values) > MAX_BATCH_JOBS:
+        raise too_many_jobs(where)
+    return values
 
 
 def _is_variable(name: str) -> bool:
