@@ -1,11 +1,14 @@
 // Each GPU: its memory by job and outsider, and its utilisation, now and over time.
 
-import { get, refresher } from "./api.js";
+import { get } from "./api.js";
 import { chart } from "./chart.js";
+import { hue } from "./colours.js";
 import { $, h, render } from "./dom.js";
-import { clock, gib, hue, seconds, sentence, size } from "./format.js";
-import { now, state } from "./state.js";
-import { lanesOn, nameOf } from "./timeline.js";
+import { clock, gib, seconds, sentence, size } from "./format.js";
+import { holdings, legendAt } from "./holdings.js";
+import { refresher } from "./refresher.js";
+import { state } from "./state.js";
+import { lanesOn } from "./timeline.js";
 
 let samples = {}; // by UUID; each has `at` and `until`, in seconds
 let step = 2;
@@ -13,7 +16,6 @@ let pointed = null; // the card and the share of its chart's width that the poin
 
 export const loadHistory = refresher(async () => {
   const history = await get("v1/gpus/history", { seconds: state.reach });
-  state.skew = seconds(history.now) - Date.now() / 1000;
   step = history.step;
   samples = {};
   for (const [uuid, list] of Object.entries(history.samples)) {
@@ -32,9 +34,9 @@ function sampleOf(gpu) {
   return { memory_used, memory_outsiders, memory_jobs, utilization };
 }
 
-/** Carries the history on from the stream's snapshots, so that it need not be asked for again. */
+/** Carries the history on from each pulse, so that it need not be asked for again. */
 export function extendHistory() {
-  const at = Math.floor(now() / step) * step;
+  const at = Math.floor(state.heardAt / step) * step;
   for (const gpu of state.machine.gpus.filter((each) => each.memory_used != null)) {
     const kept = (samples[gpu.uuid] ?? []).filter((each) => each.until > at - state.reach);
     const last = kept.at(-1);
@@ -54,31 +56,8 @@ function partsOf({ memory_used, memory_outsiders, memory_jobs }, lanes) {
   return [...parts, ["unowned", parts.reduce((rest, [, bytes]) => rest - bytes, memory_used)]];
 }
 
-function legend(gpu, sample, jobs) {
-  const users = new Set(
-    (gpu.processes ?? []).filter((each) => each.job == null && each.user).map((each) => each.user),
-  );
-  const entry = (name, label, bytes) => [
-    h("i", { class: name }),
-    label,
-    bytes != null && h("b", {}, size(bytes)),
-  ];
-  const entries = jobs.map((job) => {
-    const link = h("a", { href: `#job=${job}` }, `${job} ${nameOf(+job)}`);
-    return h("li", { "data-key": job }, entry(hue(job), link, sample.memory_jobs[job]));
-  });
-  if (sample.memory_outsiders) {
-    const who = users.size && !sample.at ? ` (${[...users].join(", ")})` : "";
-    entries.push(
-      h("li", {}, entry("outsider", h("span", {}, `outside the queue${who}`), sample.memory_outsiders)),
-    );
-  }
-  if (!entries.length && sample.memory_used != null) entries.push(h("li", { class: "quiet" }, "No job"));
-  return h("ul", { class: "legend" }, entries);
-}
-
-function card(gpu) {
-  const [from, to] = [now() - state.reach, now()];
+function card(gpu, pixels) {
+  const [from, to] = [state.heardAt - state.reach, state.heardAt];
   const history = samples[gpu.uuid] ?? [];
   const moment = pointed?.uuid === gpu.uuid && from + pointed.share * state.reach;
   const past = moment && history.find((each) => each.at <= moment && moment < each.until);
@@ -107,7 +86,7 @@ function card(gpu) {
       : h(
           "p",
           { class: "figures" },
-          h("span", {}, h("b", {}, gib(shown.memory_used)), ` of ${size(gpu.memory_total)}`),
+          h("span", {}, h("b", {}, gib(shown.memory_used)), ` of ${size(gpu.memory_total)} used`),
           past && h("time", {}, clock(moment, step < 60)),
           shown.utilization != null &&
             h("span", { class: "busy" }, h("b", {}, `${Math.round(shown.utilization)}%`), " busy"),
@@ -115,17 +94,18 @@ function card(gpu) {
     h(
       "div",
       { class: "plot", "data-uuid": gpu.uuid },
-      chart({ columns, from, to, top: gpu.memory_total ?? 1, label }),
+      chart({ columns, from, to, top: gpu.memory_total ?? 1, label, pixels }),
       past && h("i", { class: "cursor", style: `left:${100 * pointed.share}%` }),
     ),
-    legend(gpu, shown, past ? Object.keys(past.memory_jobs) : gpu.jobs),
+    past ? legendAt(past) : holdings(gpu, shown.memory_jobs),
   );
 }
 
 export function drawCards() {
   const { gpus, detail } = state.machine;
   const none = h("p", { class: "panel empty" }, `No GPUs${detail ? `: ${detail}` : "."}`);
-  render($("#cards"), gpus.length ? gpus.map(card) : none);
+  const pixels = $("#cards .plot")?.clientWidth ?? 0;
+  render($("#cards"), gpus.length ? gpus.map((gpu) => card(gpu, pixels)) : none);
 }
 
 function point(event) {

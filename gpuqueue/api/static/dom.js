@@ -23,8 +23,36 @@ export const svg = (tag, attributes = {}, ...children) =>
 /** Gives `parent` these children by changing as little as it can, so that focus, selections and clicks survive. */
 export function render(parent, ...children) {
   const focused = document.activeElement;
+  const place = [...parent.children].findIndex((child) => child.contains(focused));
   morphChildren(parent, h("div", {}, children));
-  if (focused !== document.activeElement && focused?.isConnected) focused.focus({ preventScroll: true });
+  if (place < 0 || focused === document.activeElement) return;
+  (focused.isConnected ? focused : heirAt(parent, place))?.focus({ preventScroll: true });
+}
+
+/** What gets the focus of an element that has gone. It is never a button, which a second Enter would press. */
+function heirAt(parent, place) {
+  const children = [...parent.children];
+  const nearestFirst = [...children.slice(place), ...children.slice(0, place).reverse()];
+  return (
+    nearestFirst.map((child) => child.querySelector("a[href]")).find(Boolean) ?? parent.closest("[tabindex]")
+  );
+}
+
+/** Gives a `select` these values. The chosen one stays chosen. */
+export function renderOptions(select, values, label = String) {
+  render(
+    select,
+    values.map((value) => h("option", { value, "data-key": value }, label(value))),
+  );
+}
+
+const ruler = document.createElement("canvas").getContext("2d");
+
+/** In pixels, in the page's font of that size. */
+export function textWidth(text, fontSize) {
+  const font = `${fontSize}px system-ui, sans-serif`;
+  if (ruler.font !== font) ruler.font = font;
+  return ruler.measureText(text).width;
 }
 
 const keyOf = (node, place) => `${node.nodeName} ${node.dataset?.key ?? `at ${place}`}`;
@@ -53,11 +81,11 @@ function morph(node, model) {
   return node;
 }
 
-/** Handles clicks on whatever has `data-NAME`, now or later. The handler gets that element's dataset. */
+/** Handles clicks on whatever has `data-NAME`, now or later. The handler gets its dataset, itself and the event. */
 export function onClick(name, handler) {
   document.addEventListener("click", (event) => {
     const target = event.target.closest(`[data-${name}]`);
-    if (target) handler(target.dataset, target);
+    if (target) handler(target.dataset, target, event);
   });
 }
 
@@ -65,7 +93,8 @@ let toastTimer;
 
 export function toast(text) {
   // Behind a modal dialog it would be neither seen nor announced.
-  ($("dialog[open]") ?? document.body).append($("#toast"));
+  const host = [...document.querySelectorAll("dialog[open]")].at(-1) ?? document.body;
+  if ($("#toast").parentNode !== host) host.append($("#toast"));
   $("#toast").textContent = text;
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => ($("#toast").textContent = ""), 3000 + 50 * text.length);

@@ -1,8 +1,9 @@
-// Numbers, sizes and times as words.
+// Numbers, sizes and moments as words. Whatever is said about a job comes from the daemon instead.
 
+import { h } from "./dom.js";
 import { now } from "./state.js";
 
-const GIB = 2 ** 30;
+const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 
 export const seconds = (moment) => Date.parse(moment) / 1000;
 
@@ -10,16 +11,11 @@ export const number = (count) => count.toLocaleString("en");
 
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-export const gib = (bytes) => String(+(bytes / GIB).toFixed(1));
+export const gib = (bytes) => String(+(bytes / 2 ** 30).toFixed(1));
 
-export const size = (bytes) => (bytes >= GIB ? `${gib(bytes)} GiB` : `${Math.round(bytes / 2 ** 20)} MiB`);
-
-export function duration(length) {
-  const whole = Math.max(0, Math.round(length));
-  const [days, hours, minutes] = [whole / 86400, (whole / 3600) % 24, (whole / 60) % 60].map(Math.floor);
-  if (days) return `${days}d ${hours}h`;
-  if (hours) return `${hours}h ${minutes}m`;
-  return minutes ? `${minutes}m ${whole % 60}s` : `${whole}s`;
+export function size(bytes) {
+  const power = Math.min(UNITS.length - 1, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return `${+(bytes / 1024 ** power).toFixed(1)} ${UNITS[power]}`;
 }
 
 /** The time of day, with the date unless it is today. */
@@ -39,5 +35,12 @@ export function expected(moment) {
 
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
-/** The class that gives a job the same colour everywhere. */
-export const hue = (job) => `hue${job % 8}`;
+/** One of the daemon's sentences, with what it has in backquotes as code. */
+export const prose = (text) =>
+  sentence(text)
+    .split(/`([^`]+)`/)
+    .map((part, place) => (place % 2 ? h("code", {}, part) : part));
+
+/** A metric. What is missing is blank, never zero. */
+export const figure = (value) =>
+  Number.isFinite(value) && !Number.isInteger(value) ? String(+value.toPrecision(6)) : String(value ?? "");

@@ -1,169 +1,144 @@
-// One job: its facts, why it waits, its memory curve and its output. The address `#job=7` opens it.
+// One job: its facts, why it waits, and one attempt with its memory and output. The address `#job=7` opens it.
 
 import { jobButtons } from "./actions.js";
-import { get, refresher, request } from "./api.js";
-import { chart } from "./chart.js";
-import { badge, expectedStart, runTime, status } from "./describe.js";
-import { $, h, render, toast } from "./dom.js";
-import { clock, duration, hue, plural, seconds, sentence, size } from "./format.js";
-import { LogView } from "./log.js";
-import { now, oversees } from "./state.js";
+import { batchHref, followWith, go } from "./address.js";
+import { get } from "./api.js";
+import { badge, expectedStart } from "./describe.js";
+import { $, h, onClick, render, renderOptions, toast } from "./dom.js";
+import { openEdit } from "./edit.js";
+import { clock, prose, seconds } from "./format.js";
+import { download, LogView } from "./log.js";
+import { memory } from "./memory.js";
+import { refresher } from "./refresher.js";
+import { mayChange, oversees } from "./state.js";
 
-const dialog = $("#job");
-
-let id = null;
-let loaded = null; // `{job, why, curve}`
-let chosen = null; // an attempt other than the newest
+let view = null; // the job's `id`, and the `attempt` if it is not the newest
+let sheet = null; // the body of /v1/page/jobs/{id}, with the attempt's `curve`
+let reasons = null; // of /v1/page/jobs/{id}/why
 let log = null; // `{key, view}`
 
-export const isShowing = (first, last = first) => id !== null && first <= id && id <= last;
-export const showsRunningJob = () => loaded?.job.state === "running";
+const isExplained = (job) => job.state === "queued" || job.reason === "suspended";
 
 export const loadJob = refresher(async () => {
-  const asked = id;
-  if (asked === null) return;
-  const show = (parts) => {
-    if (asked !== id || !(loaded || parts.job)) return;
-    if (!loaded && !dialog.open) dialog.showModal();
-    loaded = { why: null, curve: [], ...loaded, ...parts };
-    drawJob();
-  };
+  const asked = view;
+  if (!asked) return;
+  const { id, attempt } = asked;
   try {
-    const job = await get(`v1/jobs/${asked}`);
-    // At once, since `why` waits for the driver.
-    show(job.state === loaded?.job.state ? { job } : { job, why: null });
-    if (job.state === "queued") show({ why: await get(`v1/jobs/${asked}/why`) });
-    if (job.started_at) show({ curve: (await get(`v1/jobs/${asked}/memory`)).samples });
+    const [answer, { samples }] = await Promise.all([
+      get(`v1/page/jobs/${id}`, { attempt }),
+      get(`v1/jobs/${id}/memory`, { attempt }),
+    ]);
+    if (asked !== view) return;
+    if (answer.row.state !== sheet?.row.state) reasons = null;
+    sheet = { ...answer, curve: samples };
+    loadReasons();
+    drawJob();
   } catch (problem) {
-    if (problem.status !== 404 || asked !== id) throw problem;
-    leave();
-    toast(`There is no job ${asked}.`);
+    if (problem.status !== 404) throw problem;
+    if (asked !== view) return;
+    go({ job: null }, { replace: true });
+    toast(`There is no job ${id}.`);
   }
 });
 
-function facts(job, why) {
-  const share =
-    typeof job.gpu_mem === "number"
-      ? size(job.gpu_mem)
-      : (job.gpu_mem ?? (job.per_gpu && `1/${job.per_gpu}`));
-  const at = (moment) => moment && clock(seconds(moment), true);
-  const entries = [
-    ["Command", oversees(job) && h("code", {}, job.command.slice(0, 10_000)), "wide"],
-    ["Folder", oversees(job) && h("code", {}, job.cwd), "wide"],
-    ["Status", why ? sentence(why.detail) : status(job), "wide"],
-    ["User", job.user],
-    ["Batch", `@${job.batch}`],
-    ["Asks for", job.gpus ? plural(job.gpus, "GPU") + (share ? `, ${share}` : "") : "no GPU"],
-    ["Slurm job", job.slurm_id],
-    ["On nodes", job.hosts],
-    ["On GPU", job.assigned.join(", ") + (job.simulated ? " (simulated)" : "")],
-    ["Peak memory", job.peak_gpu_mem && size(job.peak_gpu_mem)],
-    ["Peak host memory", job.peak_mem && size(job.peak_mem)],
-    ["GPU busy", job.gpu_busy && `${Math.round(100 * job.gpu_busy)}%`],
-    ["Progress", job.progress && `${Math.floor(100 * job.progress)}%`],
-    ["Priority", job.priority],
-    ["Ahead of it", why?.ahead && plural(why.ahead, "job")],
-    ["Added", at(job.submitted_at)],
-    ["Should start", expectedStart(job)],
-    ["Started", at(job.started_at)],
-    ["Ended", at(job.finished_at)],
-    ["Time", [runTime(job), job.time && `at most ${duration(job.time)}`].filter(Boolean).join(", ")],
-  ];
+// Apart from the rest, since it waits for the driver.
+const loadReasons = refresher(async () => {
+  const asked = sheet?.row.job;
+  if (!asked || !isExplained(asked)) return;
+  const answer = await get(`v1/page/jobs/${asked.id}/why`);
+  if (answer.why.id !== sheet?.row.job.id || answer.why.state !== sheet.row.job.state) return;
+  reasons = answer;
+  drawJob();
+}, 2000);
+
+const at = (moment) => moment && clock(seconds(moment), true);
+
+function list(entries) {
   const entry = ([name, value, width]) =>
     value ? h("div", { "data-key": name, class: width }, h("dt", {}, name), h("dd", {}, value)) : null;
   return h("dl", {}, entries.map(entry));
 }
 
-const verdicts = (why) =>
-  why?.gpus.length > 0 &&
-  h(
-    "ul",
-    { class: "verdicts" },
-    why.gpus.map((gpu) => h("li", {}, h("b", {}, `GPU ${gpu.index}`), ` ${gpu.detail}`)),
-  );
+function jobFacts({ row: { job, status }, facts, attempt }) {
+  // Where the job has ended with an attempt, that attempt's outcome says the same.
+  const said = reasons?.why.detail ?? (job.finished_at && job.started_at && attempt ? "" : status);
+  return list([
+    ["Command", job.command && h("code", {}, job.command.slice(0, 10_000)), "wide"],
+    ["Folder", job.cwd && h("code", {}, job.cwd), "wide"],
+    ["Status", said && prose(said), "wide"],
+    ["Batch", h("a", { class: "link", href: batchHref(job.batch) }, `@${job.batch}`)],
+    ...Object.entries(facts),
+    ["Added", at(job.submitted_at)],
+    ["Should start", expectedStart(job)],
+  ]);
+}
 
-function memory(job, curve) {
-  if (!curve.length || !job.started_at) return null;
-  const [from, to] = [seconds(job.started_at), job.finished_at ? seconds(job.finished_at) : now()];
-  const columns = curve.map(({ at, memory: bytes }, place) => ({
-    at: seconds(at),
-    until: place + 1 < curve.length ? seconds(curve[place + 1].at) : to,
-    parts: [[hue(job.id), bytes]],
-  }));
-  const [most, limit] = [Math.max(...curve.map((each) => each.memory)), job.charged_gpu_mem];
-  const caption = `highest ${size(most)}${limit ? `; the dashed line is its share, ${size(limit)}` : ""}`;
-  return h(
-    "div",
-    {},
-    h("div", { class: "heading" }, h("h3", {}, "GPU memory"), h("span", { class: "quiet" }, caption)),
-    chart({
-      columns,
-      from,
-      to,
-      limit,
-      top: 1.1 * Math.max(most, limit, 1),
-      label: "The job's GPU memory over time",
-    }),
+function advice({ why, remarks }) {
+  const lines = [
+    ...why.gpus.map((gpu) => [h("b", {}, `GPU ${gpu.index}`), ` ${gpu.detail}`]),
+    ...remarks.map(prose),
+  ];
+  return (
+    lines.length > 0 &&
+    h(
+      "ul",
+      { class: "verdicts" },
+      lines.map((line) => h("li", {}, line)),
+    )
   );
 }
 
-function drawLog(job) {
-  const attempt = oversees(job) ? (chosen ?? job.attempts) : 0;
-  const numbers = Array.from({ length: job.attempts }, (_, place) => place + 1);
-  render(
-    $("#attempt"),
-    numbers.map((each) => h("option", { value: each }, `Attempt ${each}`)),
-  );
-  if ($("#attempt").value !== String(attempt)) $("#attempt").value = attempt;
-  $("#attempt").hidden = !attempt || job.attempts < 2;
-  $("#download").hidden = !attempt;
-  const key = `${job.id} ${attempt}`;
+function attemptFacts({ attempt, attempt_facts }) {
+  const entries = Object.entries(attempt_facts).map(([name, text]) => [
+    name,
+    text,
+    text.length > 18 && "double",
+  ]);
+  return list([["Started", at(attempt.started_at)], ["Ended", at(attempt.finished_at)], ...entries]);
+}
+
+function drawLog({ row: { job }, attempt }) {
+  const number = oversees(job.user) ? attempt?.number : null;
+  $("#download").hidden = !number;
+  const key = `${job.id} ${number}`;
   if (log?.key === key) return;
-  const note = oversees(job) ? "It has not run." : `Only ${job.user} or an administrator can read it.`;
+  const note = oversees(job.user) ? "It has not run." : `Only ${job.user} or an administrator can read it.`;
   log?.view.close();
-  log = { key, view: new LogView($("#log"), job.id, attempt, attempt ? "" : note) };
+  log = { key, view: new LogView($("#log"), job.id, number, note) };
 }
 
 export function drawJob() {
-  if (!loaded) return;
-  const { job, why, curve } = loaded;
-  render($("#job-title"), h("span", {}, `${job.id} ${job.name}`), badge(job));
-  render($("#job-actions"), jobButtons(job));
-  render($("#job-facts"), facts(job, why), verdicts(why), memory(job, curve));
-  drawLog(job);
+  if (!view) return;
+  const job = sheet?.row.job;
+  const title = [view.id, job?.name, job?.label].filter(Boolean).join(" ");
+  render($("#job-title"), h("span", { title }, title), sheet && badge(sheet.row));
+  const isEditable = job && mayChange(job.user) && job.state !== "succeeded";
+  const edit = h("button", { "data-edit": true, "data-key": "edit" }, "Edit");
+  render($("#job-actions"), isEditable && [edit, jobButtons(job, { all: true })]);
+  render($("#job-facts"), sheet && jobFacts(sheet), reasons && advice(reasons));
+  const numbers = Array.from({ length: job?.attempts ?? 0 }, (_, place) => place + 1);
+  renderOptions($("#attempt"), numbers, (each) => `Attempt ${each} of ${numbers.length}`);
+  const chosen = String(view.attempt ?? numbers.length);
+  if ($("#attempt").value !== chosen) $("#attempt").value = chosen;
+  $("#attempt").hidden = numbers.length < 2;
+  const pixels = $("#attempt-facts").clientWidth;
+  render(
+    $("#attempt-facts"),
+    sheet?.attempt && [attemptFacts(sheet), memory(sheet.attempt, sheet.curve, pixels)],
+  );
+  if (sheet) drawLog(sheet);
 }
 
-export function followAddress() {
-  const wanted = Number(location.hash.match(/^#job=(\d{1,15})$/)?.[1]) || null;
-  if (wanted === id) return;
+followWith($("#job"), (id) => {
   log?.view.close();
-  [id, loaded, chosen, log] = [wanted, null, null, null];
-  if (id === null) dialog.close();
-  else loadJob({ now: true });
-}
-
-function leave() {
-  history.replaceState(null, "", location.pathname);
-  followAddress();
-}
-
-async function download() {
-  try {
-    const attempt = $("#attempt").value;
-    const name = `job-${id}-${attempt}.log`;
-    const response = await request("GET", `v1/jobs/${id}/log`, { query: { attempt } });
-    const href = URL.createObjectURL(await response.blob());
-    h("a", { href, download: name }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  } catch (problem) {
-    toast(sentence(problem.message));
-  }
-}
-
-// The event comes late, when another job may already have been asked for.
-dialog.addEventListener("close", () => loaded && !dialog.open && leave());
-$("#download").addEventListener("click", download);
+  [view, sheet, reasons, log] = [id && { id }, null, null, null];
+  $("#edit").close();
+  loadJob({ now: true });
+});
+onClick("edit", () => openEdit(sheet.row.job, sheet.options));
+$("#download").addEventListener("click", () => download(view.id, sheet.attempt.number));
 $("#attempt").addEventListener("change", ({ target }) => {
-  chosen = Number(target.value) === loaded.job.attempts ? null : Number(target.value);
-  drawJob();
+  const number = Number(target.value);
+  view = { id: view.id, attempt: number === sheet.row.job.attempts ? null : number };
+  loadJob({ now: true });
 });

@@ -1,39 +1,39 @@
 // One attempt's output, followed live.
 
-import { chunksOf, Problem, request, sleep } from "./api.js";
-import { h } from "./dom.js";
+import { get, Problem, sleep } from "./api.js";
+import { h, toast } from "./dom.js";
+import { sentence } from "./format.js";
+import { runsOf } from "./styles.js";
 import { Terminal } from "./terminal.js";
 
-const TAIL_BYTES = 256 * 1024;
+const REST_MS = 500;
 const SKIPPED = "Earlier output is not shown here. Download it all, or run gpuqueue logs.";
+const EMPTY = "Its log is empty. What a job sends to a file is shown here only if the job fails.";
 
-function styled(text, { color, background, inverse, ...switches }) {
-  if (inverse) [color, background] = [background ?? "var(--screen)", color ?? "var(--ansi7)"];
-  const names = Object.keys(switches).filter((name) => switches[name]);
-  if (!color && !background && !names.length) return text;
-  const span = h("span", { class: names.join(" ") }, text);
-  Object.assign(span.style, { color: color ?? "", backgroundColor: background ?? "" });
-  return span;
-}
+/** What is new since `offset`, with the headers that say how to go on. */
+const fetchLog = (job, query) =>
+  get(
+    `v1/jobs/${job}/log`,
+    { ...query, screen: true },
+    {
+      read: async (response) => ({
+        bytes: await response.arrayBuffer(),
+        offset: Number(response.headers.get("Gpuqueue-Offset")),
+        skipped: response.headers.get("Gpuqueue-Skipped") === "true",
+        ended: response.headers.get("Gpuqueue-Ended") === "true",
+      }),
+    },
+  );
 
-function runsOf({ text, styles }) {
-  const runs = [];
-  for (let start = 0, end = 1; start < text.length; end++) {
-    if (styles[end] === styles[start]) continue;
-    runs.push(styled(text.slice(start, end), styles[start]));
-    start = end;
+export async function download(job, attempt) {
+  try {
+    const options = { signal: null, read: (response) => response.blob() };
+    const href = URL.createObjectURL(await get(`v1/jobs/${job}/log`, { attempt }, options));
+    h("a", { href, download: `job-${job}-${attempt}.log` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  } catch (problem) {
+    toast(sentence(problem.message));
   }
-  return runs;
-}
-
-/** The last line of a job's output that has any text, without the bar of a progress bar. */
-export async function lastLine(job) {
-  // By bytes, since one line of a progress bar can be megabytes. An empty log answers with a problem.
-  const asked = request("GET", `v1/jobs/${job}/log`, { headers: { Range: "bytes=-2048" } });
-  const terminal = new Terminal();
-  terminal.write(await asked.then((response) => response.text()).catch(() => ""));
-  const line = terminal.lines.findLast(({ text }) => text.trim())?.text ?? "";
-  return line.replace(/\|[\s#\u2500-\u259f]+\||[\u2500-\u259f]+/g, " ");
 }
 
 export class LogView {
@@ -42,63 +42,62 @@ export class LogView {
   #screen = h("div");
   #terminal = new Terminal();
   #nodes = new Map(); // by line
-  #stopper = new AbortController();
-  #frame = 0;
+  #closer = new AbortController();
+  #sizes = new ResizeObserver(() => this.#keepAtEnd());
+  #follows = true; // until the user scrolls up, and again once they are back at the end
+  #top = 0; // where the box was last scrolled to
 
   /** With no attempt, it shows only the note. */
-  constructor(box, job, attempt, note = "") {
+  constructor(box, job, attempt, note) {
     this.#box = box;
-    this.#note.textContent = note;
     box.replaceChildren(this.#note, this.#screen);
+    box.addEventListener("scroll", () => this.#scrolled(), { signal: this.#closer.signal });
+    this.#sizes.observe(box);
     if (attempt) this.#follow(job, attempt);
+    else this.#note.textContent = note;
   }
 
   close() {
-    this.#stopper.abort();
-    cancelAnimationFrame(this.#frame);
+    this.#closer.abort();
+    this.#sizes.disconnect();
+    this.#box.replaceChildren();
   }
 
   async #follow(job, attempt) {
-    const { signal } = this.#stopper;
     const decoder = new TextDecoder();
-    let offset = null;
-    while (!signal.aborted) {
+    for (let offset = 0; !this.#closer.signal.aborted; await sleep(REST_MS)) {
+      if (document.hidden) continue;
       try {
-        const query = { attempt, offset, follow: true, resumable: true };
-        const headers = offset === null ? { Range: `bytes=-${TAIL_BYTES}` } : {};
-        const response = await request("GET", `v1/jobs/${job}/log`, { query, headers, signal });
-        const start = Number(response.headers.get("Gpuqueue-Start"));
-        if (offset === null && start) this.#note.textContent = SKIPPED;
-        else if (start > offset)
-          this.#write(`\n[gpuqueue: ${start - offset} bytes of output were cut here]\n`);
-        offset = start;
-        for await (const chunk of chunksOf(response)) {
-          offset += chunk.length;
-          this.#write(decoder.decode(chunk, { stream: true }));
+        const log = await fetchLog(job, { attempt, offset });
+        // As `wait` does, it also shows the end of what a failed job wrote to a file.
+        const file = log.ended ? await fetchLog(job, { attempt, redirected: true }) : null;
+        if (log.skipped && offset) this.#remark("some output is left out here");
+        else if (log.skipped) this.#terminal.dropped = true;
+        this.#terminal.write(decoder.decode(log.bytes, { stream: true }));
+        if (file?.offset) {
+          this.#remark("the end of what it wrote to a file");
+          this.#terminal.write(new TextDecoder().decode(file.bytes));
         }
-        const ended = response.headers.get("Gpuqueue-Ended") === "true";
-        if (ended && offset >= Number(response.headers.get("Gpuqueue-Offset"))) {
-          if (!offset) this.#note.textContent = "It wrote nothing.";
-          return;
-        }
+        offset = log.offset;
+        this.#draw(offset || file?.offset ? "" : EMPTY);
+        if (log.ended) return;
       } catch (problem) {
         if (!(problem instanceof Problem)) throw problem;
-        if (problem.status >= 400 && problem.status < 500)
-          return void (this.#note.textContent = problem.message);
+        if (!problem.status) continue; // the page says so, and the daemon may come back
+        this.#note.textContent = sentence(problem.message);
+        if (problem.status < 500) return;
       }
-      await sleep(500);
     }
   }
 
-  #write(text) {
-    this.#terminal.write(text);
-    this.#frame ||= requestAnimationFrame(() => this.#draw());
+  #remark(text) {
+    const newLine = this.#terminal.lines.at(-1).text ? "\n" : "";
+    this.#terminal.write(`${newLine}\x1b[0;90m[gpuqueue: ${text}]\x1b[0m\n`);
   }
 
-  #draw() {
-    this.#frame = 0;
-    const box = this.#box;
-    const atEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 24;
+  #draw(note) {
+    if (this.#closer.signal.aborted) return;
+    this.#scrolled(); // a scroll of the user's may not have been reported yet
     const lines = new Set(this.#terminal.lines);
     for (const [line, node] of this.#nodes) {
       if (lines.has(line)) continue;
@@ -110,7 +109,19 @@ export class LogView {
       if (line.changed) this.#nodes.get(line).replaceChildren(...runsOf(line));
       line.changed = false;
     }
-    if (this.#terminal.dropped) this.#note.textContent = SKIPPED;
-    if (atEnd) box.scrollTop = box.scrollHeight;
+    this.#note.textContent = this.#terminal.dropped ? SKIPPED : note;
+    this.#keepAtEnd();
+  }
+
+  #scrolled() {
+    const { scrollTop, scrollHeight, clientHeight } = this.#box;
+    if (scrollHeight - scrollTop - clientHeight < 4) this.#follows = true;
+    else if (scrollTop < this.#top) this.#follows = false;
+    this.#top = scrollTop;
+  }
+
+  #keepAtEnd() {
+    if (this.#follows) this.#box.scrollTop = this.#box.scrollHeight;
+    this.#top = this.#box.scrollTop;
   }
 }

@@ -1,130 +1,102 @@
-// Joins the parts of the page to the stream of events, the clock and the keyboard.
+// Joins the parts of the page to the daemon's pulse.
 
-import { followEvents, get, refresher, takeToken } from "./api.js";
+import { get } from "./api.js";
+import { drawBatch, loadBatch } from "./batch.js";
+import { drawBatches, loadBatches } from "./batches.js";
 import { drawCards, extendHistory, loadHistory } from "./cards.js";
+import { colourHolders } from "./colours.js";
 import { $, h, onClick, render } from "./dom.js";
-import { number } from "./format.js";
-import { drawJob, followAddress, isShowing, loadJob, showsRunningJob } from "./job.js";
-import { openPaste } from "./paste.js";
-import { drawQueue, loadQueue, step } from "./queue.js";
+import { number, prose } from "./format.js";
+import { drawJob, loadJob } from "./job.js";
+import "./keys.js";
+import { drawLink, keepInTouch, linkWords } from "./link.js";
+import { resumePaste } from "./paste.js";
+import { drawQueue, loadQueue } from "./queue.js";
+import { refresher } from "./refresher.js";
 import { countOf, state } from "./state.js";
-import { drawTimeline, fetchTimeline } from "./timeline.js";
+import { drawTimeline, loadTimeline } from "./timeline.js";
 
 const REACHES = { 300: "5 min", 900: "15 min", 3600: "1 h", 21600: "6 h", 172800: "2 days" };
-const LINKS = { live: "Live", lost: "Reconnecting…", refused: "Signed out" };
-const TICK_MS = 2000;
-const DRIFT_MS = 10_000;
+const DRIFT_MS = 2500; // times, peaks, output and reasons for waiting drift without any change of state
 
-let link = null;
-
-const loadMe = refresher(async () => {
-  state.me = await get("v1/me");
-  $("#me").textContent = state.me.user + (state.me.read_only ? " (read only)" : "");
-  $("#add").hidden = state.me.read_only;
-  draw();
-});
+let loadedAt = 0;
+let wasWatched = false; // at the last pulse, the daemon answered and the tab was in sight
 
 const loadOverview = refresher(async () => {
   state.overview = await get("v1/overview");
   draw();
 }, 1000);
 
-const loadTimeline = refresher(async () => {
-  await fetchTimeline();
-  draw();
-}, 1000);
-
-/** A tab that is out of sight keeps only its title up to date. */
-function load(...parts) {
-  for (const part of parts) if (!document.hidden || part === loadOverview) part();
+function load(isNews) {
+  const hasGap = !wasWatched || state.troubles.size > 0;
+  const hasDrifted = countOf(["running", "queued"]) > 0 && performance.now() - loadedAt > DRIFT_MS;
+  if (!hasGap && !isNews && !hasDrifted) return;
+  loadedAt = performance.now();
+  const parts = [loadOverview];
+  // A tab that is out of sight keeps only its title up to date.
+  if (!document.hidden) {
+    parts.push(loadQueue, loadBatches, loadBatch, loadJob);
+    if (hasGap || isNews) parts.push(loadTimeline);
+    if (hasGap) parts.push(loadHistory);
+  }
+  for (const part of parts) part({ now: !wasWatched });
 }
 
-const loadAll = () => load(loadMe, loadHistory, loadOverview, loadTimeline, loadQueue, loadJob);
+function drawTitle() {
+  const counts = ["running", "queued"].filter((each) => countOf([each]));
+  const summary =
+    state.link === "live" ? counts.map((each) => `${number(countOf([each]))} ${each}`) : [linkWords()];
+  document.title = [...summary, "gpuqueue"].join(" · ");
+}
 
-function draw() {
-  const counts = ["running", "queued"].map((each) => [countOf([each]), each]).filter(([count]) => count);
-  const summary = link === "live" ? counts.map(([count, each]) => `${number(count)} ${each}`) : [LINKS[link]];
-  document.title = [...summary, "gpuqueue"].filter(Boolean).join(" · ");
-  if (document.hidden || link !== "live") return;
-  const { stall } = state.overview;
+function drawFrame() {
+  const { me, overview, machine } = state;
+  $("main").hidden = $("#sign-out").hidden = false;
+  $("#add").hidden = me.read_only;
+  render($("#me"), h("span", {}, me.user), me.read_only && h("span", { class: "badge" }, "read only"));
   render(
     $("#notices"),
-    stall && h("p", { class: "notice fault" }, `Nothing can start: ${stall}`),
-    state.machine.paused &&
-      h("p", { class: "notice" }, "The queue is paused. ", h("code", {}, "gpuqueue resume"), " goes on."),
+    overview.stall && h("p", { class: "notice fault" }, prose(`Nothing can start: ${overview.stall}`)),
+    machine.paused && h("p", { class: "notice" }, prose("The queue is paused. `gpuqueue resume` goes on.")),
   );
   const choice = ([reach, label]) =>
     h("button", { "data-reach": reach, "aria-pressed": String(Number(reach) === state.reach) }, label);
   render($("#reach"), Object.entries(REACHES).map(choice));
-  for (const part of [drawCards, drawTimeline, drawQueue, drawJob]) part();
 }
 
-function setLink(name) {
-  if (name === link) return;
-  link = document.body.dataset.link = name;
-  $("#link").textContent = LINKS[link];
-  $("#signed-out").hidden = link !== "refused";
-  if (link !== "refused") return;
-  for (const part of [$("main"), $("#add")]) part.hidden = true;
-  $("#me").textContent = "";
-  $("dialog[open]")?.close();
+function draw() {
+  drawTitle();
+  drawLink();
+  if (document.hidden || !state.me) return;
+  for (const part of [drawFrame, drawCards, drawTimeline, drawBatches, drawQueue, drawBatch, drawJob]) part();
 }
 
-function onEvent(name, data) {
-  if (name === "hello" || name === "reset") {
-    setLink("live");
-    loadAll();
-  } else if (name === "job" || name === "jobs") {
-    load(loadOverview, loadTimeline, loadQueue);
-    if (isShowing(data.id ?? data.first, data.last)) load(loadJob);
-  } else if (name === "gpus") {
-    if (data.paused !== state.machine.paused) load(loadOverview, loadQueue, loadJob);
-    else if (showsRunningJob()) load(loadJob);
-    state.machine = data;
-    $("main").hidden = false;
-    draw();
-  } else if (name in LINKS) {
-    setLink(name);
-    draw();
+function onPulse(isNews) {
+  const isLive = state.link === "live";
+  $("#signed-out").hidden = state.link !== "out";
+  if (isLive) {
+    if (!loadedAt) dispatchEvent(new Event("hashchange")); // which opens what the address names
+    colourHolders();
+    extendHistory();
+    load(isNews);
+    resumePaste();
   }
-}
-
-function onKey(event) {
-  const busy = $("dialog[open]") || event.target.matches("input, textarea, select");
-  if (busy || event.ctrlKey || event.metaKey || event.altKey) return;
-  const action = {
-    "/": () => $("#search").focus(),
-    j: () => step(1),
-    k: () => step(-1),
-    a: () => $("#add").hidden || openPaste(),
-  }[event.key];
-  if (!action) return;
-  event.preventDefault();
-  action();
+  wasWatched = isLive && !document.hidden;
+  draw();
 }
 
 onClick("reach", ({ reach }) => {
   localStorage.setItem("reach", (state.reach = Number(reach)));
   loadHistory({ now: true });
   loadTimeline({ now: true });
+  draw();
 });
 onClick("close", (_, button) => button.closest("dialog").close());
-addEventListener("keydown", onKey);
-addEventListener("hashchange", () => (takeToken() ? location.reload() : followAddress()));
-document.addEventListener("visibilitychange", () => link === "live" && loadAll());
-
-setInterval(() => {
-  if (link !== "live" || document.hidden) return;
-  extendHistory();
-  draw();
-}, TICK_MS);
-// Peaks, reasons for waiting and forecasts drift without any event.
-setInterval(
-  () => link === "live" && countOf(["running", "queued"]) && load(loadOverview, loadQueue, loadJob),
-  DRIFT_MS,
-);
+addEventListener("hashchange", draw); // its links hold the address
+addEventListener("resize", draw);
+addEventListener("changed", () => {
+  for (const part of [loadQueue, loadBatches, loadBatch, loadJob]) part({ now: true });
+});
 
 if (localStorage.getItem("reach") in REACHES) state.reach = Number(localStorage.getItem("reach"));
-takeToken();
-followAddress();
-followEvents(onEvent);
+keepInTouch(onPulse);

@@ -1,23 +1,63 @@
 // The form that takes a pasted list, and shows the jobs that it stands for before they are added.
 
 import { call, sleep } from "./api.js";
+import { change } from "./changes.js";
 import { $, h, render, toast } from "./dom.js";
-import { number, plural, sentence, size } from "./format.js";
+import { number, plural, prose, size } from "./format.js";
+import { fieldsOf, inFormWords, refusal, valueOf } from "./forms.js";
 
 const SHOWN = 100;
 const TYPING_MS = 400;
+const READING_MS = 90_000;
 
+const dialog = $("#paste");
 const form = $("#paste form");
 const submit = $("#paste form button");
 
 let previewed = null; // the body that the preview stands for, and a key that makes adding it twice harmless
 let edits = 0;
+let reading = new AbortController(); // of the newest preview; an older one must not keep a connection busy
+let isOwed = false; // the preview must be made when the daemon next answers
+let wasOpen = false; // when the page was last left
 
-export const openPaste = () => $("#paste").showModal();
+export function openPaste() {
+  dialog.showModal();
+  saveDraft();
+}
+
+/** For each time that the daemon answers. */
+export function resumePaste() {
+  if (wasOpen) openPaste();
+  wasOpen = false;
+  if (isOwed && dialog.open) preview();
+}
+
+function saveDraft() {
+  const values = fieldsOf(form).map((field) => [
+    field.name,
+    field.type === "checkbox" ? field.checked : field.value,
+  ]);
+  try {
+    sessionStorage.setItem(
+      "draft",
+      JSON.stringify({ isOpen: dialog.open, values: Object.fromEntries(values) }),
+    );
+  } catch {
+    sessionStorage.removeItem("draft"); // the list is larger than the browser stores
+  }
+}
+
+function restoreDraft() {
+  const { isOpen, values } = JSON.parse(sessionStorage.getItem("draft")) ?? {};
+  if (!values) return;
+  for (const field of fieldsOf(form))
+    field[field.type === "checkbox" ? "checked" : "value"] = values[field.name] ?? "";
+  [wasOpen, isOwed] = [isOpen, true];
+}
 
 function body() {
-  const given = Object.fromEntries([...new FormData(form)].filter(([, value]) => value.trim()));
-  return { ...given, ...(given.gpus && { gpus: Number(given.gpus) }), hold: "hold" in given };
+  const given = fieldsOf(form).map((field) => [field.name, valueOf(field)]);
+  return Object.fromEntries(given.filter(([, value]) => value !== "" && value !== false));
 }
 
 function plan({ planned, notes }) {
@@ -38,54 +78,64 @@ function plan({ planned, notes }) {
     );
   };
   return [
+    notes.map((note) => h("p", { class: "notice" }, prose(inFormWords(form, note)))),
     h("ol", { tabindex: 0, "aria-label": "The jobs, by line" }, planned.slice(0, SHOWN).map(row)),
     planned.length > SHOWN && h("p", { class: "quiet" }, `And ${number(planned.length - SHOWN)} more.`),
-    notes.map((note) => h("p", { class: "quiet" }, note)),
   ];
 }
 
-const refusal = (problem) => h("p", { class: "notice fault" }, problem.message);
-
 async function preview() {
   const edit = ++edits;
+  isOwed = false;
+  reading.abort();
   Object.assign(submit, { disabled: true, textContent: "Add" });
   await sleep(TYPING_MS);
   if (edit !== edits) return;
   const asked = body();
-  if (!asked.text) return render($("#preview"));
-  const answer = await call("POST", "v1/lists", { body: { ...asked, dry_run: true } }).catch(
-    (problem) => problem,
-  );
-  if (edit !== edits) return;
-  if (answer instanceof Error) return render($("#preview"), refusal(answer));
-  render($("#preview"), plan(answer));
-  previewed = { body: asked, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
-  Object.assign(submit, { disabled: false, textContent: `Add ${plural(answer.count, "job")}` });
+  if (!asked.text?.trim()) return render($("#preview"));
+  const own = (reading = new AbortController());
+  setTimeout(() => own.abort(), READING_MS);
+  try {
+    const answer = await call("POST", "v1/lists", { body: { ...asked, dry_run: true }, signal: own.signal });
+    if (edit !== edits) return;
+    render($("#preview"), plan(answer));
+    previewed = { body: asked, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+    Object.assign(submit, { disabled: false, textContent: `Add ${plural(answer.count, "job")}` });
+  } catch (problem) {
+    if (edit !== edits) return;
+    isOwed = !problem.status || problem.status > 500;
+    render($("#preview"), problem.status ? refusal(form, problem) : null);
+  }
 }
 
 async function add(event) {
   event.preventDefault();
   if (submit.disabled) return;
+  const edit = edits;
   submit.disabled = true;
   try {
-    const added = await call("POST", "v1/lists", {
-      body: previewed.body,
-      headers: { "Idempotency-Key": previewed.key },
-    });
-    form.elements.text.value = "";
+    const headers = { "Idempotency-Key": previewed.key };
+    const added = await change("POST", "v1/lists", { body: previewed.body, headers });
+    form.reset();
     preview();
-    $("#paste").close();
+    dialog.close();
+    saveDraft();
     toast(`Added ${plural(added.count, "job")} as batch ${added.batch}.`);
   } catch (problem) {
-    submit.disabled = false;
-    toast(sentence(problem.message));
+    if (edit === edits) submit.disabled = false;
+    toast(inFormWords(form, problem.message));
   }
 }
 
-form.addEventListener("input", preview);
+form.addEventListener("input", () => {
+  saveDraft();
+  preview();
+});
 form.addEventListener("submit", add);
 form.addEventListener(
   "keydown",
   (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && add(event),
 );
+dialog.addEventListener("close", saveDraft);
 $("#add").addEventListener("click", openPaste);
+restoreDraft();

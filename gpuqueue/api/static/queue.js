@@ -1,137 +1,83 @@
 // The table of jobs. The daemon filters and pages, so the page holds few rows however long the queue is.
 
-import { batchButtons, jobButtons } from "./actions.js";
-import { get, refresher } from "./api.js";
-import { badge, expectedStart, runTime, status } from "./describe.js";
-import { $, h, onClick, render } from "./dom.js";
-import { number, sentence, size } from "./format.js";
-import { lastLine } from "./log.js";
-import { countOf, oversees, state } from "./state.js";
+import { batchButtons } from "./actions.js";
+import { address, batchHref, go } from "./address.js";
+import { get } from "./api.js";
+import { $, h, onClick, render, renderOptions } from "./dom.js";
+import { number, sentence } from "./format.js";
+import { refresher } from "./refresher.js";
+import { row } from "./row.js";
+import { countOf, state } from "./state.js";
 
 const PAGE = 50;
-const ENDED = ["succeeded", "failed", "cancelled"];
 const LISTS = {
   running: { states: ["running"], order: "rising" },
-  waiting: { states: ["queued", "held"], order: "rising" },
+  waiting: { states: ["queued", "held"], order: "turn" },
   held: { states: ["held"], order: "rising" },
   failed: { states: ["failed"], order: "falling" },
   succeeded: { states: ["succeeded"], order: "falling" },
-  ended: { states: ENDED, order: "falling" },
+  ended: { states: ["succeeded", "failed", "cancelled"], order: "falling" },
 };
 // The first tab has the start of three lists.
 const GLANCE = [
-  { tab: "running", limit: PAGE },
-  { tab: "waiting", limit: 10 },
-  { tab: "ended", limit: 10, order: "latest" },
+  { tab: "running", title: "Running", limit: PAGE },
+  { tab: "waiting", title: "Waiting, in the order of their turns", limit: 10 },
+  { tab: "ended", title: "Ended last", limit: 10, order: "latest" },
 ];
 
-let view = { tab: "now", cursors: [], search: "", user: "" };
-let loaded = null; // the view that was last loaded, with its `groups`
-let lastLines = new Map(); // of the output of the running and failed jobs that are shown
+let view = { tab: "now", search: "", user: "", cursors: [] };
+let loaded = null; // the view that was last loaded, with its `groups`, and the `batches` that its search names
 
-const outputKey = (job) => `${job.id} ${job.attempts} ${job.state}`;
-
-function filters({ search, user }) {
-  const [, mark, id] = search.match(/^([#@])(\d{1,15})$/) ?? [];
-  const sought = mark === "@" ? { batch: id } : mark ? { select: id } : { search: search || null };
-  return { ...sought, user: user || null };
+async function fetchGroup({ search, user, cursors }, { tab, title, limit, order = LISTS[tab].order }) {
+  const query = { search, user, state: LISTS[tab].states, order, limit, cursor: cursors.at(-1) };
+  return { tab, title, ...(await get("v1/page/rows", query)) };
 }
 
-async function fetchGroup(asked, { tab, limit, order = LISTS[tab].order }) {
-  const query = { ...filters(asked), state: LISTS[tab].states, order, limit, cursor: asked.cursors.at(-1) };
-  const { jobs, next } = await get("v1/jobs", query).catch((problem) => {
-    if (problem.status === 404) return { jobs: [], next: null }; // there is no job with that #id
-    throw problem;
-  });
-  if (order !== "latest") return { tab, jobs, next, more: Boolean(next) };
-  jobs.sort((a, b) => b.finished_at.localeCompare(a.finished_at));
-  return { tab, jobs, more: jobs.length === limit };
+/** A number may also be in many commands, so the job with that id is shown above them, whatever its state. */
+async function fetchById({ search }) {
+  const id = search.match(/^#?(\d{1,15})$/)?.[1];
+  const { rows } = id ? await get("v1/page/rows", { search: `#${id}` }) : { rows: [] };
+  return { title: "With this id", rows };
 }
+
+const fetchBatches = async ({ search }) =>
+  /^@\S+$/.test(search) ? (await get("v1/page/batches", { search, limit: 5 })).batches : [];
 
 export const loadQueue = refresher(async () => {
   const asked = view;
-  const parts = asked.tab === "now" ? GLANCE : [{ tab: asked.tab, limit: PAGE }];
-  const groups = await Promise.all(parts.map((part) => fetchGroup(asked, part)));
+  const parts = asked.tab === "now" ? GLANCE : [{ tab: asked.tab, title: sentence(asked.tab), limit: PAGE }];
+  const [batches, byId, ...groups] = await Promise.all([
+    fetchBatches(asked),
+    fetchById(asked),
+    ...parts.map((part) => fetchGroup(asked, part)),
+  ]);
   if (asked !== view) return;
-  if (!groups[0].jobs.length && asked.cursors.length) return change({ cursors: asked.cursors.slice(0, -1) });
-  loaded = { ...asked, groups };
+  if (!groups[0].rows.length && asked.cursors.length) return turnTo(asked.cursors.slice(0, -1));
+  loaded = { ...asked, batches, byId, groups };
   drawQueue();
-  loadLastLines();
 });
 
-const loadLastLines = refresher(async () => {
-  const lines = new Map();
-  for (const job of loaded.groups.flatMap(({ jobs }) => jobs).filter(oversees)) {
-    const key = outputKey(job);
-    if (job.state === "running") lines.set(key, await lastLine(job.id));
-    else if (job.state === "failed" && job.started_at)
-      lines.set(key, lastLines.get(key) ?? (await lastLine(job.id)));
-  }
-  lastLines = lines;
-  drawQueue();
-}, 3000);
-
-function change(changes) {
-  view = { ...view, cursors: [], ...changes };
+function turnTo(cursors) {
+  view = { ...view, cursors };
   loadQueue({ now: true });
 }
 
-function row(job) {
-  const start = expectedStart(job);
-  const output = lastLines.get(outputKey(job));
-  return h(
-    "tr",
-    { "data-key": job.id },
-    h(
-      "td",
-      { class: "what" },
-      h(
-        "div",
-        {},
-        h("a", { href: `#job=${job.id}` }, h("b", {}, job.id), ` ${job.name}`),
-        h(
-          "button",
-          { class: "link", "data-batch": job.batch, "aria-label": `Show batch ${job.batch}` },
-          `@${job.batch}`,
-        ),
-      ),
-      oversees(job) && h("code", { title: job.command.slice(0, 1000) }, job.command.slice(0, 300)),
-    ),
-    h("td", { class: "state" }, badge(job)),
-    h(
-      "td",
-      { class: "status" },
-      start && h("div", { class: "start" }, `Starts ${start}`),
-      h("div", { title: status(job) }, status(job)),
-      output && h("div", { title: output }, h("code", {}, output)),
-    ),
-    h("td", { class: "extra" }, job.user),
-    h("td", { class: "extra" }, job.hosts ?? job.assigned.join(", ")),
-    h("td", { class: "extra" }, job.peak_gpu_mem != null && size(job.peak_gpu_mem)),
-    h("td", { class: "extra" }, runTime(job)),
-    h("td", { class: "do" }, h("div", { class: "actions" }, jobButtons(job))),
-  );
-}
-
-function rows({ tab, groups, search, user }) {
+function body({ tab, byId, groups, search, user }) {
   // The lists are read one by one, so a job that has just moved on can be in two.
-  const newest = new Map(groups.flatMap(({ jobs }) => jobs.map((job) => [job.id, job])));
+  const newest = new Map([...groups, byId].flatMap(({ rows }) => rows.map((each) => [each.job.id, each])));
   if (!newest.size) {
-    const words =
-      search || user || tab !== "now"
-        ? "No job matches."
-        : "No jobs yet. Add some here, or with gpuqueue add.";
-    return h("tr", {}, h("td", { colspan: 8, class: "empty" }, words));
+    const isFiltered = search || user || tab !== "now";
+    const words = isFiltered ? "No job matches." : "No jobs yet. Add some here, or with gpuqueue add.";
+    return h("tr", { class: "group" }, h("td", { class: "empty" }, words));
   }
-  return groups.map((group) => {
-    const jobs = group.jobs.filter((job) => newest.get(job.id) === job);
-    const more = group.more && h("button", { class: "link", "data-tab": group.tab }, `Show all ${group.tab}`);
-    const heading = h(
-      "tr",
-      { class: "group", "data-key": group.tab },
-      h("th", { colspan: 8 }, sentence(group.tab), more),
-    );
-    return [tab === "now" && jobs.length > 0 && heading, jobs.map(row)];
+  return [byId, ...groups].map((group) => {
+    const rows = group.rows.filter((each) => newest.get(each.job.id) === each);
+    const more =
+      tab === "now" &&
+      group.next &&
+      h("button", { class: "link", "data-tab": group.tab }, `Show all ${group.tab}`);
+    const heading = h("tr", { class: "group", "data-key": group.title }, h("th", {}, group.title, more));
+    return [(tab === "now" || byId.rows.length > 0) && rows.length > 0 && heading, rows.map(row)];
   });
 }
 
@@ -146,10 +92,17 @@ function pager({ tab, groups: [{ next }], cursors }) {
   ];
 }
 
+const bulkBar = (batch) =>
+  h(
+    "div",
+    { class: "actions", "data-key": batch.id },
+    h("a", { href: batchHref(batch.id) }, h("b", {}, `@${batch.id}`), ` ${batch.name}`),
+    batchButtons(batch, LISTS[loaded.tab]?.states),
+  );
+
 export function drawQueue() {
   if (!loaded) return;
-  const { batch } = filters(loaded);
-  const users = Object.keys(state.overview.counts);
+  const users = [...new Set([...Object.keys(state.overview.counts), view.user].filter(Boolean))];
   const tab = (name) =>
     h(
       "button",
@@ -158,29 +111,27 @@ export function drawQueue() {
       name in LISTS && !loaded.search && [" ", h("b", {}, number(countOf(LISTS[name].states, loaded.user)))],
     );
   render($("#tabs"), ["now", ...Object.keys(LISTS)].map(tab));
-  render(
-    $("#user"),
-    ["", ...users].map((user) => h("option", { value: user, "data-key": user }, user || "Everyone")),
-  );
+  renderOptions($("#user"), ["", ...users], (user) => user || "Everyone");
+  if ($("#user").value !== view.user) $("#user").value = view.user;
   $("#user").hidden = users.length < 2 && !view.user;
-  render($("#batch"), batch && [h("span", { class: "quiet" }, `All of batch ${batch}`), batchButtons(batch)]);
-  render($("#jobs"), rows(loaded));
+  render($("#bulk"), loaded.batches.map(bulkBar));
+  render($("#jobs"), body(loaded));
   render($("#pages"), pager(loaded));
 }
 
-/** Moves the focus to the next job, or with -1 to the one before. */
-export function step(way) {
-  const links = [...document.querySelectorAll("#jobs a")];
-  const at = links.findIndex((link) => link.closest("tr").contains(document.activeElement));
-  links[Math.max(0, at + way)]?.focus();
-}
-
-onClick("tab", ({ tab }) => change({ tab }));
-onClick("batch", ({ batch }) => change({ search: ($("#search").value = `@${batch}`) }));
+addEventListener("hashchange", () => {
+  const { tab, q = "", user = "" } = address();
+  const wanted = { tab: Object.hasOwn(LISTS, tab) ? tab : "now", search: q.slice(0, 200), user };
+  if (Object.keys(wanted).every((name) => wanted[name] === view[name])) return;
+  if ($("#search").value.trim() !== wanted.search) $("#search").value = wanted.search;
+  view = wanted;
+  turnTo([]);
+});
+onClick("tab", ({ tab }) => go({ tab: tab !== "now" && tab }));
 onClick("page", ({ page }) => {
   const { cursors, groups } = loaded;
-  if (page === "back") change({ cursors: cursors.slice(0, -1) });
-  else if (groups[0].next) change({ cursors: [...cursors, groups[0].next] });
+  if (page === "back") turnTo(cursors.slice(0, -1));
+  else if (groups[0].next) turnTo([...cursors, groups[0].next]);
 });
-$("#search").addEventListener("input", ({ target }) => change({ search: target.value.trim() }));
-$("#user").addEventListener("change", ({ target }) => change({ user: target.value }));
+$("#search").addEventListener("input", ({ target }) => go({ q: target.value.trim() }, { replace: true }));
+$("#user").addEventListener("change", ({ target }) => go({ user: target.value }));

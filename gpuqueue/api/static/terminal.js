@@ -25,12 +25,18 @@ const SWITCHES = {
   49: { background: null },
 };
 
-/** One of xterm's 256 colours, as CSS. */
+/** The first 16 colours. Like every colour here, each is its red, green and blue. */
+export const PALETTE =
+  "565e6c f47570 6fcf85 e3bd5c 72a9f7 cf92f0 5dcbd4 d8dce3 8a93a3 ff9b96 96e6a8 f5d98b 9ec5ff e3b6fb 8fe3ea ffffff"
+    .split(" ")
+    .map((hex) => hex.match(/../g).map((part) => parseInt(part, 16)));
+
+/** One of xterm's 256 colours. */
 function indexed(index = 0) {
-  if (index < 16) return `var(--ansi${index})`;
-  if (index > 231) return `rgb(${Array(3).fill(8 + 10 * (index - 232))})`;
+  if (index < 16) return PALETTE[index];
+  if (index > 231) return Array(3).fill(8 + 10 * (index - 232));
   const levels = [36, 6, 1].map((unit) => Math.floor((index - 16) / unit) % 6);
-  return `rgb(${levels.map((level) => level && 55 + 40 * level)})`;
+  return levels.map((level) => level && 55 + 40 * level);
 }
 
 function restyled(style, codes) {
@@ -44,7 +50,7 @@ function restyled(style, codes) {
     else if (layer && units === 8) {
       style = {
         ...style,
-        [layer]: codes.shift() === 5 ? indexed(codes.shift()) : `rgb(${codes.splice(0, 3)})`,
+        [layer]: codes.shift() === 5 ? indexed(codes.shift()) : [...codes.splice(0, 3), 0, 0, 0].slice(0, 3),
       };
     }
   }
@@ -70,13 +76,24 @@ export class Terminal {
       if (printed) this.#print(printed);
       else if (final) this.#control(final, parameters);
       else if (token === "\n") this.#newLine();
-      else if (token === "\r") this.#column = 0;
+      else if (token === "\r") this.#carriageReturn();
       else if (token === "\b") this.#column = Math.max(0, this.#column - 1);
       else if (token === "\t") this.#column += 8 - (this.#column % 8);
     }
   }
 
+  /** It goes back to the start of a wrapped line, or each frame of a very wide bar would add lines. */
+  #carriageReturn() {
+    this.#column = 0;
+    while (this.#row > 0 && this.lines[this.#row].isWrapped) this.#row--;
+  }
+
   #newLine() {
+    while (this.lines[this.#row + 1]?.isWrapped) this.#row++;
+    this.#nextRow();
+  }
+
+  #nextRow() {
     this.#column = 0;
     if (++this.#row === this.lines.length) this.lines.push(blank());
     if (this.lines.length > MAX_LINES) {
@@ -88,7 +105,10 @@ export class Terminal {
 
   #print(text) {
     while (text) {
-      if (this.#column >= MAX_COLUMNS) this.#newLine();
+      if (this.#column >= MAX_COLUMNS) {
+        this.#nextRow();
+        this.lines[this.#row].isWrapped = true;
+      }
       const piece = text.slice(0, MAX_COLUMNS - this.#column);
       this.#put(this.#column, piece, this.#style);
       this.#column += piece.length;

@@ -1,13 +1,17 @@
 // Which job held which GPU.
 
+import { jobHref } from "./address.js";
 import { get } from "./api.js";
 import { axis } from "./chart.js";
-import { $, h, render } from "./dom.js";
-import { clock, duration, hue, seconds } from "./format.js";
-import { now, state } from "./state.js";
+import { colour, hasColour, hue } from "./colours.js";
+import { $, h, render, textWidth } from "./dom.js";
+import { clock, seconds } from "./format.js";
+import { refresher } from "./refresher.js";
+import { state } from "./state.js";
 
 const LANE_PIXELS = 22;
 const ROW_PIXELS = 66; // lanes grow thinner rather than a row taller than this
+const CAPTION_MARGIN = 12;
 
 let names = new Map();
 let rows = new Map(); // by UUID: its spans, each with its lane
@@ -18,7 +22,7 @@ export const nameOf = (job) => names.get(job) ?? "";
 /** By job. */
 export const lanesOn = (uuid) => new Map((rows.get(uuid) ?? []).map(([span, lane]) => [span.job, lane]));
 
-export async function fetchTimeline() {
+export const loadTimeline = refresher(async () => {
   const timeline = await get("v1/gpus/timeline", { seconds: state.reach });
   const spans = timeline.spans.map((span) => ({
     ...span,
@@ -31,6 +35,30 @@ export async function fetchTimeline() {
     uuids.map((uuid) => [uuid, inLanes(spans.filter((span) => span.assigned_uuids.includes(uuid)))]),
   );
   complete = timeline.complete;
+  for (const placed of rows.values()) colourSpans(placed);
+  drawTimeline();
+}, 1000);
+
+/** A span's neighbours are those that overlap it, and the two that it follows and precedes in its lane. */
+function colourSpans(placed) {
+  for (const [place, [span, lane]] of placed.entries()) {
+    if (hasColour(span.job)) continue;
+    const before = placed.findLast(([, each], at) => each === lane && at < place);
+    const after = placed.find(([, each], at) => each === lane && at > place);
+    const beside = placed.filter(([other]) => other.from < span.to && span.from < other.to);
+    const distance = ([, other]) => Math.abs(other - lane);
+    const nearestFirst = [before, after, ...beside].filter(Boolean).sort((a, b) => distance(a) - distance(b));
+    colour(
+      span.job,
+      nearestFirst.map(([other]) => other.job),
+    );
+  }
+}
+
+/** The longest text that fits whole, since a part of an id would be another job's. */
+function caption({ job, name }, pixels) {
+  const room = pixels - CAPTION_MARGIN;
+  return room > 0 && [`${job} ${name}`, String(job)].find((text) => textWidth(text, 12) <= room);
 }
 
 /** Puts each span in the first lane that is free when it starts. */
@@ -44,25 +72,25 @@ function inLanes(held) {
   });
 }
 
-function row(gpu, from, to) {
+function row(gpu, from, to, pixels) {
   const placed = (rows.get(gpu.uuid) ?? []).filter(([span]) => span.to > from);
   const lanes = 1 + Math.max(0, ...placed.map(([, lane]) => lane));
   const height = Math.min(LANE_PIXELS, ROW_PIXELS / lanes);
   const place = (at) => (100 * (Math.min(Math.max(at, from), to) - from)) / (to - from);
   const bars = placed.map(([span, lane]) => {
     const [left, width] = [place(span.from), place(span.to) - place(span.from)];
-    const length = duration(Math.min(span.to, to) - span.from);
+    const until = span.to === Infinity ? "" : ` to ${clock(span.to, true)}`;
     return h(
       "a",
       {
         "data-key": `${span.job} ${span.from}`,
         class: `span ${hue(span.job)}${span.failed ? " broke" : ""}`,
-        href: `#job=${span.job}`,
+        href: jobHref(span.job),
         tabindex: -1, // there may be thousands, and the table leads to the same jobs
-        title: `Job ${span.job}, ${span.name} (${span.user}): from ${clock(span.from)} for ${length}${span.failed ? ", failed" : ""}`,
+        title: `Job ${span.job}, ${span.name} (${span.user}): from ${clock(span.from, true)}${until}${span.failed ? ", failed" : ""}`,
         style: `left:${left.toFixed(2)}%;width:${width.toFixed(2)}%;top:${lane * height}px;height:${height}px`,
       },
-      width > 2 && height > 15 && `${span.job} ${span.name}`,
+      height > 15 && caption(span, (width / 100) * pixels),
     );
   });
   return [
@@ -72,12 +100,13 @@ function row(gpu, from, to) {
 }
 
 export function drawTimeline() {
-  const [from, to] = [now() - state.reach, now()];
+  const [from, to] = [state.heardAt - state.reach, state.heardAt];
+  const pixels = $(".lanes")?.clientWidth ?? 0;
   $("#past").hidden = !state.machine.gpus.length;
   render(
     $("#timeline"),
-    state.machine.gpus.map((gpu) => row(gpu, from, to)),
-    axis(from, to, innerWidth > 720 ? 8 : 4),
+    state.machine.gpus.map((gpu) => row(gpu, from, to, pixels)),
+    axis(from, to, pixels),
     !complete &&
       h("p", { class: "quiet" }, "There were too many jobs to draw, so the earlier ones are left out."),
   );
