@@ -10,7 +10,7 @@ VENVS ?= .cache/venv
 TRAINER ?= $(CURDIR)/$(BIN)/python
 WHEELS := .cache/wheels
 
-.PHONY: demo test kubernetes lint test-versions test-old test-new test-slow test-gpu wheels test-system soak simulate peers bench bench-gpu clean
+.PHONY: demo test kubernetes lint test-versions test-old test-new test-slow test-recipes test-gpu wheels test-system soak simulate peers bench bench-gpu clean
 
 demo: .venv/installed  ## a small sweep, on the real GPUs or else on simulated ones
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash docs/examples/demo.sh
@@ -46,6 +46,11 @@ test-old test-new: test-%: .venv/installed-versions
 
 test-slow: .venv/installed-test  ## a million jobs, the largest file, and the like
 	$(BIN)/pytest -m slow
+
+test-recipes:  ## the recipes that need large libraries. Their Optuna is too new for Hydra's sweeper, so they get their own environment
+	$(PYTHON) -m venv $(VENVS)-recipes
+	$(VENVS)-recipes/bin/pip install --quiet --editable '.[test-recipes]'
+	$(VENVS)-recipes/bin/pytest -m recipes --timeout 600 tests/test_recipes.py
 
 test-gpu: .venv/installed-test-gpu  ## on real GPUs; needs only the driver
 	$(BIN)/pytest -m gpu --noconftest --capture=no tests/real_gpu

@@ -51,7 +51,17 @@ def test_links_lead_somewhere():
 
 @pytest.mark.parametrize(
     "page",
-    ["usage.md", "order.md", "together.md", "rest.md", "sharing.md", "faults.md", "gpus.md", "running.md"],
+    [
+        "usage.md",
+        "order.md",
+        "together.md",
+        "rest.md",
+        "sharing.md",
+        "faults.md",
+        "gpus.md",
+        "running.md",
+        "results.md",
+    ],
 )
 def test_the_commands_on_a_page_run(make_queue, page):
     if page == "rest.md" and not shutil.which("curl"):

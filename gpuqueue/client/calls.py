@@ -4,14 +4,17 @@ import os
 import pickle
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from gpuqueue.client import wording
 from gpuqueue.client.connection import Connection
+from gpuqueue.client.jobs import Job
 from gpuqueue.client.logs import last_lines
 from gpuqueue.client.worker import Outcome, outcome_path
 from gpuqueue.model.errors import NotFoundError, QueueError
+
+T = TypeVar("T")
 
 
 class JobError(QueueError):
@@ -22,13 +25,21 @@ class RemoteTraceback(Exception):
     """The cause of an exception from a job, which is how Python comes to print where it was raised."""
 
 
+class JobFuture(Future[T]):
+    """The future of a call. Its `job` is the job that makes the call."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self.job = job
+
+
 @dataclass(eq=False)
 class Call:
     job: int
     batch: int
     file: str
     offset: int
-    future: "Future[Any]" = field(default_factory=Future)
+    future: JobFuture[Any]
     _claimed: bool = False
 
     def claim(self) -> bool:

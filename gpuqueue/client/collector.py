@@ -10,7 +10,7 @@ from gpuqueue.client.calls import Call
 from gpuqueue.client.connection import Connection, new_key
 from gpuqueue.client.events import Events, in_background
 from gpuqueue.client.spool import Spool
-from gpuqueue.model.errors import InputError
+from gpuqueue.model.errors import InputError, NotFoundError
 from gpuqueue.model.states import FINISHED, State
 
 _STARTED = [State.RUNNING.value, *(state.value for state in FINISHED)]
@@ -29,18 +29,18 @@ class Collector:
         self._calls: dict[int, Call] = {}
         self._left: Counter[str] = Counter()  # calls that are out, by file
         self._held: dict[int, None] = {}
-        self._new: list[int] = []  # batches whose first events may have come before they were known here
+        self._new: list[Sequence[Call]] = []  # whose first events may have come before they were known here
         self._cancelled: list[Call] = []
 
     def add(self, calls: Sequence[Call], *, held: bool) -> None:
-        """Those of one batch."""
+        """Those that were added together."""
         for call in calls:
             call.future.add_done_callback(lambda _, call=call: self._on_done(call))  # type: ignore[misc]
         with self._lock:
             self._calls.update((call.job, call) for call in calls)
             self._left[calls[0].file] = len(calls)
             self._held.update((call.job, None) for call in calls if held)
-            self._new.append(calls[0].batch)
+            self._new.append(calls)
             self.idle.clear()
             self._events = self._events or in_background(self._daemon, "gpuqueue-executor", self._run)
             self._events.nudge()
@@ -87,9 +87,11 @@ class Collector:
         for call in cancelled:
             call.claim()
             self._forget(call)
-        for batch in new:
-            for job in chain.from_iterable(daemon.pages(batch=batch, state=_STARTED)):
-                self._update(daemon, job["id"], job["state"])
+        for calls in new:
+            with suppress(NotFoundError):  # they have been pruned, and events have told of their ends
+                pages = daemon.pages(select=f"{calls[0].job}-{calls[-1].job}", state=_STARTED)
+                for job in chain.from_iterable(pages):
+                    self._update(daemon, job["id"], job["state"])
         with self._lock:
             if not self._calls:
                 self._events = None

@@ -1,4 +1,4 @@
-"""A call as a command line, since that is how `gpu_mem="auto"` tells which jobs are alike."""
+"""A call in words: as a command line, by which `gpu_mem="auto"` tells which jobs are alike, and for tables."""
 
 import hashlib
 import inspect
@@ -13,24 +13,44 @@ from itertools import islice
 from numbers import Number
 from pathlib import PurePath
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
+
+from gpuqueue.model.submission import Arguments, Entry
 
 _MOST_WORDS = 60
 _DEEPEST = 3
 _MOST_ITEMS = 8
 
 
+class Described(NamedTuple):
+    """What the queue is told about a job whose own command only names a file of pickles."""
+
+    command: str
+    arguments: Arguments
+
+    def entry(self, real_command: str) -> Entry:
+        return Entry(real_command, expanded=self.command, arguments=self.arguments)
+
+
+class _Leaf(NamedTuple):
+    path: tuple[str, ...]  # the keys that lead to it
+    value: object
+
+
 class Description:
-    """`train(0.1, {"seed": 3})` becomes `train-5e0c1a --lr=0.1 --seed=3`."""
+    """`train(0.1, {"seed": 3})` becomes `train-5e0c1a --lr=0.1 --seed=3`, and `train(lr=0.1, seed=3)`."""
 
     def __init__(self, function: Callable[..., object]) -> None:
         self._signature = None
         with suppress(TypeError, ValueError):  # some built-ins have none
             self._signature = inspect.signature(function)
-        self._bound: list[str] = []
+        self._bound: list[_Leaf] = []
         while isinstance(function, partial):
-            self._bound += [*_words("bound", dict(enumerate(function.args))), *_words("", function.keywords)]
+            self._bound += _leaves(("bound",), dict(enumerate(function.args)))
+            self._bound += _leaves((), function.keywords)
             function = function.func
+        if not hasattr(function, "__name__"):  # an object such as `Trainer(args)` holds its own arguments
+            self._bound += _leaves((), getattr(function, "__dict__", {}))
         self.name = (
             re.sub(r"\W", "", str(getattr(function, "__name__", type(function).__name__)))[:100] or "call"
         )
@@ -43,29 +63,32 @@ class Description:
         )
         self._program = f"{self.name}-{_digest(repr(body))}"
 
-    def of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    def of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Described:
         named = {f"arg{place}": value for place, value in enumerate(args)} | dict(kwargs)
         if self._signature:
             with suppress(TypeError):  # the job will raise it
                 named = self._signature.bind(*args, **kwargs).arguments
-        return " ".join([self._program, *islice(_words("", named), _MOST_WORDS), *self._bound[:_MOST_WORDS]])
+        leaves = [*islice(_leaves((), named), _MOST_WORDS), *self._bound[:_MOST_WORDS]]
+        # By the last key alone: under `model`, even a seed would be taken for a size.
+        words = [f"--{leaf.path[-1]}={_value(leaf.value)}" for leaf in leaves]
+        shown: dict[str, str] = {}
+        for path, value in leaves:
+            name = ".".join(path) if path[-1] in shown else path[-1]
+            shown[name] = value if isinstance(value, str) else _value(value)
+        return Described(" ".join([self._program, *words]), Arguments.of(shown, self.name))
 
 
-def _words(name: str, value: object, depth: int = 0) -> Iterator[str]:
+def _leaves(path: tuple[str, ...], value: object, depth: int = 0) -> Iterator[_Leaf]:
     if isinstance(value, Namespace | SimpleNamespace) or (is_dataclass(value) and hasattr(value, "__dict__")):
         value = vars(value)
     elif isinstance(value, tuple) and hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, Mapping) and depth < _DEEPEST:
         for key, item in islice(value.items(), _MOST_WORDS):
-            # By the key alone: under `model`, even a seed would be taken for a size.
-            yield from _words(
-                re.sub(r"\W", "_", f"{name}_{key}" if isinstance(key, int) else str(key))[:40],
-                item,
-                depth + 1,
-            )
+            name = f"{''.join(path[-1:])}_{key}" if isinstance(key, int) else str(key)
+            yield from _leaves((*path, re.sub(r"\W", "_", name)[:40]), item, depth + 1)
     else:
-        yield f"--{name}={_value(value)}"
+        yield _Leaf(path, value)
 
 
 def _value(value: object, depth: int = 0) -> str:

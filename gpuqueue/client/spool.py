@@ -21,7 +21,7 @@ import cloudpickle
 from gpuqueue.client.worker import private
 from gpuqueue.model.errors import InputError, UnavailableError
 
-Arguments = tuple[Sequence[Any], Mapping[str, Any]]
+CallArguments = tuple[Sequence[Any], Mapping[str, Any]]
 _BATCHES = "batches"
 
 
@@ -33,7 +33,7 @@ class Spool:
         self._batches: IO[str] | None = None
         self._files: set[str] = set()
 
-    def write(self, function: Callable[..., object], calls: Iterable[Arguments]) -> tuple[str, list[int]]:
+    def write(self, function: Callable[..., object], calls: Iterable[CallArguments]) -> tuple[str, list[int]]:
         """The file, and each call's offset in it."""
         # A cell has no file, and a traceback could not show its lines.
         cells = {name: entry for name, entry in linecache.cache.copy().items() if entry[1:2] == (None,)}

@@ -32,7 +32,7 @@ def main(calls: str, offset: int) -> int:
     path = outcome_path(calls, offset)
     if os.path.exists(path):  # an earlier attempt's
         os.remove(path)
-    pid, outcome = os.getpid(), Outcome()
+    pid, outcome, is_pruned = os.getpid(), Outcome(), False
     try:
         with open(calls, "rb") as file:
             sys.path[:], sources = pickle.load(file)
@@ -47,7 +47,11 @@ def main(calls: str, offset: int) -> int:
             raise
         below = error.__traceback__ and error.__traceback__.tb_next
         value, outcome = error, Outcome("".join(traceback.format_exception(type(error), error, below)))
-        print(outcome.traceback, end="", file=sys.stderr)
+        is_pruned = _is_pruned_trial(error)
+        # The queue knows a pruned trial by this last line.
+        said = f"optuna.TrialPruned: {' '.join(str(error).split())}\n" if is_pruned else outcome.traceback
+        sys.stdout.flush()
+        print(said, end="", file=sys.stderr)
     try:
         _leave(path, outcome, value)
     except Exception as error:
@@ -57,7 +61,12 @@ def main(calls: str, offset: int) -> int:
         )
         print(f"gpuqueue: {outcome.problem}", file=sys.stderr)
         _leave(path, outcome, None)
-    return int(any(outcome))
+    return 0 if is_pruned else int(any(outcome))
+
+
+def _is_pruned_trial(error: BaseException) -> bool:
+    optuna = sys.modules.get("optuna")
+    return optuna is not None and isinstance(error, optuna.TrialPruned)
 
 
 def _leave(path: str, outcome: Outcome, value: Any) -> None:

@@ -88,7 +88,7 @@ def diagnose(
     elif record.stopped == "stop":
         reason, detail = Reason.CANCELLED, None
     elif record.stopped == "requeue":
-        reason, detail = Reason.REQUEUED, "it asked for that with `scontrol requeue`"
+        reason, detail = Reason.REQUEUED, "it asked for that itself"
     elif record.stopped in ("unready", "unhealthy", "unwoken"):
         said = re.findall(rb"\ngpuqueue: (it [^\n]{1,500})\n", output)
         reason, detail = Reason(record.stopped), last_line(said[-1]) if said else None

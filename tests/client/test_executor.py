@@ -163,7 +163,7 @@ def test_calls_are_alike_unless_they_differ_in_what_may_take_memory():
         pass
 
     def like(function, *args, **kwargs):
-        return signature(Description(function).of(args, kwargs), "/", 1)
+        return signature(Description(function).of(args, kwargs).command, "/", 1)
 
     usual = like(train, {"batch_size": 32, "seed": 1}, 0.1)
     assert usual == like(train, {"batch_size": 32, "seed": 2}, lr=0.5)
@@ -189,3 +189,49 @@ def test_auto_learns_from_one_call_for_the_next(here):
         first.result()
         pool.submit(train, 2)
     assert here.job(2)["estimate"]["jobs"] == [1]
+
+
+def test_a_future_has_its_job_whose_label_is_the_call_and_results_have_the_arguments(here, q):
+    def train(lr, config):
+        print({"loss": lr * config["seed"]})
+
+    with gpuqueue.Executor(to="study") as pool:
+        first = pool.submit(train, 0.5, {"seed": 1, "net": "mlp"})
+        assert first.job.label == "train(lr=0.5, seed=1, net=mlp)"
+        list(pool.map(train, [0.25], [{"seed": 4, "net": "mlp"}]))
+    assert (first.job.id, first.job.state) == (1, "succeeded")
+    assert "train(lr=0.25, seed=4)" in here.run("ls", "--all").stdout
+    assert q.batch("study").results(sort="loss", reverse=True) == [
+        {"id": 2, "state": "succeeded", "lr": 0.25, "seed": 4, "loss": 1.0},
+        {"id": 1, "state": "succeeded", "lr": 0.5, "seed": 1, "loss": 0.5},
+    ]
+
+
+def test_an_object_that_is_called_is_known_by_its_fields():
+    @dataclass
+    class Trainer:
+        config: dict
+
+        def __call__(self):
+            pass
+
+    described = Description(Trainer({"width": 8, "head": {"width": 2}})).of((), {})
+    assert described.command.split()[1:] == ["--width=8", "--width=2"]
+    assert described.arguments.values == {"width": "8", "config.head.width": "2"}
+
+
+def test_a_pruned_trial_reaches_optuna_and_is_neither_retried_nor_a_failure(here):
+    import optuna
+
+    def objective():
+        raise optuna.TrialPruned("at step 3")
+
+    with gpuqueue.Executor(retries=2) as pool:
+        future = pool.submit(objective)
+    assert isinstance(future.exception(), optuna.TrialPruned)
+    assert "Traceback" not in here.log(1)
+    here.add("python -c 'import optuna; raise optuna.TrialPruned()'", retries=2)
+    assert [(job["state"], job["reason"], job["attempts"]) for job in here.drain()] == [
+        ("succeeded", "pruned", 1)
+    ] * 2
+    assert "succeeded (pruned)" in here.run("ls", "--all").stdout

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gpuqueue.engine.results.arguments import Given, differences, given_to
 from gpuqueue.model.command_line import is_unnamed
 from gpuqueue.model.job import Job
+from gpuqueue.model.text import shorten
 from gpuqueue.store import arguments
 from gpuqueue.store.database import Database
 
@@ -42,7 +43,7 @@ class Labels:
             for job in jobs
             if job.id in secrets  # or it has just been pruned
         }
-        return {job: label[:_LONGEST] for job, label in labels.items() if label}
+        return {job: shorten(label, _LONGEST) for job, label in labels.items() if label}
 
     async def _pattern(self, batch: int, size: tuple[int, ...]) -> _Pattern:
         if (known := self._patterns.get(batch)) and known.size == size:

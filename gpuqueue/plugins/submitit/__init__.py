@@ -1,0 +1,1 @@
+"""`submitit.AutoExecutor(folder, cluster="gpuqueue")`. submitit finds these classes through entry points."""
