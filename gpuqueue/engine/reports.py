@@ -111,7 +111,8 @@ class Reports:
     async def _finish(self, counted: BatchCounts) -> float | None:
         running = [run for run in self.active.values() if run.job.batch == counted.batch]
         usual = await spans.usual_seconds(self.db.reader, counted.batch)
-        times = [usual] if usual is not None else [run.seconds for run in running if run.seconds]
+        projected = [run.projected_seconds for run in running if run.projected_seconds]
+        times = [usual] if usual is not None else projected or [run.seconds for run in running if run.seconds]
         if not running or not times or any(run.attempt.suspension.is_frozen for run in running):
             return None
         started = [run.attempt.started_at + run.attempt.suspension.earlier_seconds for run in running]

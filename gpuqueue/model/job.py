@@ -174,6 +174,9 @@ class Active:
     attempt: Attempt  # as it is stored
     allocation: Allocation  # the attempt's own, until its back end revises the share
     seconds: float | None  # how long it is expected to take
+    projected_seconds: float | None = (
+        None  # the same by the progress that it prints. It never decides a start
+    )
 
 
 @dataclass(frozen=True)

@@ -229,6 +229,10 @@ class Monitor:
             return
         status, window = self._status_of(run.attempt), self._settings.config.level_after
         run.meter.read(company, busy, status, time.monotonic(), window=window)
+        if status.rate and status.progress and status.progress < 1:
+            run.active.projected_seconds = run.attempt.seconds(time.time()) / status.progress
+        else:
+            run.active.projected_seconds = None
 
 
 def _faulty(card: Card, fault: str) -> Card:
