@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from gpuqueue.api import responses
 from gpuqueue.client import wording
+from gpuqueue.model.command_line import with_loop_values
 from gpuqueue.model.selection import format_ids
 from gpuqueue.model.states import Reason
 from gpuqueue.model.units import format_duration, plural
@@ -15,6 +16,7 @@ Facts = dict[str, str]  # by label
 
 class Row(BaseModel):
     job: responses.Job
+    command: str = Field(description="with a loop's values filled in; empty if the job's label says it all")
     state: str = Field(description="as `ls` writes it, like `where`, `peak` and `time`")
     where: str
     peak: str
@@ -34,6 +36,7 @@ def row(job: responses.Job) -> Row:
         status = "it used more memory than its share"
     return Row(
         job=job,
+        command="" if wording.is_call(answer) else with_loop_values(job.command or ""),
         state=wording.state(answer),
         where=job.hosts or ",".join(map(str, job.assigned)),
         peak=wording.size(job.peak_gpu_mem),

@@ -15,6 +15,9 @@ _TOKEN = re.compile(
 )
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)"|\\(.)""")
 _REFERENCE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+# A loop's job starts by setting the loop's variables, as in `lr=0.1; model='a b'; `.
+_BINDING = re.compile(r"""(\w+)=((?:[^\s'";]+|'[^']*'|"'")(?:'[^']*'|"'")*); """)
+_EXPANDED = re.compile(rf"""\\.|'[^']*'|(?P<filled>"[^"]*"|{_REFERENCE.pattern})""")
 _ASSIGNMENT = re.compile(r"([-+~]*[A-Za-z_][\w./@-]*)=(.*)", re.DOTALL)
 _FLAG = re.compile(r"--?[A-Za-z].*|[A-Z][A-Z_]*\.[A-Z_.]+")  # the second as in `SOLVER.BASE_LR 0.01`
 _SCRIPT = re.compile(r"[^=]*\.(?:py|sh|R|jl)")
@@ -54,6 +57,24 @@ def read_arguments(command: str) -> list[Argument]:
     return found[:MAX_ARGUMENTS]
 
 
+def with_loop_values(command: str) -> str:
+    """`lr=0.1; train --lr $lr` becomes `train --lr 0.1`. It is for people to read, and is never run."""
+    values, position = {}, 0
+    while binding := _BINDING.match(command, position):
+        values[binding[1]], position = _unquoted(binding[2]), binding.end()
+    return _EXPANDED.sub(
+        lambda part: _filled(part[0], values) if part["filled"] else part[0], command[position:]
+    )
+
+
+def _filled(text: str, variables: dict[str, str]) -> str:
+    return _REFERENCE.sub(lambda name: variables.get(name[1] or name[2], name[0]), text)
+
+
+def _unquoted(word: str) -> str:
+    return _QUOTED.sub(lambda part: part[part.lastindex or 0], word)
+
+
 def _commands(text: str, variables: dict[str, str]) -> Iterator[list[str]]:
     """The words of each, without quotes, and with the variables that have been set by then."""
     words: list[str] = []
@@ -64,8 +85,8 @@ def _commands(text: str, variables: dict[str, str]) -> Iterator[list[str]]:
         elif not token["skipped"]:
             word = token[0]
             if "$" in word and not word.startswith("'"):
-                word = _REFERENCE.sub(lambda name: variables.get(name[1] or name[2], name[0]), word)
-            words.append(_QUOTED.sub(lambda part: part[part.lastindex or 0], word))
+                word = _filled(word, variables)
+            words.append(_unquoted(word))
     yield words
 
 

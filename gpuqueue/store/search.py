@@ -5,22 +5,16 @@ It reads only names and commands. A job's `expanded` text holds the values of `-
 
 import re
 
+from gpuqueue.model.command_line import with_loop_values
 from gpuqueue.model.selection import Search
 
 # A phrase in quotes, an option with its value, or a word.
 _TERM = re.compile(r""""(?P<phrase>[^"]+)"|(?P<option>--?[A-Za-z][\w.-]*) +(?P<value>[^\s"@#-]\S*)|\S+""")
-# A loop's job starts by setting the loop's variables, as in `lr=0.1; model='a b'; `.
-_BINDING = re.compile(r"""(\w+)=((?:[^\s'";]+|'[^']*'|"'")(?:'[^']*'|"'")*); """)
-_REFERENCE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 
 
 def real_command(command: str) -> str:
     """With its loop variables filled in, and without quotes. SQL can call it by this name."""
-    values, position = {}, 0
-    while binding := _BINDING.match(command, position):
-        values[binding[1]], position = binding[2], binding.end()
-    filled = _REFERENCE.sub(lambda found: values.get(found[1] or found[2], found[0]), command[position:])
-    return filled.replace('"', "").replace("'", "")
+    return with_loop_values(command).replace('"', "").replace("'", "")
 
 
 def conditions(search: Search) -> list[tuple[str, list[object]]]:

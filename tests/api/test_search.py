@@ -66,3 +66,16 @@ def test_a_request_past_its_deadline_changes_nothing(queue):
         return queue.request("POST", "/v1/jobs/1/cancel", headers=deadline).status, queue.states()
 
     assert [cancel(-1), cancel(600)] == [(408, ["held"]), (200, ["cancelled"])]
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        ("lr=0.1; m='a b'; train lr=$lr --out \"it's/${m}\" $HOME", 'train lr=0.1 --out "it\'s/a b" $HOME'),
+        ("n=1; awk '{print $n}' \\$n $n", "awk '{print $n}' \\$n 1"),
+        ("A=1 train; echo $A", "A=1 train; echo $A"),
+    ],
+)
+def test_a_loops_values_are_shown_only_where_bash_would_put_them(queue, command, shown):
+    queue.add(command, hold=True)
+    assert queue.api("GET", "/v1/page/rows")["rows"][0]["command"] == shown

@@ -10,6 +10,7 @@ const DOUBLE_CLICK = { ms: 500, pixels: 8 };
 const WAITING = ["queued", "held"];
 const DONE = {
   front: "Moved to the front",
+  now: "To start now",
   hold: "Held",
   release: "Released",
   retry: "Queued again",
@@ -17,6 +18,13 @@ const DONE = {
   resume: "Resumed",
   requeue: "Requeued",
   cancel: "Cancelled",
+};
+const LABELS = { front: "Move to front", now: "Start now" }; // the others are the actions' own names
+const QUESTIONS = {
+  cancel: (id) => `Cancel job ${id}? It is running, and will be stopped.`,
+  requeue: (id) => `Requeue job ${id}? It is running, and will be stopped.`,
+  now: (id) =>
+    `Start job ${id} now? It may share a GPU with its owner's other jobs, or suspend some of them.`,
 };
 const IN_A_ROW = {
   queued: ["front", "hold", "cancel"],
@@ -43,27 +51,35 @@ function button(label, { key, name, ...data }) {
   return h("button", { "data-key": key, "aria-label": name, ...Object.fromEntries(attributes) }, label);
 }
 
-const stopQuestion = (action, id) => `${sentence(action)} job ${id}? It is running, and will be stopped.`;
+/** With `all`, also those that only the job's own view has room for. */
+function actionsOn(job, all) {
+  const isSuspended = job.reason === "suspended";
+  const isLocal = !job.slurm && !job.kubernetes;
+  const canStop = all && job.state === "running" && !job.idle; // only a reservation has `idle`
+  const more = [
+    all && isLocal && job.state === "queued" && !job.now && "now",
+    isSuspended && "resume",
+    canStop && isLocal && !isSuspended && "suspend",
+    canStop && "requeue",
+  ];
+  return [...more.filter(Boolean), ...IN_A_ROW[job.state]];
+}
 
-/** Those of its row. With `all`, also those that only its own view has room for. */
 export function jobButtons(job, { all = false } = {}) {
   if (!mayChange(job.user)) return null;
   const isRunning = job.state === "running";
-  const actions = [...IN_A_ROW[job.state]];
-  if (isRunning && all && !job.idle) actions.unshift("requeue"); // only a reservation has `idle`
-  if (job.reason === "suspended") actions.unshift("resume");
-  else if (isRunning && all && !job.idle && job.assigned.length) actions.unshift("suspend");
-  return actions.map((action) =>
-    button(action === "front" && all ? "Move to front" : sentence(action), {
+  return actionsOn(job, all).map((action) => {
+    const label = LABELS[action] ?? sentence(action);
+    return button(all ? label : sentence(action), {
       // Opposites are one button, which keeps the focus. Cancel must never become Retry under a click.
       key: { release: "hold", resume: "suspend" }[action] ?? action,
-      name: action === "front" ? `Move to front job ${job.id}` : `${sentence(action)} job ${job.id}`,
+      name: `${label} job ${job.id}`,
       action,
       select: job.id,
       states: action === "cancel" && (isRunning ? "running" : WAITING.join(" ")),
-      question: isRunning && ["cancel", "requeue"].includes(action) && stopQuestion(action, job.id),
-    }),
-  );
+      question: (isRunning || action !== "cancel") && QUESTIONS[action]?.(job.id),
+    });
+  });
 }
 
 /** Each names the jobs that it takes. `shown` leaves out the buttons for jobs in other states. */
@@ -87,9 +103,9 @@ export function batchButtons({ id, user, counts }, shown = Object.keys(counts)) 
 }
 
 async function send({ action, select, states }) {
-  if (action !== "front")
-    return change("POST", `v1/selection/${action}`, { query: { select, state: states?.split(" ") } });
-  await change("POST", `v1/jobs/${select}/front`);
+  if (action === "front") await change("POST", `v1/jobs/${select}/front`);
+  else if (action === "now") await change("PATCH", `v1/jobs/${select}`, { body: { now: true } });
+  else return change("POST", `v1/selection/${action}`, { query: { select, state: states?.split(" ") } });
   return { changed: [select], notes: [] };
 }
 
@@ -102,7 +118,7 @@ async function act(order) {
     toast([done, ...notes.map(sentence)].join(" "));
   } catch (problem) {
     if (problem.status === 409 && (await hasStarted(order)))
-      await act({ ...order, states: "running", question: stopQuestion(order.action, order.select) });
+      await act({ ...order, states: "running", question: QUESTIONS.cancel(order.select) });
     else toast(sentence(problem.message));
   }
 }

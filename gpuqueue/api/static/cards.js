@@ -10,6 +10,8 @@ import { refresher } from "./refresher.js";
 import { state } from "./state.js";
 import { lanesOn } from "./timeline.js";
 
+const CARD_PIXELS = 300; // at least, with its gap
+
 let samples = {}; // by UUID; each has `at` and `until`, in seconds
 let step = 2;
 let pointed = null; // the card and the share of its chart's width that the pointer is on
@@ -104,6 +106,9 @@ function card(gpu, pixels) {
 export function drawCards() {
   const { gpus, detail } = state.machine;
   const none = h("p", { class: "panel empty" }, `No GPUs${detail ? `: ${detail}` : "."}`);
+  // The rows are equally long, so four GPUs are never three and one.
+  const rows = Math.ceil(gpus.length / Math.max(1, Math.floor($("#cards").clientWidth / CARD_PIXELS)));
+  $("#cards").style.setProperty("--columns", Math.ceil(gpus.length / rows) || 1);
   const pixels = $("#cards .plot")?.clientWidth ?? 0;
   render($("#cards"), gpus.length ? gpus.map((gpu) => card(gpu, pixels)) : none);
 }

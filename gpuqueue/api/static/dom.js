@@ -46,6 +46,11 @@ export function renderOptions(select, values, label = String) {
   );
 }
 
+/** It leaves a `select` alone if it has that value, since setting it would disturb its open menu. */
+export function choose(select, value) {
+  if (select.value !== value) select.value = value;
+}
+
 const ruler = document.createElement("canvas").getContext("2d");
 
 /** In pixels, in the page's font of that size. */

@@ -42,5 +42,7 @@ export const prose = (text) =>
     .map((part, place) => (place % 2 ? h("code", {}, part) : part));
 
 /** A metric. What is missing is blank, never zero. */
-export const figure = (value) =>
-  Number.isFinite(value) && !Number.isInteger(value) ? String(+value.toPrecision(6)) : String(value ?? "");
+export const figure = (value, digits = 6) =>
+  Number.isFinite(value) && !Number.isInteger(value)
+    ? String(+value.toPrecision(digits))
+    : String(value ?? "");

@@ -17,13 +17,14 @@ export const fieldsOf = (form) => [...form.querySelectorAll("[name]")];
 /** The daemon names a field as in `gpu_mem:` or `--gpu-mem`, and a line as in `list:3:`. Quotations stay as they are. */
 export function inFormWords(form, message) {
   const labels = new Map(
-    fieldsOf(form).map((field) => [field.name, field.labels[0].textContent.trim().split(",")[0]]),
+    fieldsOf(form).map((field) => [field.name, field.labels[0].firstChild.textContent.trim().split(",")[0]]),
   );
   return message
     .replace(/^list:([\d,]+)/, (_, lines) =>
       lines.includes(",") ? `Lines ${lines.replaceAll(",", ", ")}` : `Line ${lines}`,
     )
     .replace(/^list\b/, "The list")
+    .replace(/\badd --order (\w+)/g, "set --order to $1")
     .replace(/ See \/openapi\.json\.$/, "")
     .replace(/`[^`]*`|(?<!\w)'[^']*'|(?<=^|^Line \d+: )(\w+)(?=:)|--([a-z-]+)/g, (found, field, flag) => {
       const label = labels.get(field ?? flag?.replaceAll("-", "_"));

@@ -11,7 +11,10 @@ const entry = (key, paint, label, amount) =>
   h("li", { "data-key": key }, h("i", { class: paint }), label, h("b", {}, amount));
 
 function jobEntry({ job, name, user }, amount) {
-  const label = [h("a", { href: jobHref(job) }, `${job} ${name}`), user && h("small", { class: "quiet" }, user)];
+  const label = [
+    h("a", { href: jobHref(job) }, `${job} ${name}`),
+    user && h("small", { class: "quiet" }, user),
+  ];
   return entry(job, hue(job), label, amount);
 }
 
@@ -41,7 +44,8 @@ export function holdings(gpu, used) {
   const holders = state.holders[gpu.uuid] ?? [];
   const charged = holders.reduce((sum, holder) => sum + holder.charged, 0);
   const jobs = holders.map((holder) => {
-    const amount = holder.job in used ? `${gib(used[holder.job])} of ${gib(holder.charged)} GiB` : size(holder.charged);
+    const amount =
+      holder.job in used ? `${gib(used[holder.job])} of ${gib(holder.charged)} GiB` : size(holder.charged);
     return jobEntry(holder.reservation ? { ...holder, name: "reserved" } : holder, amount);
   });
   const outsiders = (gpu.processes ?? [])

@@ -4,7 +4,7 @@ import { jobButtons } from "./actions.js";
 import { batchHref, followWith, go } from "./address.js";
 import { get } from "./api.js";
 import { badge, expectedStart } from "./describe.js";
-import { $, h, onClick, render, renderOptions, toast } from "./dom.js";
+import { $, choose, h, onClick, render, renderOptions, toast } from "./dom.js";
 import { openEdit } from "./edit.js";
 import { clock, prose, seconds } from "./format.js";
 import { download, LogView } from "./log.js";
@@ -92,17 +92,18 @@ function attemptFacts({ attempt, attempt_facts }) {
   const entries = Object.entries(attempt_facts).map(([name, text]) => [
     name,
     text,
-    text.length > 18 && "double",
+    text.length > 18 && "wide",
   ]);
   return list([["Started", at(attempt.started_at)], ["Ended", at(attempt.finished_at)], ...entries]);
 }
 
 function drawLog({ row: { job }, attempt }) {
   const number = oversees(job.user) ? attempt?.number : null;
+  $("#output").hidden = !attempt;
   $("#download").hidden = !number;
   const key = `${job.id} ${number}`;
   if (log?.key === key) return;
-  const note = oversees(job.user) ? "It has not run." : `Only ${job.user} or an administrator can read it.`;
+  const note = `Only ${job.user} or an administrator can read it.`;
   log?.view.close();
   log = { key, view: new LogView($("#log"), job.id, number, note) };
 }
@@ -118,8 +119,7 @@ export function drawJob() {
   render($("#job-facts"), sheet && jobFacts(sheet), reasons && advice(reasons));
   const numbers = Array.from({ length: job?.attempts ?? 0 }, (_, place) => place + 1);
   renderOptions($("#attempt"), numbers, (each) => `Attempt ${each} of ${numbers.length}`);
-  const chosen = String(view.attempt ?? numbers.length);
-  if ($("#attempt").value !== chosen) $("#attempt").value = chosen;
+  choose($("#attempt"), String(view.attempt ?? numbers.length));
   $("#attempt").hidden = numbers.length < 2;
   const pixels = $("#attempt-facts").clientWidth;
   render(

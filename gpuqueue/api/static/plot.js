@@ -2,7 +2,7 @@
 
 import { jobHref } from "./address.js";
 import { h, svg, textWidth } from "./dom.js";
-import { figure, number } from "./format.js";
+import { figure, number, plural } from "./format.js";
 
 const HEIGHT = 220;
 const MARGIN = { top: 10, right: 8, bottom: 24 };
@@ -53,7 +53,8 @@ export function plot(rows, argument, metric, width) {
   const known = rows.filter((row) => row[argument] != null && Number.isFinite(row[metric]));
   if (!known.length) return h("p", { class: "empty" }, `No job has both ${argument} and ${metric}.`);
   const groups = new Map(known.map((row) => [String(row[argument]), []]));
-  for (const row of known) groups.get(String(row[argument])).push(row[metric]);
+  for (const row of known) if (row.state === "succeeded") groups.get(String(row[argument])).push(row[metric]);
+  const diverged = rows.filter((row) => typeof row[metric] === "string").length;
   const { places, isNumeric, isLogarithmic } = scale([...groups.keys()]);
   const sorted = known.map((row) => row[metric]).sort((a, b) => a - b);
   const marks = levels(sorted[0], sorted.at(-1));
@@ -68,7 +69,8 @@ export function plot(rows, argument, metric, width) {
   ];
   const mean = (value) => groups.get(value).reduce((sum, each) => sum + each) / groups.get(value).length;
   // Names have no order, so their means are not joined.
-  const means = [...places.keys()].map((value, place) =>
+  const averaged = [...places.keys()].filter((value) => groups.get(value).length);
+  const means = averaged.map((value, place) =>
     isNumeric
       ? `${place ? "L" : "M"}${x(value)} ${y(mean(value))}`
       : `M${x(value) - 12} ${y(mean(value))}h24`,
@@ -81,7 +83,8 @@ export function plot(rows, argument, metric, width) {
       svg("circle", { class: row.state, cx: x(row[argument]), cy: y(row[metric]), r: 4.5 }),
     );
   const notes = [
-    "A dot is a job, and is hollow unless it has succeeded. The line shows the means.",
+    "A dot is a job. It is filled once the job has succeeded, and the line shows the means of those.",
+    diverged && `Left out: ${plural(diverged, "job")} whose ${metric} is nan or inf.`,
     isLogarithmic && `The axis of ${argument} is logarithmic.`,
     known.length > MOST_DOTS && `Only the first ${number(MOST_DOTS)} jobs have a dot.`,
   ];

@@ -3,7 +3,7 @@
 import { batchButtons } from "./actions.js";
 import { address, batchHref, go } from "./address.js";
 import { get } from "./api.js";
-import { $, h, onClick, render, renderOptions } from "./dom.js";
+import { $, choose, h, onClick, render, renderOptions } from "./dom.js";
 import { number, sentence } from "./format.js";
 import { refresher } from "./refresher.js";
 import { row } from "./row.js";
@@ -112,7 +112,7 @@ export function drawQueue() {
     );
   render($("#tabs"), ["now", ...Object.keys(LISTS)].map(tab));
   renderOptions($("#user"), ["", ...users], (user) => user || "Everyone");
-  if ($("#user").value !== view.user) $("#user").value = view.user;
+  choose($("#user"), view.user);
   $("#user").hidden = users.length < 2 && !view.user;
   render($("#bulk"), loaded.batches.map(bulkBar));
   render($("#jobs"), body(loaded));

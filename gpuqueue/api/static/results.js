@@ -2,7 +2,7 @@
 
 import { jobHref } from "./address.js";
 import { get } from "./api.js";
-import { $, h, onClick, render, renderOptions } from "./dom.js";
+import { $, choose, h, onClick, render, renderOptions } from "./dom.js";
 import { figure, number } from "./format.js";
 import { plot } from "./plot.js";
 import { refresher } from "./refresher.js";
@@ -11,24 +11,43 @@ import { oversees } from "./state.js";
 const SHOWN = 200;
 
 let batch = null;
-let results = null; // the body of /v1/results
-let view = {}; // `sort` and `reverse`
+let results = null; // the body of /v1/results, with a row for each job
+let listed = null; // the same or its means, with the `view` that it was loaded for
+let view = {}; // `sort`, `reverse` and `mean_over`
 
 export function showResultsOf(wanted) {
-  if (wanted?.id !== batch?.id) [results, view] = [null, {}];
+  if (wanted?.id !== batch?.id) [results, listed, view] = [null, null, {}];
   batch = wanted;
+}
+
+function show(wanted) {
+  view = wanted;
+  loadResults({ now: true });
 }
 
 export const loadResults = refresher(async () => {
   if (!batch || !oversees(batch.user)) return;
-  const asked = view;
-  const answer = await get("v1/results", { select: `@${batch.id}`, ...asked });
-  if (asked !== view) return;
-  results = { ...answer, ...asked };
-  drawResults();
+  const [asked, select] = [view, `@${batch.id}`];
+  try {
+    const answer = await get("v1/results", { select, ...asked });
+    const ofJobs = asked.mean_over ? await get("v1/results", { select }) : answer;
+    if (asked !== view) return;
+    [results, listed] = [ofJobs, { ...answer, ...asked }];
+    drawResults();
+  } catch (problem) {
+    // A column can go, as when the only job that printed it is retried.
+    if (problem.status !== 422 || !(asked.sort || asked.mean_over)) throw problem;
+    show({});
+  }
 }, 2000);
 
-function table({ arguments: names, metrics, rows, sort, reverse }) {
+function metricCell(row, name) {
+  const deviation = row[`${name}_std`];
+  const spread = row.ids && deviation != null && h("span", { class: "quiet" }, ` ± ${figure(deviation, 2)}`);
+  return h("td", { class: "metric", title: row[name] }, figure(row[name]), spread);
+}
+
+function table({ arguments: names, metrics, rows, sort, reverse, mean_over }) {
   const heading = (name) =>
     h(
       "th",
@@ -41,16 +60,16 @@ function table({ arguments: names, metrics, rows, sort, reverse }) {
   const line = (row) =>
     h(
       "tr",
-      { "data-key": row.id },
-      h("td", {}, h("a", { href: jobHref(row.id) }, h("b", {}, row.id))),
-      h("td", {}, h("span", { class: `badge ${row.state}` }, row.state)),
+      { "data-key": row.id ?? row.ids },
+      h("td", {}, row.ids ?? h("a", { href: jobHref(row.id) }, h("b", {}, row.id))),
+      h("td", {}, h("span", { class: `badge ${row.state.includes(",") ? "" : row.state}` }, row.state)),
       names.map((name) => h("td", {}, String(row[name] ?? ""))),
-      metrics.map((name) => h("td", { class: "metric", title: row[name] }, figure(row[name]))),
+      metrics.map((name) => metricCell(row, name)),
     );
   return h(
     "table",
     {},
-    h("thead", {}, h("tr", {}, ["id", "state", ...names, ...metrics].map(heading))),
+    h("thead", {}, h("tr", {}, [mean_over ? "ids" : "id", "state", ...names, ...metrics].map(heading))),
     h("tbody", {}, rows.slice(0, SHOWN).map(line)),
   );
 }
@@ -58,26 +77,28 @@ function table({ arguments: names, metrics, rows, sort, reverse }) {
 function remark() {
   if (batch && !oversees(batch.user)) return `Only ${batch.user} or an administrator can read its results.`;
   if (!results) return null;
-  const { metrics, rows } = results;
+  const { metrics, rows, mean_over } = listed;
   return [
     !metrics.length && "No job has printed a metric yet, such as loss=0.25. ",
+    mean_over && "Only jobs that succeeded count. ",
     rows.length > SHOWN && `These are the first ${SHOWN} of ${number(rows.length)} rows.`,
   ];
 }
 
 export function drawResults() {
   const canPlot = results?.arguments.length > 0 && results.metrics.length > 0;
-  $("#axes").hidden = !canPlot;
+  $("#axes").hidden = $("#mean-over").hidden = !canPlot;
+  const rowsOf = (name) => (name ? `Mean over ${name}` : "Each job");
+  renderOptions($("#mean-over"), ["", ...(results?.arguments ?? [])], rowsOf);
+  choose($("#mean-over"), view.mean_over ?? "");
   const [x, y] = [$("#x-axis"), $("#y-axis")];
   renderOptions(x, results?.arguments ?? []);
   renderOptions(y, results?.metrics ?? []);
   render($("#plot"), canPlot && plot(results.rows, x.value, y.value, $("#results").clientWidth));
   render($("#results-remark"), remark());
-  render($("#results"), results && table(results));
+  render($("#results"), listed && table(listed));
 }
 
-onClick("sort", ({ sort }) => {
-  view = { sort, reverse: view.sort === sort && !view.reverse };
-  loadResults({ now: true });
-});
+onClick("sort", ({ sort }) => show({ ...view, sort, reverse: view.sort === sort && !view.reverse }));
+$("#mean-over").addEventListener("change", ({ target }) => show({ mean_over: target.value || null }));
 $("#axes").addEventListener("change", drawResults);

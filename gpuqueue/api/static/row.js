@@ -6,13 +6,15 @@ import { badge, expectedStart } from "./describe.js";
 import { h } from "./dom.js";
 import { sentence } from "./format.js";
 
-const COMMAND_END = 26; // characters
+const COMMAND_END = 26; // characters, at most
 
 /** It is cut in the middle, since the lines of a sweep often differ at their ends. */
 function command(text) {
   const line = text.length > 600 ? `${text.slice(0, 300)}…${text.slice(-300)}` : text;
   const flat = line.replace(/\s+/g, " ");
-  const parts = [flat.slice(0, -COMMAND_END), flat.slice(-COMMAND_END)];
+  const space = flat.indexOf(" ", flat.length - COMMAND_END);
+  const cut = space < 0 ? -COMMAND_END : space;
+  const parts = [flat.slice(0, cut), flat.slice(cut)];
   return h(
     "code",
     { class: "command", title: line },
@@ -43,7 +45,7 @@ export function row(shown) {
         ),
         job.label && h("code", { class: "label" }, job.label),
       ),
-      job.command && command(job.command),
+      shown.command && command(shown.command),
     ),
     h(
       "td",

@@ -88,7 +88,7 @@ function row(gpu, from, to, pixels) {
         href: jobHref(span.job),
         tabindex: -1, // there may be thousands, and the table leads to the same jobs
         title: `Job ${span.job}, ${span.name} (${span.user}): from ${clock(span.from, true)}${until}${span.failed ? ", failed" : ""}`,
-        style: `left:${left.toFixed(2)}%;width:${width.toFixed(2)}%;top:${lane * height}px;height:${height}px`,
+        style: `left:${left.toFixed(2)}%;width:${width.toFixed(2)}%;top:${lane * height}px;--height:${height}px`,
       },
       height > 15 && caption(span, (width / 100) * pixels),
     );

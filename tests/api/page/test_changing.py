@@ -86,6 +86,18 @@ def test_waiting_jobs_are_listed_in_turn_explained_and_moved_to_the_front(make_q
     assert queue.states() == ["succeeded", "queued", "succeeded", "running"]
 
 
+def test_a_waiting_job_is_started_now_after_a_question(make_queue, visit):
+    queue = make_queue("sim:1x24G")
+    queue.add(f"exec {HOLD} 2G", "true")
+    queue.reaches(1, peak_gpu_mem=2 << 30)
+    page = visit(queue, at="job=2")
+    asked = answer_questions(page, yes=True)
+    button(page, "Start now job 2").click()
+    expect(page.locator("#job-title .badge")).to_have_text("succeeded")
+    assert "suspend some of them" in asked[0]
+    queue.reaches(1, state="running", reason=None, attempts=1)
+
+
 def test_a_job_is_edited_suspended_and_requeued_in_its_view(queue, visit):
     queue.add(f"exec {HOLD} 2G", gpu_mem=5_000_000_001)
     queue.reaches(1, peak_gpu_mem=2 << 30)

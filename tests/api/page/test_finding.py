@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.api.page.parts import answer_questions, button, expect_jobs, row
+from tests.api.page.parts import HOLD, answer_questions, button, expect_jobs, row
 
 SWEEP = """for model in bert gpt; do for seed in 1 2; do
   python train.py --dataset /data/corpora/openwebtext/shards --model $model --seed $seed --optimizer adamw --warmup 3000
@@ -29,6 +29,7 @@ def test_a_search_finds_a_loops_job_and_stays_in_the_address(queue, visit):
         expect_jobs(page, *found)
     button(page, "Held").click()
     expect_jobs(page, 3, 4)
+    expect(row(page, 4).locator(".command")).to_have_text(re.compile("^python .* --model gpt --seed 2 "))
     row(page, 4).locator("a.job").click()
     expect(page.locator("#job")).to_be_visible()
     page.reload()
@@ -93,6 +94,41 @@ def test_a_batch_shows_its_progress_its_expected_end_and_its_results(queue, visi
     expect(page.locator("#log")).to_have_text("loss=7 acc=0.3")
     page.keyboard.press("Escape")
     expect(page).to_have_url(re.compile("#batch=1$"))
+
+
+def test_results_are_averaged_and_a_run_that_diverged_or_failed_is_not_hidden(queue, visit):
+    (queue.work / "train.sh").write_text(
+        "case $2-$4 in 1-1) echo loss=1;; 1-2) echo loss=3;; 2-1) echo loss=2;; 2-2) echo loss=9; exit 1;; "
+        "*) echo loss=nan;; esac"
+    )
+    queue.add(*[f"bash train.sh --lr {lr} --seed {seed}" for lr in (1, 2, 3) for seed in (1, 2)])
+    queue.drain()
+    page = visit(queue, at="batch=1")
+    expect(page.locator("#plot")).to_contain_text("Left out: 2 jobs whose loss is nan or inf.")
+    assert page.locator("#plot .mean").evaluate("line => line.getBBox().height") == 0  # both means are 2
+    page.get_by_label("Rows").select_option("seed")
+    expect(page.locator("#results td.metric")).to_have_text(["2 ± 1.4", "2", "nan"])
+    expect(page.locator("#results tbody tr").nth(1)).to_contain_text("3-41 succeeded, 1 failed")
+    expect(page.locator("#plot circle")).to_have_count(4)
+
+
+def test_results_go_on_when_the_column_that_they_are_sorted_by_goes(queue, visit):
+    queue.add("echo loss=1", "[ -e go ] || { echo norm=5; exit 1; }")
+    page = visit(queue, at="batch=1")
+    button(page, "norm").click()
+    expect(page.locator("#results [aria-sort]")).to_have_text("norm")
+    queue.open()
+    button(page, "Retry 1 failed").click()
+    expect(page.locator("#results .badge")).to_have_text(["succeeded"] * 2)
+    expect(button(page, "norm")).to_have_count(0)
+    expect(page.locator("#link")).to_have_text("Live")
+
+
+def test_before_any_job_has_ended_the_forecasts_go_by_printed_progress(queue, visit):
+    queue.add(*[f"{HOLD} 1G --for 600 --report 6000"] * 2, gpu_pool=[0], time="10h")
+    page = visit(queue)
+    expect(page.locator("#batches")).to_contain_text(re.compile(r"should finish in [123]\dm"))
+    expect(row(page, 2)).to_contain_text(re.compile(r"Starts in about 1?\d min"))
 
 
 @pytest.mark.slow

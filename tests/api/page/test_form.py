@@ -1,5 +1,7 @@
 """The form that adds jobs."""
 
+import re
+
 from playwright.sync_api import expect
 
 from tests.api.page.parts import button
@@ -41,6 +43,10 @@ def test_the_preview_names_what_is_wrong_in_the_forms_own_words(make_queue, visi
     text.fill(f"python a.py\nfor x in $(touch {queue.work}/ran); do python b.py $x; done")
     expect(preview).to_contain_text("Line 2: this loop stays one job")
     assert not (queue.work / "ran").exists()
+    expect(preview).to_contain_text(re.compile("set “Order” to none.*waits for line 1"))
+    form.get_by_label("Order").select_option("none")
+    expect(preview).not_to_contain_text("waits")
+    form.get_by_label("Order").select_option("auto")
     text.fill("# seeds\nfor x in $(cat seeds); do python b.py $x; done")
     expect(preview).to_contain_text("Line 2: $(cat seeds) runs a program")
     text.fill("# set-up\nconda activate x\npython a.py")
@@ -48,8 +54,8 @@ def test_the_preview_names_what_is_wrong_in_the_forms_own_words(make_queue, visi
     text.fill("source ~/conda/etc/profile.d/conda.sh\nconda activate x\npython a.py --time 1")
     expect(preview).to_have_text("python a.py --time 11 GPU")
     for label, wrong, said in (
-        ("Memory a GPU", "8", "Memory a GPU: '8' is not"),
-        ("GPUs a job", "two", "GPUs a job: "),
+        ("Memory per GPU", "8", "Memory per GPU: '8' is not"),
+        ("GPUs per job", "two", "GPUs per job: "),
         ("Folder", "/nowhere", "change “Folder”"),
     ):
         form.get_by_label(label).fill(wrong)

@@ -98,7 +98,8 @@ def test_nobody_sees_anothers_command_log_or_results(make_lab, visit):
     for job in (2, 3, 4):
         page.goto(f"/#q=@1&job={job}")
         expect(page.locator("#job-title")).to_contain_text(f"{job} theirs")
-        expect(page.locator("#log")).to_contain_text("Only ada or an administrator")
+        if job != 4:  # which has not run
+            expect(page.get_by_role("log")).to_contain_text("Only ada or an administrator")
     expect(page.locator(".verdicts")).to_contain_text("in use by job 3")
     page.goto("/#q=@1&batch=1")
     expect(page.locator("#batch")).to_contain_text(

@@ -28,6 +28,36 @@ def test_twenty_tabs_follow_their_jobs_and_a_cancel_goes_through(queue, visit):
     assert queue.states() == ["running", "cancelled", "running"]
 
 
+def test_a_tab_out_of_sight_keeps_its_title_true_and_catches_up_when_it_is_shown(queue, visit):
+    # A browser without a screen hides no tab by itself.
+    hide = """hidden => {
+        Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
+        document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    queue.add(f"echo before; {queue.gate()}; echo after")
+    page = visit(queue, at="job=1")
+    expect(page.locator("#log")).to_have_text("before")
+    page.evaluate(hide, True)
+    queue.open()
+    queue.drain()
+    page.evaluate(hide, True)  # which saves waiting for its next look
+    expect(page).to_have_title("gpuqueue")
+    page.evaluate(hide, False)
+    expect(page.locator("#log")).to_have_text("beforeafter")
+    expect(row(page, 1)).to_contain_text("succeeded")
+
+
+def test_what_a_command_changes_shows_even_when_nothing_runs(queue, visit):
+    queue.add("false")
+    queue.add("true", hold=True)
+    page = visit(queue)
+    expect(row(page, 1)).to_contain_text("failed")
+    queue.run("edit", 2, "--name", "renamed")
+    expect(row(page, 2)).to_contain_text("renamed")
+    queue.api("POST", "/v1/selection/prune?select=1", {"older_than": 0})
+    expect(row(page, 1)).to_have_count(0)
+
+
 def test_a_request_to_a_hung_daemon_says_so_and_is_not_carried_out_late(queue, visit):
     queue.add("true", hold=True)
     page, daemon = visit(queue), queue.pid
