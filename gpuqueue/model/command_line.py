@@ -9,6 +9,7 @@ from gpuqueue.model.text import word_set
 
 PROGRAM = "program"
 _LONGEST = 16384
+_LONGEST_VALUE = 1024  # that is filled in. Each `a=$a$a` doubles a value
 _TOKEN = re.compile(
     r"""(?P<skipped>(?:\d|&)?(?:>>?&?|<) *(?:[^\s'";&|]|'[^']*'|"[^"]*")*|\#[^\n]*)"""
     r"""|(?P<end>[;&|\n])|(?:[^\s'";&|<>\\]+|\\.|'[^']*'|"[^"]*")+"""
@@ -59,16 +60,28 @@ def read_arguments(command: str) -> list[Argument]:
 
 def with_loop_values(command: str) -> str:
     """`lr=0.1; train --lr $lr` becomes `train --lr 0.1`. It is for people to read, and is never run."""
-    values, position = {}, 0
+    values: dict[str, str] = {}
+
+    def filled(text: str) -> str:
+        return _EXPANDED.sub(lambda part: _filled(part[0], values) if part["filled"] else part[0], text)
+
+    position = 0
     while binding := _BINDING.match(command, position):
-        values[binding[1]], position = _unquoted(binding[2]), binding.end()
-    return _EXPANDED.sub(
-        lambda part: _filled(part[0], values) if part["filled"] else part[0], command[position:]
-    )
+        values[binding[1]], position = _unquoted(filled(binding[2])), binding.end()
+        if len(command) > _LONGEST or len(values[binding[1]]) > _LONGEST_VALUE:
+            return command
+    rest = filled(command[position:])
+    if "${" in rest or "((" in rest:  # as in `${name%.yaml}`, the variables may still be needed
+        return command[:position] + rest
+    return rest
 
 
 def _filled(text: str, variables: dict[str, str]) -> str:
-    return _REFERENCE.sub(lambda name: variables.get(name[1] or name[2], name[0]), text)
+    def value(reference: re.Match[str]) -> str:
+        found = variables.get(reference[1] or reference[2], reference[0])
+        return found if len(found) <= _LONGEST_VALUE else reference[0]
+
+    return _REFERENCE.sub(value, text)
 
 
 def _unquoted(word: str) -> str:

@@ -73,9 +73,21 @@ def test_a_request_past_its_deadline_changes_nothing(queue):
     [
         ("lr=0.1; m='a b'; train lr=$lr --out \"it's/${m}\" $HOME", 'train lr=0.1 --out "it\'s/a b" $HOME'),
         ("n=1; awk '{print $n}' \\$n $n", "awk '{print $n}' \\$n 1"),
+        ("s=1; out=runs/$s; train $out", "train runs/1"),
+        ("c=a.yaml; train $c ${c%.yaml}", "c=a.yaml; train a.yaml ${c%.yaml}"),
         ("A=1 train; echo $A", "A=1 train; echo $A"),
     ],
 )
 def test_a_loops_values_are_shown_only_where_bash_would_put_them(queue, command, shown):
     queue.add(command, hold=True)
     assert queue.api("GET", "/v1/page/rows")["rows"][0]["command"] == shown
+
+
+def test_a_variable_that_doubles_again_and_again_is_not_filled_in(queue):
+    commands = [f"a=x; {'a=$a$a; ' * 24}train $a --seed {seed}" for seed in (1, 2)]
+    queue.add(*commands, hold=True)
+    rows = queue.api("GET", "/v1/page/rows?search=train")["rows"]
+    assert [(row["command"], row["job"]["label"]) for row in rows] == [
+        (commands[0], "seed=1"),
+        (commands[1], "seed=2"),
+    ]

@@ -25,6 +25,8 @@ export function inFormWords(form, message) {
     )
     .replace(/^list\b/, "The list")
     .replace(/\badd --order (\w+)/g, "set --order to $1")
+    .replace("--dry-run shows", "The list below shows")
+    .replace("Check --dry-run", "Check the list below")
     .replace(/ See \/openapi\.json\.$/, "")
     .replace(/`[^`]*`|(?<!\w)'[^']*'|(?<=^|^Line \d+: )(\w+)(?=:)|--([a-z-]+)/g, (found, field, flag) => {
       const label = labels.get(field ?? flag?.replaceAll("-", "_"));
