@@ -4,45 +4,55 @@ import os
 import re
 import signal
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.api.page.parts import HOLD, answer_questions, button, fact, row
 from tests.harness import until
 
 
-def test_twenty_tabs_follow_their_jobs_and_a_cancel_goes_through(queue, visit):
-    queue.add(*[f"echo before; {queue.gate()}; echo after; sleep 300"] * 3, gpu_mem="4G")
-    pages = [visit(queue, at="job=1", viewport={"width": 500, "height": 500})]
-    for number in range(1, 20):
-        pages.append(pages[0].context.new_page())
-        pages[-1].goto(f"/#job={number % 3 + 1}")
-    for page in pages:
-        expect(page.locator("#log")).to_have_text("before")
-    queue.open()
-    for page in pages:
-        expect(page.locator("#log")).to_have_text("beforeafter")
-        expect(page.locator("#link")).to_have_text("Live")
-    answer_questions(pages[-1], yes=True)
-    pages[-1].locator("#job").get_by_role("button", name="Cancel job 2").click()
-    expect(pages[1].locator("#job-title")).to_contain_text("cancelled")
-    assert queue.states() == ["running", "cancelled", "running"]
-
-
-def test_a_tab_out_of_sight_keeps_its_title_true_and_catches_up_when_it_is_shown(queue, visit):
-    # A browser without a screen hides no tab by itself.
-    hide = """hidden => {
+def set_hidden(page, hidden):
+    """A browser without a screen hides no tab by itself."""
+    script = """hidden => {
         Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
         document.dispatchEvent(new Event("visibilitychange"));
     }"""
+    page.evaluate(script, hidden)
+
+
+@pytest.mark.timeout(480)  # twenty browser processes start slowly on a busy machine
+def test_twenty_tabs_follow_their_jobs_and_a_cancel_goes_through(queue, visit):
+    gate = "until [ -e go ]; do sleep 0.5; done"  # the usual one takes much CPU over so long a time
+    queue.add(*[f"echo before; {gate}; echo after; sleep 300"] * 3, gpu_mem="4G")
+    pages = [visit(queue, at="job=1", viewport={"width": 500, "height": 500})]
+    for number in range(1, 20):
+        expect(pages[-1].locator("#log")).to_have_text("before")
+        set_hidden(pages[-1], number < 18)  # the last three stay in sight, as windows of their own
+        pages.append(pages[0].context.new_page())
+        pages[-1].goto(f"/#job={number % 3 + 1}")
+    queue.open()
+    until(lambda: "after" in queue.log(2))
+    answer_questions(pages[-1], yes=True)
+    button(pages[-1].locator("#job"), "Cancel job 2").click()
+    until(lambda: queue.states() == ["running", "cancelled", "running"])
+    for number, page in reversed(list(enumerate(pages))):
+        set_hidden(page, False)
+        expect(page.locator("#job-title .badge")).to_have_text("cancelled" if number % 3 == 1 else "running")
+        expect(page.locator("#log")).to_contain_text("beforeafter")
+        expect(page.locator("#link")).to_have_text("Live")
+        set_hidden(page, True)
+
+
+def test_a_tab_out_of_sight_keeps_its_title_true_and_catches_up_when_it_is_shown(queue, visit):
     queue.add(f"echo before; {queue.gate()}; echo after")
     page = visit(queue, at="job=1")
     expect(page.locator("#log")).to_have_text("before")
-    page.evaluate(hide, True)
+    set_hidden(page, True)
     queue.open()
     queue.drain()
-    page.evaluate(hide, True)  # which saves waiting for its next look
+    set_hidden(page, True)  # which saves waiting for its next look
     expect(page).to_have_title("gpuqueue")
-    page.evaluate(hide, False)
+    set_hidden(page, False)
     expect(page.locator("#log")).to_have_text("beforeafter")
     expect(row(page, 1)).to_contain_text("succeeded")
 
