@@ -82,13 +82,17 @@ def web_flags(parser: FlagParser) -> None:
 
 def web(args: Namespace) -> None:
     wanted = parse_field("--port", args.port, whole_number(1, 65535))
-    answer = connect().call("POST", "/v1/web", body={"port": wanted, "read_only": args.read_only})
+    daemon = connect()
+    answer = daemon.call("POST", "/v1/web", body={"port": wanted, "read_only": args.read_only})
     port = answer["port"]
     if wanted not in (None, port):
         notice(f"the page is on port {port}: {wanted} is taken, or the daemon already listens.")
     if args.json:
         print_json(answer)
         return
-    tunnel = f"ssh -N -L {port}:127.0.0.1:{port} {getpass.getuser()}@{os.uname().nodename}"
     print(f"{answer['url']}\n\nThe link signs you in for a week, so keep it to yourself.")
-    print(f"From another computer, first run there:\n  {safe(tunnel)}")
+    if daemon.ssh:
+        advice, host = "To open it on this computer, first run:", daemon.ssh.name
+    else:
+        advice, host = "From another computer, first run there:", f"{getpass.getuser()}@{os.uname().nodename}"
+    print(f"{advice}\n  ssh -N -L {port}:127.0.0.1:{port} {safe(host)}")

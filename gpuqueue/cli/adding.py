@@ -8,16 +8,17 @@ from argparse import SUPPRESS, Namespace
 from contextlib import redirect_stdout
 from typing import Any, NoReturn
 
-from gpuqueue.cli.arguments import add_json, folder, options_of
+from gpuqueue.cli.arguments import add_json, options_of
 from gpuqueue.cli.terminal import connect, notice, print_json
+from gpuqueue.client import adding
+from gpuqueue.client.adding import Request
 from gpuqueue.client.connection import Connection
-from gpuqueue.client.submitting import added_jobs, for_reading, new_jobs, post_file
+from gpuqueue.client.submitting import added_jobs
 from gpuqueue.client.wording import Answer
-from gpuqueue.jobfiles.reader import JobFile, Reading, read_command, read_file, with_snapshot
+from gpuqueue.jobfiles.reader import Reading
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
-from gpuqueue.model.gpu import VISIBLE_DEVICES
-from gpuqueue.model.options import LOCAL, OPTIONS, backend_of
+from gpuqueue.model.options import OPTIONS
 from gpuqueue.model.selection import ranges_of
 from gpuqueue.model.text import safe
 from gpuqueue.model.units import plural
@@ -145,18 +146,19 @@ def _add(args: Namespace, *, is_sweep: bool) -> int:
         _settings(args.set or []),
         args.snapshot,
         containers=not args.no_container,
-        local=daemon.local,
         arguments=args.command if source and args.command else (),
         sweep=is_sweep,
     )
-    read = _read(daemon, args, options, source, args.form, reading)
+    request = Request(options, reading, source, args.form)
+    if source is None:  # a single word is a line of shell
+        request = request._replace(command=args.command[0] if len(args.command) == 1 else args.command)
     if args.attach and not args.dry_run:
         from gpuqueue.cli.attaching import Attachment
 
         attachment = Attachment()
-        added = _submit(daemon, args, options, source, read)
+        added = _submit(daemon, args, request)
         return attachment.wait(daemon, added, lambda: _go_on(daemon, args, added))
-    added = _submit(daemon, args, options, source, read)
+    added = _submit(daemon, args, request)
     try:
         status = 0 if args.dry_run else _go_on(daemon, args, added)
         if args.json and args.wait and added["batch"]:
@@ -229,9 +231,7 @@ def run(args: Namespace) -> int:
     else:
         options, source, form = _pool_options(args), args.cmd_pool, "list"
     daemon = connect()
-    added = _submit(
-        daemon, args, options, source, _read(daemon, args, options, source, form, Reading(local=daemon.local))
-    )
+    added = _submit(daemon, args, Request(options, Reading(), source, form))
     if args.dry_run:
         return 0
     prefix = f"[ID: {{place}}/{added['count']} GPU: {{gpus}}] " if args.verbose else ""
@@ -265,53 +265,34 @@ def _await_batch(daemon: Connection, added: Answer, prefix: str | None, *, repor
     return wait_for(daemon, daemon.get("/v1/summary", select=select), follower=follower, report=report)[0]
 
 
-def _read(
-    daemon: Connection,
-    args: Namespace,
-    options: dict[str, Any],
-    source: str | None,
-    form: str | None,
-    reading: Reading,
-) -> JobFile:
-    options["cwd"] = options.get("cwd") or folder(".")
-    env = for_reading(daemon, os.environ, options)
-    if source == "-" and sys.stdin.isatty():
+def _submit(daemon: Connection, args: Namespace, request: Request) -> Answer:
+    if request.file == "-" and sys.stdin.isatty():
         notice("type one command a line, and then Ctrl-D.")
-    if source is None:
-        reading.require_no_settings("a command")
-        read = read_command(args.command, options, env, local=reading.local)
-        return with_snapshot(read, options, env, reading)
-    return read_file(source, options, env, form, reading)
-
-
-def _submit(
-    daemon: Connection, args: Namespace, options: dict[str, Any], source: str | None, read: JobFile
-) -> Answer:
-    env = for_reading(daemon, os.environ, options)
-    body = new_jobs(daemon, read, options, os.environ)
-    body |= {"source": "stdin" if source == "-" else source, "dry_run": args.dry_run}
-    added = post_file(daemon, read, body, with_jobs=args.json)
-    for text in [*read.notices, *added["notes"]]:
-        notice(text)
-    own = next((name for name in VISIBLE_DEVICES if env.get(name)), None)
-    chosen = options.get("gpus") == 0 or "gpu_pool" in body or backend_of(body) != LOCAL
-    if own and not chosen and "GPUQUEUE_JOB_ID" not in env:
-        notice(f"your {own} does not bind these jobs. To keep them to those GPUs, use --gpu-pool {env[own]}.")
+    request = request._replace(dry_run=args.dry_run, with_jobs=args.json, from_shell=True)
+    outcome = adding.add(daemon, request, os.environ, on_interrupt=lambda _: None)
+    added = outcome.answer
+    for text in [
+        *outcome.notices,
+        outcome.ignored_devices,
+        *adding.unsent_environment(daemon, request.options),
+    ]:
+        if text:
+            notice(text)
     if args.json:
         return added
     if args.dry_run:
         from gpuqueue.cli.planned import print_plan, print_scripts
 
         if added["scripts"]:
-            print_scripts(added["scripts"], backend_of(body), added["count"], _skipped(added))
+            print_scripts(added["scripts"], outcome.backend, added["count"], _skipped(added))
         else:
-            print_plan(added["planned"], read.entries, _skipped(added))
+            print_plan(added["planned"], outcome.entries, _skipped(added))
     elif args.id_only:
         for place in range(added["count"]):
             print(added["first"] + place)
         sys.stdout.flush()
     else:
-        _print_receipt(added, body.get("to") or body["name"], follows=getattr(args, "follow", True))
+        _print_receipt(added, outcome.name, follows=getattr(args, "follow", True))
     return added
 
 

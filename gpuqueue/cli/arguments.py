@@ -3,6 +3,7 @@
 import os
 from argparse import Namespace
 
+from gpuqueue.cli.terminal import THIS_MACHINE
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import Value, parse_options
@@ -17,6 +18,11 @@ def add_selection(parser: FlagParser, default: str | None = None) -> None:
     about = "jobs: 7, 7-12, or a batch as @3 or @name" + (f" (default: {default})" if default else "")
     parser.add_argument("select", metavar="SEL", nargs="*" if default else "+", help=about)
     add_json(parser)
+
+
+def refuse_hosts(args: Namespace, command: str) -> None:
+    if set(args.hosts) - {THIS_MACHINE}:
+        raise InputError(f"`{command}` works only on the machine itself. Log in there, and leave out --host.")
 
 
 def one_job(word: str) -> int:

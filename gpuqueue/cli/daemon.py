@@ -5,7 +5,7 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
-from gpuqueue.cli.arguments import add_json
+from gpuqueue.cli.arguments import add_json, refuse_hosts
 from gpuqueue.cli.terminal import connect, notice, print_json
 from gpuqueue.client import wording
 from gpuqueue.client.routes import NotRunningError
@@ -25,6 +25,7 @@ def daemon_flags(parser: FlagParser) -> None:
 
 def daemon(args: Namespace) -> None:
     if args.action == "run":
+        refuse_hosts(args, "daemon run")
         from gpuqueue.api.server import serve
 
         serve(Instance.find(os.environ))

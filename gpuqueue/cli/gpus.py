@@ -16,6 +16,9 @@ gpus_flags = add_json
 
 
 def gpus(args: Namespace) -> None:
+    if len(args.hosts) > 1:
+        _gpus_of_hosts(args)
+        return
     answer = connect().get("/v1/gpus")
     if args.json:
         print_json(answer)
@@ -41,6 +44,23 @@ def gpus(args: Namespace) -> None:
         print_table(["GPU", "PID", "USER", "MEMORY", "JOB"], processes)
     for fault in table.footer:
         print(safe(fault))
+
+
+def _gpus_of_hosts(args: Namespace) -> None:
+    from gpuqueue.cli.hosts import ask_each
+
+    cards, problems = ask_each(args.hosts, lambda daemon: daemon.get("/v1/gpus")["gpus"])
+    if args.json:
+        print_json(
+            {"gpus": [{"host": host, **gpu} for host in cards for gpu in cards[host]], "errors": problems}
+        )
+        return
+    by_host = {host: tables.of_gpus(each) for host, each in cards.items()}
+    rows = [(host, *row) for host, table in by_host.items() for row in table.rows]
+    print_table(["HOST", *tables.of_gpus([]).header], rows, spare=["BUSY", "OUTSIDERS"])
+    for host, table in by_host.items():
+        for fault in table.footer:
+            print(safe(f"{host}: {fault}"))
 
 
 def pause_flags(parser: FlagParser) -> None:

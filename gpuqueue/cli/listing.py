@@ -3,11 +3,14 @@
 import sys
 import textwrap
 from argparse import Namespace
+from functools import partial
 from itertools import chain, islice
+from typing import Any, NamedTuple
 
 from gpuqueue.cli.arguments import add_selection
 from gpuqueue.cli.terminal import connect, print_json, print_table
 from gpuqueue.client import wording
+from gpuqueue.client.connection import Connection
 from gpuqueue.client.sampling import ROWS, sample
 from gpuqueue.client.wording import Answer
 from gpuqueue.model.flags import FlagParser
@@ -34,31 +37,52 @@ def ls_flags(parser: FlagParser) -> None:
     parser.add_argument("--limit", metavar="N", help="the first N jobs")
 
 
+class _Listing(NamedTuple):
+    jobs: list[Answer]
+    footer: list[str]
+
+
 def ls(args: Namespace) -> None:
-    limit, daemon = parse_field("--limit", args.limit, whole_number(1, MAX_NUMBER)), connect()
+    limit = parse_field("--limit", args.limit, whole_number(1, MAX_NUMBER))
     recent = None if args.all or args.select or args.state or args.search else _RECENT
     query = {"select": args.select, "state": args.state, "user": args.user, "recent": recent}
     query["search"] = args.search
-    every = islice(chain.from_iterable(daemon.pages(**query, limit=min(limit or 5000, 5000))), limit)
+    ask = partial(_listing, args=args, query=query, limit=limit)
+    errors = {}
+    jobs: list[Answer]
+    if len(args.hosts) > 1:
+        from gpuqueue.cli.hosts import ask_each
+
+        listings, errors["errors"] = ask_each(args.hosts, ask)
+        jobs = [{"host": host, **job} for host, each in listings.items() for job in each.jobs]
+        footer = [f"{host}: {line}" for host, each in listings.items() for line in each.footer]
+    else:
+        jobs, footer = ask(connect())
     if args.json:
-        print_json({"jobs": list(every), "next": None})
-        return
-    summary = daemon.get("/v1/summary", **query, batches=_BATCH_LINES)
-    total = sum(summary["counts"].values())
-    jobs = list(every) if args.all or limit or total <= ROWS else sample(daemon, query, summary["counts"])
-    if not jobs:
+        print_json({"jobs": jobs, "next": None, **errors})
+    elif not jobs:
         print(
             "No jobs."
             + " `gpuqueue ls --all` lists older ones; `gpuqueue add FILE` adds some." * bool(recent)
         )
-        return
-    _print_jobs(sorted(jobs, key=lambda job: job["state"] != "running"))
+    else:
+        _print_jobs(sorted(jobs, key=lambda job: job["state"] != "running"))
+        print()
+        for line in map(safe, footer):
+            print(textwrap.fill(line, columns(sys.stdout) or len(line), subsequent_indent="  "))
+
+
+def _listing(daemon: Connection, args: Namespace, query: dict[str, Any], limit: int | None) -> _Listing:
+    every = islice(chain.from_iterable(daemon.pages(**query, limit=min(limit or 5000, 5000))), limit)
+    if args.json:
+        return _Listing(list(every), [])
+    summary = daemon.get("/v1/summary", **query, batches=_BATCH_LINES)
+    total = sum(summary["counts"].values())
+    jobs = list(every) if args.all or limit or total <= ROWS else sample(daemon, query, summary["counts"])
     footer = _batch_lines(summary) + summary["notes"]
     if total > len(jobs):
         footer.append(f"{len(jobs):,} of {total:,} jobs are shown; --all shows every one.")
-    print()
-    for line in map(safe, footer):
-        print(textwrap.fill(line, columns(sys.stdout) or len(line), subsequent_indent="  "))
+    return _Listing(jobs, footer)
 
 
 def _print_jobs(jobs: list[Answer]) -> None:
@@ -77,6 +101,9 @@ def _print_jobs(jobs: list[Answer]) -> None:
     ]
     gpu = "SIM GPU" if any(job["simulated"] for job in jobs) else "GPU"
     header = ["ID", "BATCH", *["USER"] * shared, "STATE", gpu, "PEAK", "TIME"]
+    if "host" in jobs[0]:
+        header.insert(0, "HOST")
+        rows = [(job["host"], *row) for job, row in zip(jobs, rows, strict=True)]
     taken = sum(max(len(str(cell)) for cell in column) + 2 for column in zip(header, *rows, strict=True))
     about = wording.what_each(jobs, (columns(sys.stdout) or _WIDTH_OF_A_PIPE) - taken)
     print_table(

@@ -9,7 +9,7 @@ from importlib import import_module
 from itertools import takewhile
 
 from gpuqueue import __version__
-from gpuqueue.cli.terminal import notice, print_error_as_json
+from gpuqueue.cli.terminal import THIS_MACHINE, notice, print_error_as_json
 from gpuqueue.model.errors import InputError, QueueError
 from gpuqueue.model.flags import FlagParser
 
@@ -50,7 +50,9 @@ VERBS = {
     "token": ("access", "create, list or revoke tokens for TCP"),
     "doctor": ("doctor", "check this machine's set-up"),
     "completion": ("completion", "print a shell's completion script"),
+    "relay": ("relay", "answer another computer's --host, which runs this by itself"),
 }
+_FOR_SEVERAL_HOSTS = ("gpus", "ls")
 # What people who know other queues type.
 _SYNONYMS = {
     **dict.fromkeys(["submit", "queue", "enqueue", "sbatch", "qsub", "start"], "add"),
@@ -72,13 +74,44 @@ def full_parser() -> FlagParser:
         "gpuqueue", "The job queue for a workstation with several GPUs. Try: gpuqueue add cmds.txt"
     )
     parser.add_argument("--version", action="version", version=f"gpuqueue {__version__}")
+    parser.add_argument(
+        "--host",
+        metavar="NAME",
+        help="use that machine's queue, over SSH; `gpus` and `ls` take several: gpu1,gpu2",
+    )
     verbs = parser.add_subparsers(title="commands", metavar="COMMAND")
     for verb, (_, about) in VERBS.items():
         configure(verbs.add_parser(verb, prog=f"gpuqueue {verb}", help=about, description=about), verb)
     return parser
 
 
+def _take_hosts(argv: list[str]) -> tuple[list[str], list[str]]:
+    """The hosts that `--host` names, before or after the verb, and the other words."""
+    hosts: list[str] = []
+    others: list[str] = []
+    words = iter(argv)
+    for word in words:
+        flag, equals, names = word.partition("=")
+        if word == "--":
+            others += [word, *words]
+        elif flag == "--host":
+            hosts += (names if equals else next(words, "")).split(",")
+        else:
+            others.append(word)
+    return list(dict.fromkeys(hosts)), others
+
+
+def _choose_queue(hosts: list[str], verb: str) -> None:
+    if len(hosts) > 1 and verb not in _FOR_SEVERAL_HOSTS:
+        raise InputError(f"`{verb}` takes one --host. Only `gpus` and `ls` take several.")
+    if hosts:
+        os.environ.pop("GPUQUEUE_URL", None)
+    if len(hosts) == 1 and hosts != [THIS_MACHINE]:
+        os.environ["GPUQUEUE_URL"] = f"ssh://{hosts[0]}"
+
+
 def _dispatch(argv: list[str]) -> int:
+    hosts, argv = _take_hosts(argv)
     verb, *rest = argv or ["--help"]
     if verb == "help":
         return _dispatch([*rest[:1], "--help"])
@@ -91,7 +124,8 @@ def _dispatch(argv: list[str]) -> int:
         hint = "".join(f"Did you mean `{near}`? " for near in meant)
         raise InputError(f"there is no command {verb!r}. {hint}`gpuqueue --help` lists them.")
     module, about = VERBS[verb]
-    args = argparse.Namespace(command=None)
+    _choose_queue(hosts, verb)
+    args = argparse.Namespace(command=None, hosts=hosts)
     if verb in ("add", "sweep") and "--" in rest:  # argparse would drop any later `--` from the command
         rest, args.command = rest[: rest.index("--")], rest[rest.index("--") + 1 :]
     configure(FlagParser(f"gpuqueue {verb}", about), verb).parse_intermixed_args(rest, args)

@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 
+from gpuqueue.cli.arguments import refuse_hosts
 from gpuqueue.cli.daemon import stop_daemon
 from gpuqueue.cli.terminal import notice
 from gpuqueue.client.routes import NotRunningError
@@ -23,6 +24,7 @@ def service_flags(parser: FlagParser) -> None:
 
 
 def service(args: Namespace) -> None:
+    refuse_hosts(args, "service")
     from gpuqueue.daemon.service import unit_files
     from gpuqueue.daemon.service.installing import LOGIND_DROP_IN, Service
 

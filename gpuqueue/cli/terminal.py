@@ -18,6 +18,7 @@ _COLOURS = {
     "running": 36,
     "cancelled": 2,
 }
+THIS_MACHINE = "."  # as a --host
 _printed_json: list[bool] = []
 
 

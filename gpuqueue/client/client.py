@@ -3,42 +3,42 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from datetime import timedelta
-from functools import partial
 from typing import TYPE_CHECKING
 
-from gpuqueue.client.commands import Command, read_many, read_one
+from gpuqueue.client import adding
+from gpuqueue.client.adding import Request
+from gpuqueue.client.commands import Command
 from gpuqueue.client.connection import Connection
 from gpuqueue.client.gpus import Gpu, GpuList
 from gpuqueue.client.jobs import Batch, EmptyBatch, Job, JobList, StateName
-from gpuqueue.client.keywords import JobOptions, ResourceOptions, parse_keywords, plain, with_folder
+from gpuqueue.client.keywords import JobOptions, ResourceOptions, parse_keywords, plain
 from gpuqueue.client.notices import notice
 from gpuqueue.client.pages import Page
 from gpuqueue.client.pool import Pool
 from gpuqueue.client.reserving import reserve
-from gpuqueue.client.submitting import for_reading, new_jobs, own_environment, post_file
+from gpuqueue.client.submitting import own_environment, whole_path
 from gpuqueue.client.wording import Answer
-from gpuqueue.jobfiles.reader import JobFile, Reading, read_file, with_snapshot
+from gpuqueue.jobfiles.reader import Reading
 from gpuqueue.model.errors import ConflictError
-from gpuqueue.model.options import RESERVABLE, Options
+from gpuqueue.model.options import RESERVABLE
 from gpuqueue.model.units import plural
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_Read = Callable[[Options, dict[str, str]], JobFile]
-
 
 def connect(url: str | None = None, token: str | None = None) -> Client:
     """Find the daemon as the `gpuqueue` command does, starting it if that would; or reach the one at `url`.
 
+    That is `ssh://NAME`, with a name that your `ssh` knows, or an HTTP address, which needs a `token`.
     Raises `UnavailableError` if it cannot be reached, and `ForbiddenError` if it refuses the token.
     """
     pool = Pool(Connection(notice, url=url, token=token))
     pool.get("/v1/jobs", limit=1)
-    return Client(pool, url or os.environ.get("GPUQUEUE_URL") or str(pool.model.instance.socket))
+    return Client(pool, pool.model.url or str(pool.model.instance.socket))
 
 
 class Client:
@@ -50,13 +50,14 @@ class Client:
     def __init__(self, pool: Pool, address: str) -> None:
         """Private: use `connect`."""
         self._pool, self._address = pool, address
+        self._has_added = False
 
     def submit(self, command: Command, *, snapshot: bool = False, **options: Unpack[JobOptions]) -> Job:
         """Queue a line of shell, or a list of arguments. `python` in it means this very interpreter.
 
         With `snapshot`, it runs in a copy of the files that git tracks, as they are now.
         """
-        added, _ = self._add(self._moved(partial(read_one, command), snapshot), options)
+        added, _ = self._add(Request({}, Reading(snapshot=snapshot), command=command), options)
         if added["batch"] is None:
             raise ConflictError(
                 "skip_done: this has succeeded before, so no job was added. Leave skip_done out to run it again."
@@ -69,7 +70,8 @@ class Client:
         """Queue a job for each command, as one batch: all of them, or none."""
         if isinstance(commands, str | os.PathLike):
             raise TypeError("submit_many() takes a list. Use submit() for one command, or submit_file().")
-        return self._batch(*self._add(self._moved(partial(read_many, list(commands)), snapshot), options))
+        request = Request({}, Reading(snapshot=snapshot), commands=list(commands))
+        return self._batch(*self._add(request, options))
 
     def submit_file(
         self,
@@ -95,10 +97,8 @@ class Client:
                     f"set[{key!r}] takes one value. To sweep several, list them in the file's matrix."
                 )
         source, settings = os.path.expanduser(path), {key: str(value) for key, value in (set or {}).items()}
-        reading = Reading(
-            settings, snapshot, not no_container, self._pool.model.local, [*map(str, args)], sweep
-        )
-        return self._batch(*self._add(partial(read_file, source, reading=reading), options, source))
+        reading = Reading(settings, snapshot, not no_container, arguments=[*map(str, args)], sweep=sweep)
+        return self._batch(*self._add(Request({}, reading, source), options))
 
     def job(self, id: int) -> Job:
         """Raises `NotFoundError` if there is none with that id."""
@@ -145,32 +145,22 @@ class Client:
     def __repr__(self) -> str:
         return f"<Client of {self._address}>"
 
-    def _moved(self, read: partial[JobFile], snapshot: bool) -> _Read:
-        reading = Reading(snapshot=snapshot, local=self._pool.model.local)
-        return lambda options, env: with_snapshot(
-            read(options, env, local=reading.local), options, env, reading
-        )
+    def _add(self, request: Request, keywords: JobOptions) -> tuple[Answer, str]:
+        options = parse_keywords(keywords)
+        if "cwd" in options:
+            options["cwd"] = whole_path(options["cwd"])
 
-    def _add(
-        self,
-        read: _Read,
-        keywords: JobOptions,
-        source: str | None = None,
-    ) -> tuple[Answer, str]:
-        options, env = with_folder(parse_keywords(keywords)), own_environment()
-        jobs = read(options, for_reading(self._pool.model, env, options))
+        def on_interrupt(name: str) -> None:
+            notice(f"these jobs were added all together or not at all. See q.batch({name!r}).")
+
         with self._pool.borrow() as daemon:
-            body = new_jobs(daemon, jobs, options, env) | {"source": source}
-            name = str(body.get("to") or body["name"])
-            try:
-                added = post_file(daemon, jobs, body)
-            except KeyboardInterrupt:
-                notice(f"these jobs were added all together or not at all. See q.batch({name!r}).")
-                raise
-        for text in [*jobs.notices, *added["notes"]]:
+            added = adding.add(daemon, request._replace(options=options), own_environment(), on_interrupt)
+        once = [] if self._has_added else adding.unsent_environment(daemon, options)
+        for text in [*added.notices, *once]:
             notice(text)
-        self._pool.additions += bool(added.get("joined"))
-        return added, name
+        self._has_added = True
+        self._pool.additions += bool(added.answer.get("joined"))
+        return added.answer, added.name
 
     def _batch(self, added: Answer, name: str) -> Batch:
         if succeeded := added["skipped"] - len(added.get("twins", ())):

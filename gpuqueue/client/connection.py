@@ -4,11 +4,11 @@ import json
 import os
 import socket
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
 from gpuqueue import __version__
-from gpuqueue.client.routes import TcpRoute, UnixRoute
+from gpuqueue.client.routes import TcpRoute, UnixRoute, local_instance
 from gpuqueue.client.wire import Response, send
 from gpuqueue.model.errors import (
     ConflictError,
@@ -18,7 +18,9 @@ from gpuqueue.model.errors import (
     UnauthorizedError,
     UnavailableError,
 )
-from gpuqueue.model.instance import Instance
+
+if TYPE_CHECKING:
+    from gpuqueue.client.ssh import SshRoute
 
 _TIMEOUT = 300
 _TRIES = 8
@@ -45,16 +47,23 @@ class Connection:
         start: bool = True,
         url: str | None = None,
         token: str | None = None,
+        may_prompt: bool = True,
     ) -> None:
-        url = url or os.environ.get("GPUQUEUE_URL")
+        """`may_prompt` lets `ssh` ask for a password."""
+        self.url = url or os.environ.get("GPUQUEUE_URL")
         # Only then is it known who would get the caller's environment, and that it is on this machine.
-        self.local = not url
-        self.instance = Instance.find(os.environ)
-        self._route = (
-            TcpRoute(url, token or os.environ.get("GPUQUEUE_TOKEN"))
-            if url
-            else UnixRoute(self.instance, notify)
-        )
+        self.local = not self.url
+        self.ssh: SshRoute | None = None
+        self._route: UnixRoute | TcpRoute | SshRoute
+        if not self.url:
+            self.instance = local_instance()
+            self._route = UnixRoute(self.instance, notify)
+        elif self.url.strip().lower().startswith("ssh://"):
+            from gpuqueue.client import ssh  # slow to load
+
+            self._route = self.ssh = ssh.SshRoute(self.url, notify, may_prompt=may_prompt)
+        else:
+            self._route = TcpRoute(self.url, token or os.environ.get("GPUQUEUE_TOKEN"))
         self._notify, self._start = notify, start
         self._channel: socket.socket | None = None
         self._response: Response | None = None  # the last on that channel
@@ -154,7 +163,8 @@ class Connection:
         version, gpus = response.headers.get("gpuqueue-version"), response.headers.get("gpuqueue-gpus", "")
         if version != __version__:
             self._notify(f"this is version {__version__}, but the daemon is still {version}. {restart}")
-        if (wanted := os.environ.get("GPUQUEUE_GPUS") or gpus).strip().lower() != gpus.lower():
+        wanted = os.environ.get("GPUQUEUE_GPUS") or gpus
+        if self.local and wanted.strip().lower() != gpus.lower():
             self._notify(f"GPUQUEUE_GPUS is {wanted}, but the daemon was started with {gpus}. {restart}")
 
 

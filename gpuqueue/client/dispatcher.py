@@ -14,11 +14,10 @@ from gpuqueue.client.collector import Collector
 from gpuqueue.client.connection import Connection, new_key
 from gpuqueue.client.describing import Described
 from gpuqueue.client.jobs import JobList
-from gpuqueue.client.keywords import with_folder
 from gpuqueue.client.notices import notice
 from gpuqueue.client.pool import Pool
 from gpuqueue.client.spool import CallArguments, Spool
-from gpuqueue.client.submitting import added_jobs, new_jobs, own_environment, post
+from gpuqueue.client.submitting import added_jobs, new_jobs, own_environment, post, whole_path
 from gpuqueue.client.wording import Answer
 from gpuqueue.jobfiles.reader import JobFile
 from gpuqueue.model.errors import InputError, QueueError
@@ -32,14 +31,16 @@ T = TypeVar("T")
 def local_connection() -> Connection:
     daemon = Connection(notice)
     if not daemon.local:
-        raise InputError("Python calls travel in files on this machine. Unset GPUQUEUE_URL.")
+        raise InputError(
+            "Python calls travel in files on this machine, so they cannot go to another's queue. Unset GPUQUEUE_URL."
+        )
     return daemon
 
 
 def post_calls(pool: Pool, jobs: JobFile, options: Options) -> Answer:
     """An interrupt cancels the jobs, since nobody would receive their results."""
     # A batch that was held for failing would leave its caller waiting for ever.
-    options = with_folder({**options, "keep_going": True})
+    options = {**options, "cwd": whole_path(str(options.get("cwd", "."))), "keep_going": True}
     body, key = new_jobs(pool.model, jobs, options, own_environment()), new_key()
     try:
         with pool.borrow() as daemon:

@@ -7,7 +7,6 @@ from difflib import get_close_matches
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from gpuqueue.client.jobs import Batch, EmptyBatch, Job
-from gpuqueue.model.errors import InputError
 from gpuqueue.model.needs import AFTER
 from gpuqueue.model.options import OPTIONS, parse_options
 
@@ -112,12 +111,3 @@ def plain(value: object) -> object:
     if isinstance(value, Mapping):
         return {str(name): str(content) for name, content in value.items() if content is not None}
     return list(value) if isinstance(value, range | set) else value
-
-
-def with_folder(options: Mapping[str, Any]) -> dict[str, Any]:
-    try:
-        return {**options, "cwd": os.path.abspath(os.path.expanduser(options.get("cwd", ".")))}
-    except FileNotFoundError:
-        raise InputError(
-            "the current folder no longer exists. Change to one that does, or give cwd."
-        ) from None

@@ -1,9 +1,9 @@
-"""The two ways to a daemon: its Unix socket, where it may have to be started, and TCP."""
+"""Two ways to a daemon: its Unix socket, where it may have to be started, and TCP. `ssh.py` has the third."""
 
 import os
-import pwd
 import socket
 import struct
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +15,7 @@ from gpuqueue.model.instance import ACCOUNT, Instance, socket_address
 _TRIES = 8
 # Whoever stopped the daemon under us may be about to start it with another version or other settings.
 _COURTESY_SECONDS = 10.0
-_RESTART_SECONDS = 60.0  # for a daemon that only somebody else can start
+RESTART_SECONDS = 60.0  # for a daemon that only somebody else can start
 _CONNECT_SECONDS = 15.0
 
 
@@ -28,6 +28,12 @@ def _within(seconds: float, dial: Callable[[], socket.socket | None]) -> socket.
     while (connected := dial()) is None and time.monotonic() < deadline:
         time.sleep(0.05)
     return connected
+
+
+def local_instance() -> Instance:
+    if sys.platform != "linux":
+        raise UnavailableError("a queue runs only on Linux. To use another machine's, give --host NAME.")
+    return Instance.find(os.environ)
 
 
 class UnixRoute:
@@ -43,7 +49,7 @@ class UnixRoute:
         """`again` if the daemon has answered before."""
         instance = self._instance
         if instance.shared:
-            if connected := _within(_RESTART_SECONDS * again, self._dial):
+            if connected := _within(RESTART_SECONDS * again, self._dial):
                 return connected
             raise NotRunningError(
                 f"this machine's queue is down: nothing listens on {instance.socket}. "
@@ -99,6 +105,8 @@ class UnixRoute:
     def _trusts(self, uid: int) -> bool:
         if not self._instance.shared:
             return uid == os.geteuid()
+        import pwd  # a client on another computer may lack it
+
         with suppress(KeyError):
             return uid == 0 or uid == pwd.getpwnam(ACCOUNT).pw_uid  # a socket that systemd made is root's
         return False
@@ -119,7 +127,7 @@ class TcpRoute:
             usable = False
         if not usable or "@" in parts.netloc or not parts.netloc.isascii():
             raise InputError(
-                "GPUQUEUE_URL is not a daemon's address. Write one such as http://127.0.0.1:8642."
+                "GPUQUEUE_URL is not a daemon's address. Write one such as http://127.0.0.1:8642, or ssh://gpu1."
             )
         token = (token or "").strip()
         if not (token.isascii() and token.isprintable() and token):
@@ -130,7 +138,7 @@ class TcpRoute:
         self._problem = ""
 
     def connect(self, *, again: bool, start: bool) -> socket.socket:
-        if connected := _within(_RESTART_SECONDS * again, self._dial):
+        if connected := _within(RESTART_SECONDS * again, self._dial):
             return connected
         raise NotRunningError(
             f"cannot reach the daemon at {self.host}: {self._problem}. Check GPUQUEUE_URL, and `listen` in its config."

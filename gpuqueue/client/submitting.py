@@ -2,7 +2,6 @@
 
 import os
 import re
-import resource
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,11 +10,9 @@ from typing import Any
 from gpuqueue.client.connection import Connection, new_key
 from gpuqueue.client.wording import Answer
 from gpuqueue.jobfiles.reader import JobFile
-from gpuqueue.model.errors import QueueError
+from gpuqueue.model.errors import InputError, QueueError
 from gpuqueue.model.options import Options, overlay
 from gpuqueue.model.submission import ULIMITS, Entry
-
-_LIMITS = {name: getattr(resource, f"RLIMIT_{name.upper()}") for name in ULIMITS}
 
 
 def own_environment() -> dict[str, str]:
@@ -26,14 +23,18 @@ def own_environment() -> dict[str, str]:
     return env
 
 
-def for_reading(daemon: Connection, env: Mapping[str, str], options: Mapping[str, Any]) -> dict[str, str]:
-    """The variables that a list is read with, whose values can end up in the request.
+def current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise InputError(
+            "the current folder no longer exists. Change to one that does, or give cwd."
+        ) from None
 
-    Over TCP those are only the ones that the daemon gives every job.
-    """
-    if not daemon.local:
-        env = {name: env[name] for name in ("HOME", "USER", "LOGNAME") if name in env} | {"PATH": os.defpath}
-    return {**env, **options.get("env", {})}
+
+def whole_path(path: str) -> str:
+    path = os.path.expanduser(path)
+    return os.path.normpath(path if os.path.isabs(path) else os.path.join(current_folder(), path))
 
 
 def new_jobs(daemon: Connection, read: JobFile, options: Options, env: Mapping[str, str]) -> dict[str, Any]:
@@ -52,7 +53,7 @@ def new_jobs(daemon: Connection, read: JobFile, options: Options, env: Mapping[s
     if daemon.local:
         body["inherited_env"] = {name: value for name, value in env.items() if name}
         body["umask"] = _umask()
-        body["ulimits"] = {name: _soft(limit) for name, limit in _LIMITS.items()}
+        body["ulimits"] = {name: _soft(name) for name in ULIMITS}
     return body
 
 
@@ -100,9 +101,11 @@ def post_file(
     return {**added, "notes": [*added["notes"], *folders.notices(skipped=added["skipped"])]}
 
 
-def _soft(limit: int) -> int:
+def _soft(name: str) -> int:
     """-1 is unlimited. From Python 3.15 on, the constant for that is the largest number instead."""
-    soft = resource.getrlimit(limit)[0]
+    import resource  # a client on another computer may lack it
+
+    soft = resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0]
     return soft if 0 <= soft < 2**63 else -1
 
 

@@ -15,7 +15,7 @@ def take_turn(daemon: Connection, request: Mapping[str, object], notify: Callabl
     """The reservation, once it has its GPUs. If the wait is interrupted or fails, it leaves the queue."""
     if not daemon.local:
         raise InputError(
-            "GPUs are reserved for a process on their own machine. Log in there, and use no URL or GPUQUEUE_URL."
+            "GPUs are reserved for a process on their own machine. Log in there, and use no --host or GPUQUEUE_URL."
         )
     job, key = None, new_key()
 

@@ -38,21 +38,32 @@ _YAML_START = re.compile(r"""(?:[ \t]*(?:\#.*)?\n)*[ ]*(?:---\s|%YAML|[\w-]+:\s|
 
 
 def read_file(
-    path: str, options: Options, env: Mapping[str, str], form: str | None = None, reading: Reading = PLAINLY
+    path: str,
+    options: Options,
+    env: Mapping[str, str],
+    form: str | None = None,
+    reading: Reading = PLAINLY,
+    copy: bytes | None = None,
 ) -> JobFile:
-    """`path` may be "-" or a pipe. `form` is "list", "script", "spec" or "runit", where the file is not to decide."""
+    """`path` may be "-" or a pipe. `form` is "list", "script", "spec" or "runit", where the file is not to decide.
+
+    A `copy` is the file as the caller has it on another computer. It is read in place of what is at `path`.
+    """
     label = "stdin" if path == "-" else printable(path)
-    data = load(path, label)
+    data = load(path, label) if copy is None else copy
     source = Source(label, text := decode(data, label))
-    is_file = (
-        path != "-" and os.path.isfile(path) and not path.startswith(("/dev/fd/", "/dev/stdin", "/proc/"))
-    )
+    is_pipe = path == "-" or path.startswith(("/dev/fd/", "/dev/stdin", "/proc/"))
+    is_file = not is_pipe and (copy is not None or os.path.isfile(path))
     name, where = (stem(label), os.path.abspath(path)) if is_file else ("stdin", None)
+    if where and reading.homes:
+        where = reading.homes.translate(where)
     form = form or _form_of(path, text, reading)
     read = _read_declared(source, data, name, options, env, form, reading)
     if read is None and form == "script":
         snapshot = _plan_snapshot(options, env, reading)
         where = snapshot.path_of(where) if snapshot and where else where
+        if copy is not None:  # the job must run that text
+            where = None
         entry, setup, told = read_script(source, data, where, options, env, reading)
         read = JobFile([entry], [setup], told, name, snapshot=snapshot)
     elif read is None:

@@ -22,6 +22,7 @@ _WEB_LIFETIME = 7 * 86400.0
 class Me(BaseModel):
     user: str
     uid: int
+    home: str
     admin: bool
     read_only: bool
 
@@ -70,7 +71,9 @@ def _view(token: model.Token) -> Token:
 @router.get("/v1/me")
 async def get_caller(caller: TheCaller) -> Me:
     """Whom the daemon takes the caller for."""
-    return Me(user=caller.name, uid=caller.uid, admin=caller.admin, read_only=caller.read_only)
+    return Me(
+        user=caller.name, uid=caller.uid, home=caller.home, admin=caller.admin, read_only=caller.read_only
+    )
 
 
 @router.post("/v1/tokens", status_code=201)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpuqueue.model.errors import InputError
+from gpuqueue.model.homes import Homes
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Reading:
     local: bool = True  # the reader has the files that the jobs will have
     arguments: Sequence[str] = ()  # the file's `$1`, `$2`, and so on
     sweep: bool = False  # as `gpuqueue sweep` reads
+    homes: Homes | None = None  # if the jobs will run on another machine
 
     def __post_init__(self) -> None:
         for key, value in self.settings.items():
@@ -29,7 +31,9 @@ class Reading:
 
     def require_local(self, asker: str) -> None:
         if not self.local:
-            raise InputError(f"{asker} needs your files. Run `gpuqueue add` on the queue's own machine.")
+            raise InputError(
+                f"{asker} needs your files. Run `gpuqueue add` on the queue's own machine, or use --host."
+            )
 
     def require_no_settings(self, what: str) -> None:
         if self.settings:

@@ -1,4 +1,4 @@
-"""Asks git about the caller's working tree, without changing it."""
+"""Runs git for the caller. Nothing here changes a working tree."""
 
 import os
 import subprocess
@@ -6,11 +6,11 @@ import subprocess
 from gpuqueue.model.errors import InputError
 
 
-def git(folder: str, *args: str) -> bytes:
+def git(folder: str, *args: str, given: bytes = b"") -> bytes:
     """Raises `InputError` with git's complaint."""
     command = ["git", "--no-optional-locks", "-C", folder, *args]
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+        done = subprocess.run(command, input=given, capture_output=True)
     except OSError as error:
         raise InputError(f"git cannot be run: {error.strerror}") from None
     if done.returncode:

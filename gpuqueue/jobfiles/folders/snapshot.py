@@ -15,13 +15,14 @@ from gpuqueue.model.errors import InputError
 from gpuqueue.model.shell import quote
 from gpuqueue.model.submission import Entry, Setup
 
-_NOT_LINKED = (".git", "__pycache__")
+NOT_LINKED = (".git", "__pycache__")
 
 
 @dataclass(frozen=True)
 class Snapshot:
     root: str  # of the working tree
     folder: str
+    shipped_commit: str | None = None  # if the working tree only mirrors one on another computer
 
     @classmethod
     def plan(cls, asker: str, cwd: str, env: Mapping[str, str], folder: str | None = None) -> "Snapshot":
@@ -36,15 +37,12 @@ class Snapshot:
                 f"{asker}: git tracks nothing in {printable(cwd)}, so the jobs would run in the original. "
                 "Add from a folder with tracked files, or `git add` one here."
             )
-        state = env.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-        home = os.path.abspath(env.get("GPUQUEUE_HOME") or os.path.join(state, "gpuqueue"))
-        return cls(
-            root, folder or os.path.join(home, "snapshots", f"{os.path.basename(root)}-{fresh_name()}")
-        )
+        name = f"{os.path.basename(root)}-{fresh_name()}"
+        return cls(root, folder or os.path.join(snapshots_folder(env), name))
 
     @property
     def commit(self) -> str | None:
-        return commit_of(self.root)
+        return self.shipped_commit or commit_of(self.root)
 
     def path_of(self, path: str) -> str:
         """Where a file of the working tree will be."""
@@ -74,8 +72,7 @@ gpuqueue_enter"""
 
     def fill(self) -> None:
         """What git does not track is linked, so that data and virtual environments are still found."""
-        listed = git(self.root, "ls-files", "-z", "--recurse-submodules").split(b"\0")[:-1]
-        tracked, folders = set(map(os.fsdecode, listed)), {""}
+        tracked, folders = set(tracked_files(self.root)), {""}
         for name in tracked:
             while (name := os.path.dirname(name)) not in folders:
                 folders.add(name)
@@ -98,8 +95,21 @@ gpuqueue_enter"""
                         name in tracked and each.is_symlink() and _stays_inside(name, os.readlink(each.path))
                     ):
                         os.symlink(os.readlink(each.path), copy)
-                    elif each.name not in _NOT_LINKED:
+                    elif each.name not in NOT_LINKED:
                         os.symlink(each.path, copy)
+
+
+def snapshots_folder(env: Mapping[str, str]) -> str:
+    state = env.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return os.path.join(
+        os.path.abspath(env.get("GPUQUEUE_HOME") or os.path.join(state, "gpuqueue")), "snapshots"
+    )
+
+
+def tracked_files(root: str) -> list[str]:
+    return [
+        os.fsdecode(name) for name in git(root, "ls-files", "-z", "--recurse-submodules").split(b"\0")[:-1]
+    ]
 
 
 def _stays_inside(link: str, target: str) -> bool:

@@ -85,17 +85,23 @@ class Calculator:
 
     def _has_ended(self) -> bool:
         """It is not reaped here, so that its id still names its process group in `close`."""
+        if not hasattr(os, "waitid"):  # macOS, before Python 3.13
+            return self._process.poll() is not None
         ended = os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
         if ended:
             os.killpg(self._process.pid, signal.SIGKILL)
         return ended
 
     def _is_bloated(self) -> bool:
-        with open(f"/proc/{self._process.pid}/statm", "rb") as sizes:
+        """Only Linux tells. Elsewhere, `PATIENCE_SECONDS` is the one limit."""
+        with suppress(FileNotFoundError), open(f"/proc/{self._process.pid}/statm", "rb") as sizes:
             return int(sizes.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") > MAX_RESIDENT_BYTES
+        return False
 
     def close(self) -> None:
-        os.killpg(self._process.pid, signal.SIGKILL)
+        if self._process.returncode is None:
+            with suppress(PermissionError):  # macOS says this of a group that has only a zombie left
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         for descriptor in (self._requests, self._replies, self._messages):
             os.close(descriptor)

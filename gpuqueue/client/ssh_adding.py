@@ -1,0 +1,109 @@
+"""`add` over SSH. The other machine reads the list, since it has the files that the jobs will have."""
+
+import os
+from base64 import b64decode, b64encode
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, replace
+from typing import Any
+
+from gpuqueue.client import adding, shipping
+from gpuqueue.client.adding import Added, Request
+from gpuqueue.client.connection import Connection
+from gpuqueue.client.ssh import SshRoute
+from gpuqueue.client.submitting import current_folder
+from gpuqueue.client.wording import Answer
+from gpuqueue.jobfiles.base.source import load, printable
+from gpuqueue.jobfiles.reader import Reading
+from gpuqueue.model.errors import InputError
+from gpuqueue.model.homes import Homes, own_home
+from gpuqueue.model.needs import Need, Wanted
+from gpuqueue.model.submission import Entry
+
+
+def send(route: SshRoute, request: Request) -> Added:
+    """On the caller's computer."""
+    if request.reading.snapshot and "cwd" in request.options:  # git names the repository by its real path
+        request = request._replace(
+            options={**request.options, "cwd": os.path.realpath(str(request.options["cwd"]))}
+        )
+    message: dict[str, object] = {
+        "request": request._asdict() | {"reading": asdict(request.reading)},
+        "home": own_home(),
+        "folder": current_folder(),
+        "copy": None,
+        "code": None,
+    }
+    # A file that is not here may be there.
+    if request.file == "-" or (request.file and os.path.lexists(request.file)):
+        label = "stdin" if request.file == "-" else printable(request.file)
+        message["copy"] = b64encode(load(request.file, label)).decode()
+    if request.reading.snapshot:
+        message["code"] = shipping.pack(str(request.options.get("cwd") or current_folder()))
+    added = route.add(message)
+    return Added(**added | {"entries": [_entry(each) for each in added["entries"]]})
+
+
+def receive(daemon: Connection, message: Answer) -> Answer:
+    """On the queue's machine, in the relay."""
+    homes = Homes(message["home"], os.path.expanduser("~"))
+    request = Request(**message["request"] | {"reading": Reading(**message["request"]["reading"])})
+    request = adding.with_homes(request, homes)
+    notices = []
+    with ExitStack() as stack:
+        mirror = None
+        if code := message["code"]:
+            mirror = stack.enter_context(shipping.Mirror(code, _counterpart(code["root"], homes)))
+
+        def find(path: str) -> str | None:
+            return (mirror and mirror.path_of(path)) or _counterpart(path, homes)
+
+        os.chdir(find(message["folder"]) or homes.there)
+        wanted = str(request.options.get("cwd") or message["folder"])
+        folder = find(wanted)
+        if folder is None and "cwd" in request.options:
+            raise InputError(
+                f"--cwd: {homes.translate(wanted)} is not a folder there. Create it, or choose another."
+            )
+        if folder is None:
+            folder = homes.there
+            notices.append(
+                f"that machine has no {homes.translate(wanted)}, so the jobs run in {folder}. "
+                "Give --cwd, or send your code with --snapshot."
+            )
+        request = request._replace(options={**request.options, "cwd": folder})
+        if request.file and os.path.isabs(request.file) and not request.file.startswith("/dev/"):
+            request = request._replace(file=find(request.file) or homes.translate(request.file))
+        jobs = adding.read(request, os.environ, _differing_copy(request.file, message["copy"]))
+        if mirror and jobs.snapshot:
+            jobs = replace(jobs, snapshot=replace(jobs.snapshot, shipped_commit=code["commit"]))
+        added = adding.post(daemon, request, jobs, os.environ)
+    entries = [entry.to_json() | {"values": entry.values} for entry in added.entries]
+    return added._asdict() | {"notices": [*notices, *added.notices], "entries": entries}
+
+
+def _counterpart(path: str, homes: Homes) -> str | None:
+    """What a path of the caller's is on this machine. The two may also share a disk, under the same name."""
+    return next((each for each in (homes.translate(path), path) if os.path.exists(each)), None)
+
+
+def _differing_copy(path: str | None, encoded: str | None) -> bytes | None:
+    """None if this machine has the same file, or if the caller has none."""
+    if path is None or encoded is None:
+        return None
+    copy = b64decode(encoded)
+    with suppress(InputError):
+        if path != "-" and os.path.isfile(path) and load(path, path) == copy:
+            return None
+    return copy
+
+
+def _entry(fields: dict[str, Any]) -> Entry:
+    """As much of it as a dry run shows."""
+    needs = tuple(Need(**need | {"on": Wanted(need["on"])}) for need in fields.get("needs", ()))
+    return Entry(
+        fields["command"],
+        fields.get("line"),
+        options=fields.get("options", {}),
+        values=fields["values"],
+        needs=needs,
+    )
