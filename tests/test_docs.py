@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gpuqueue.cli.main import VERBS
-from gpuqueue.daemon.config import KEYS, SLURM_KEYS
+from gpuqueue.daemon.config import KEYS, KUBERNETES_KEYS, SLURM_KEYS
 from gpuqueue.daemon.quota_config import QUOTA_KEYS
 from gpuqueue.model.options import OPTIONS
 from gpuqueue.model.states import Reason
@@ -26,7 +26,9 @@ def test_the_reference_has_every_command_option_reason_and_key():
     expected = [f"`{verb}" for verb in VERBS]
     expected += [f"| `{' '.join(filter(None, [o.flag, o.metavar]))}` | {o.help} |" for o in OPTIONS.values()]
     expected += [f"`{reason.value}`" for reason in Reason]
-    expected += [f"| `{key}` |" for key in [*KEYS, *(f"slurm.{key}" for key in SLURM_KEYS)] if key != "slurm"]
+    tables = {"slurm": SLURM_KEYS, "kubernetes": KUBERNETES_KEYS}
+    expected += [f"| `{key}` |" for key in KEYS if key not in tables]
+    expected += [f"| `{table}.{key}` |" for table, keys in tables.items() for key in keys]
     assert [text for text in expected if text not in REFERENCE] == []
     assert [key for key in QUOTA_KEYS if f"| `{key}` |" not in (ROOT / "docs/service.md").read_text()] == []
 

@@ -143,6 +143,11 @@ class Command(Body):
     log_copy: _Text | None = Field(None, description="a file to append its log to; ${NAME} is its variable")
     alarm: Alarm | None = None
     script: Script | None = None
+    manifest: str | None = Field(
+        None,
+        max_length=MAX_COMMAND_BYTES,
+        description="with `kubernetes`: a Pod or a Job, as JSON, that is sent in place of the command",
+    )
     guard: bool = Field(
         False,
         description=f"exit status {extras.GUARD_STATUS} is a success that cancels the jobs which need it to `pass`",

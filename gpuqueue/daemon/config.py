@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from gpuqueue.daemon.kubernetes_config import parse_fields, parse_resource, parse_volumes
 from gpuqueue.daemon.quota_config import parse_quotas
 from gpuqueue.gpus.source import parse_source
 from gpuqueue.model import options
-from gpuqueue.model.config import Config, SlurmConfig
+from gpuqueue.model.config import Config, KubernetesConfig, SlurmConfig
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.units import parse_duration, parse_size
 
@@ -74,6 +75,24 @@ def _slurm(value: object) -> SlurmConfig:
     return SlurmConfig(**values, defaults=defaults)
 
 
+def _kubernetes(value: object) -> KubernetesConfig:
+    if not isinstance(value, dict):
+        raise InputError('it is a table. Write [kubernetes], and below it lines such as image = "debian".')
+    return KubernetesConfig(**_table("", value, KUBERNETES_KEYS))
+
+
+KUBERNETES_KEYS: dict[str, Callable[[object], object]] = {
+    "image": options.text,
+    "volumes": parse_volumes,
+    "kubeconfig": _file,
+    "context": options.text,
+    "namespace": options.namespace,
+    "hami": options.switch,
+    "gpu_resource": parse_resource,
+    "parallelism": options.whole_number(1, 5000),
+    "pod": parse_fields,
+    "container": parse_fields,
+}
 SLURM_KEYS: dict[str, Callable[[object], object]] = {
     **{name: options.OPTIONS[name].parse for name in _SLURM_DEFAULTS},
     "poll": _typed(parse_duration),
@@ -100,6 +119,7 @@ KEYS: dict[str, Callable[[object], object]] = {
     "idle": _typed(parse_duration),
     "quota": parse_quotas,
     "slurm": _slurm,
+    "kubernetes": _kubernetes,
     "listen": _address,
     "hosts": _names,
     "tls_cert": _file,

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
+from gpuqueue.backends.kubernetes.backend import KubernetesBackend
 from gpuqueue.backends.local.backend import LocalBackend
 from gpuqueue.backends.local.reservations import Reservations
 from gpuqueue.backends.local.runner import LocalRunner
@@ -34,7 +35,7 @@ from gpuqueue.gpus.reader import DriverReader
 from gpuqueue.model.config import Config
 from gpuqueue.model.instance import Instance
 from gpuqueue.model.job import Active
-from gpuqueue.model.options import LOCAL, SLURM
+from gpuqueue.model.options import KUBERNETES, LOCAL, SLURM
 from gpuqueue.store import gpus
 from gpuqueue.store.database import Database
 from gpuqueue.waiting import together
@@ -85,7 +86,11 @@ async def open_daemon(
             driver=driver,
             last_seen=last_seen,
         )
-        backends = {LOCAL: local, SLURM: SlurmBackend(db, settings, signals, disk, inventory, lifecycle)}
+        backends = {
+            LOCAL: local,
+            SLURM: SlurmBackend(db, settings, signals, disk, inventory, lifecycle),
+            KUBERNETES: KubernetesBackend(db, settings, signals, disk, inventory, lifecycle),
+        }
 
         admission, explainer = (
             Admission(db, settings, signals, disk, backends),

@@ -1,7 +1,8 @@
 """What a back end does for the engine. In the other direction, it reports to `lifecycle.py`."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -60,6 +61,20 @@ class Validator(ABC):
             self._accepted[key] = self.accept(*key)
         return self._accepted[key]
 
+    def folder(self, path: str) -> str:
+        if not os.path.isabs(path):
+            raise InputError(f"cwd: {path} is not an absolute path. Give one that starts with /.")
+        if self.sees_folders and not os.path.isdir(path):
+            raise InputError(
+                f"{path} is not a folder that exists. Create it, or change --cwd or the file that names it."
+            )
+        return path
+
+    @property
+    def sees_folders(self) -> bool:
+        """The machine's daemon sees other folders than its users do, and must not tell them what it sees."""
+        return not self.settings.instance.shared
+
     def notices(self, given: Options, backend: str) -> Iterator[str]:
         foreign = [OPTIONS[name] for name in _of_other_backends(given, backend)]
         for cluster in CLUSTERS:
@@ -115,6 +130,11 @@ class Backend(ABC):
 
     async def withdraw(self, tx: Transaction, selection: Selection) -> None:
         """Takes back the jobs that it has passed on and that have not started, since they are about to change."""
+
+    async def check_edit(
+        self, tx: Transaction, edited: Sequence[int], options: Options, changed: Collection[str]
+    ) -> None:
+        """These jobs, of any back end, have been changed in this transaction. An error undoes that."""
 
     async def requeued(self, tx: Transaction, queued: list[int]) -> None:
         """These jobs have been queued again, so later ones may have to wait for them once more."""

@@ -7,7 +7,6 @@ from enum import Enum
 from typing import Any
 
 from gpuqueue.engine.admission.limits import check_backlog, check_request_classes
-from gpuqueue.engine.admission.prepare import check_folder
 from gpuqueue.engine.admission.skip_done import out_of_turn
 from gpuqueue.engine.backend import Backends
 from gpuqueue.engine.dependencies import settle_dependencies
@@ -160,7 +159,8 @@ class Controls:
             name: await each.validator(wants_gpus=wants_gpus) for name, each in self.backends.items()
         }
         if "cwd" in options:
-            check_folder(options["cwd"], self.settings.instance)
+            for name in {request.backend for request in await jobs.requests(self.db.reader, selection)}:
+                validators[name].folder(options["cwd"])
         of_batch = {name for name in changed if OPTIONS[name].scope is Scope.BATCH}
 
         def revised(old: Request, uid: int) -> Request:
@@ -202,6 +202,8 @@ class Controls:
             if of_batch:
                 await self._edit_batches(tx, selection, options)
             await self._revise(tx, live)
+            for backend in self.backends.values():
+                await backend.check_edit(tx, chosen, options, changed)
             for uid in owners:
                 await check_request_classes(tx, self.settings, uid)
             tx.after_commit(self.signals.announce)

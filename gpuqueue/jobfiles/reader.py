@@ -17,7 +17,7 @@ from gpuqueue.jobfiles.lists.values import Values
 from gpuqueue.jobfiles.sbatch.reader import read_sbatch
 from gpuqueue.jobfiles.scripts import read_script, runs_in_a_shell
 from gpuqueue.model.errors import InputError
-from gpuqueue.model.options import AUTO, Options, overlay
+from gpuqueue.model.options import AUTO, LOCAL, Options, backend_of, overlay
 
 if TYPE_CHECKING:
     from gpuqueue.jobfiles.folders.snapshot import Snapshot
@@ -172,7 +172,8 @@ def with_snapshot(read: JobFile, options: Options, env: Mapping[str, str], readi
     snapshot = read.snapshot or _plan_snapshot(options, env, reading)
     if snapshot is None:
         return read
-    if "image" in options or any("image" in entry.options for entry in read.entries):
+    has_image = "image" in options or any("image" in entry.options for entry in read.entries)
+    if has_image and backend_of(overlay(read.options, options)) == LOCAL:
         raise InputError(
             "a job in a container cannot run from a snapshot. Leave out the snapshot, or the image."
         )

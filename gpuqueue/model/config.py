@@ -1,6 +1,8 @@
 """What the config file sets, with the defaults."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from gpuqueue.model.options import Options
 from gpuqueue.model.quota import Quotas
@@ -12,6 +14,20 @@ class SlurmConfig:
     poll: float = 30.0
     max_submitted: int | None = None
     defaults: Options = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class KubernetesConfig:
+    image: str | None = None
+    kubeconfig: str | None = None
+    context: str | None = None
+    namespace: str | None = None
+    hami: bool | None = None  # None: the nodes tell
+    gpu_resource: str = "nvidia.com/gpu"
+    parallelism: int = 200
+    volumes: Mapping[str, str] = field(default_factory=dict)  # by the path at which each is mounted
+    pod: Mapping[str, Any] = field(default_factory=dict)  # these two are more fields for the manifests
+    container: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -36,6 +52,7 @@ class Config:
     idle: float = 3600.0
     quota: Quotas = field(default_factory=Quotas)
     slurm: SlurmConfig = field(default_factory=SlurmConfig)
+    kubernetes: KubernetesConfig = field(default_factory=KubernetesConfig)
     listen: tuple[str, int] | None = None
     hosts: tuple[str, ...] = ()
     tls_cert: str | None = None

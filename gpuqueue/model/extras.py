@@ -64,6 +64,9 @@ class Extras:
     guard: bool = (
         False  # if it exits with GUARD_STATUS it has succeeded, and the rest of its script is left out
     )
+    manifest: str | None = (
+        None  # JSON: a Pod or a Job that goes to Kubernetes as it is, in place of the command
+    )
 
     @property
     def output(self) -> str | None:
@@ -83,4 +86,12 @@ class Extras:
             **given["script"] | {"options": tuple(given["script"]["options"])}
         )
         guard = given.get("guard", False)
-        return cls(service, given.get("preflight"), given.get("log_copy"), alarm, script, guard)
+        return cls(
+            service,
+            given.get("preflight"),
+            given.get("log_copy"),
+            alarm,
+            script,
+            guard,
+            given.get("manifest"),
+        )

@@ -274,6 +274,11 @@ RESERVABLE = (
     "time",
     "now",
 )
+# Those that decide what is in a pod's manifest.
+OF_A_POD = (
+    *("gpus", "gpu_mem", "per_gpu", "gpu_cores", "gpu_type", "placement", "enforce"),
+    *("cpus", "mem", "time", "grace", "image", "env", "cwd"),
+)
 
 
 def parse_field(name: str, value: object, parse: Callable[[object], T]) -> T | None:

@@ -239,6 +239,15 @@ async def given_variables(db: Connection, job: Job) -> set[str]:
     return {*json.loads(common), *json.loads(own or "{}")}
 
 
+async def given_to_all(db: Connection, job: Job) -> tuple[dict[str, str], int]:
+    """What it shares with the jobs that were added together with it: the variables of --env, and the umask."""
+    [(given, environment, umask, _, _)] = await rows(
+        db, _submitted("given", "environment", "umask"), [job.id]
+    )
+    whole = json.loads(environment)
+    return {name: whole[name] for name in json.loads(given)}, umask
+
+
 async def extend_streak(db: Connection, batch: int, failure: str | None) -> int:
     """How many of the batch's first jobs have now failed in this same way; 0 once any has not."""
     await rows(

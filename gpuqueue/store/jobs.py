@@ -98,6 +98,13 @@ async def add_environment(db: Connection, jobs: Sequence[int], env: Mapping[str,
     )
 
 
+async def requests(db: Connection, selection: Selection) -> list[Request]:
+    """The different ones that these jobs have."""
+    where, parameters = condition(selection)
+    sql = f"SELECT request FROM lanes WHERE id IN (SELECT j.lane FROM jobs j WHERE {where})"
+    return [decode_request(text) for text in await column(db, sql, parameters)]
+
+
 async def change_requests(
     db: Connection, jobs: Sequence[int], revise: Callable[[Request, int], Request]
 ) -> None:

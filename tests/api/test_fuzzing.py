@@ -15,8 +15,9 @@ from tests.harness import free_port
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 10))  # of each route
 
 
-def test_no_request_gets_a_server_error(make_queue):
-    queue = make_queue(config=f'listen = "127.0.0.1:{(port := free_port())}"')
+def test_no_request_gets_a_server_error(make_queue, tmp_path):
+    no_cluster = f'kubernetes.kubeconfig = "{tmp_path}/none"'  # in place of that of whoever runs the test
+    queue = make_queue(config=f'listen = "127.0.0.1:{(port := free_port())}"\n{no_cluster}')
     queue.add("echo done", "false")
     queue.drain()
     queue.run("pause")  # nothing that is made up here may run

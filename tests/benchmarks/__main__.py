@@ -8,7 +8,7 @@ from itertools import tee
 from pathlib import Path
 
 import gpuqueue
-from tests.benchmarks import clients, costs, overhead, passes, races, scale, slurm, sweeps
+from tests.benchmarks import clients, costs, kubernetes, overhead, passes, races, scale, slurm, sweeps
 from tests.benchmarks.chart import Bar, chart
 from tests.benchmarks.contestants import StalledError, roll_call
 from tests.benchmarks.report import hardware, report
@@ -27,6 +27,7 @@ DEFAULT = {
     "submit": clients.submit,
     "followers": clients.followers,
     "slurm": slurm.submission,
+    "kubernetes": kubernetes.submission,
     "pass": passes.different_commands,
     "light": races.light_jobs,
     "heavy": races.heavy_jobs,

@@ -24,6 +24,13 @@ from tests.harness import COMMAND, is_alive, until
         ('gpus = "sim:four"', "such as sim:4x24G"),
         ('stop_outgrown = "no"', "neither true nor false"),
         ("\ngrace = 10s", "line 2"),
+        (
+            '[kubernetes]\nvolumes = { "/data" = "datasets" }',
+            "volumes: 'datasets' is not a volume. Write pvc:",
+        ),
+        ('[kubernetes]\nvolumes = { data = "pvc:a" }', "Give an absolute path"),
+        ('[kubernetes]\ngpu_resource = "gpu"', "amd.com/gpu"),
+        ("[kubernetes.pod]\nhostname = 2030-01-31", "Put it in quotes"),
     ],
 )
 def test_a_bad_config_names_the_file_the_key_and_the_way_out(tmp_path, cleanup, text, message):

@@ -34,6 +34,10 @@ class LocalValidator(Validator):
     def check_extras(self, extras: Extras) -> None:
         if extras.script:
             raise InputError("script: only Slurm takes one as it is. Give `slurm`, or leave it out.")
+        if extras.manifest:
+            raise InputError(
+                "manifest: only Kubernetes takes one as it is. Give `kubernetes`, or leave it out."
+            )
 
     def accept(self, request: Request, uid: int) -> Request:
         if (request.nodes or 1) > 1:
@@ -43,7 +47,7 @@ class LocalValidator(Validator):
             cause = (self._host.monitor.fault or "none is configured").rstrip(".")
             ways_out = "Use --gpus 0 for CPU jobs"
             if not self.settings.instance.shared:
-                ways_out += ", --slurm on a cluster, "
+                ways_out += ", --slurm or --kubernetes on a cluster, "
                 ways_out += "or after `gpuqueue daemon stop` GPUQUEUE_GPUS=sim:4x24G to simulate some"
             raise InputError(f"no GPU was found: {cause}. {ways_out}.")
         if request.gpu_pool:

@@ -63,6 +63,8 @@ class SlurmValidator(Validator):
     def check_extras(self, extras: Extras) -> None:
         if extras.alarm:
             raise InputError("alarm: with `slurm`, give `sbatch` the option signal=B:USR1@60 instead.")
+        if extras.manifest:
+            raise InputError("manifest: only Kubernetes takes one as it is. Leave it out.")
 
     def accept(self, request: Request, uid: int) -> Request:
         for name, way_out in _REFUSED.items():

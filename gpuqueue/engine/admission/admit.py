@@ -62,8 +62,6 @@ class Admission:
     ) -> Admitted:
         request = Request.from_options(submission.options)
         wants_gpus = any(entry.options.get("gpus", request.gpus) for entry in submission.entries)
-        if request.backend not in self.backends:
-            raise ConflictError(f"--{request.backend}: this version cannot run jobs there yet.")
         validator = await self.backends[request.backend].validator(wants_gpus=wants_gpus)
         validator.check_caller(caller.uid)
         batch, checked = await self._check(caller, submission, validator, dry_run=dry_run)

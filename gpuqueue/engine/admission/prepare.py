@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -14,7 +13,6 @@ from gpuqueue.model.batch import NewBatch, NewJob, Terms
 from gpuqueue.model.caller import Caller
 from gpuqueue.model.config import Config
 from gpuqueue.model.errors import InputError, TooLargeError
-from gpuqueue.model.instance import Instance
 from gpuqueue.model.limits import MAX_BATCH_JOBS, MAX_COMMAND_BYTES
 from gpuqueue.model.needs import AFTER, Need
 from gpuqueue.model.options import overlay
@@ -37,10 +35,7 @@ def prepare(
         if _NOT_TEXT.search(setup.text) or (setup.parent is not None and setup.parent >= step):
             raise InputError(f"setups[{step}]: it must be text without NUL, and come after its parent.")
     options: dict[str, Any] = overlay(config.defaults, submission.options)
-    cwd, env = (
-        check_folder(options.get("cwd", caller.home), validator.settings.instance),
-        options.get("env", {}),
-    )
+    cwd, env = validator.folder(options.get("cwd", caller.home)), options.get("env", {})
     known: dict[str, tuple[Terms, str, str]] = {}
     learners: dict[int, Signature] = {}  # by index
     jobs = []
@@ -92,17 +87,6 @@ def prepare(
     )
 
 
-def check_folder(path: str, instance: Instance) -> str:
-    if not os.path.isabs(path):
-        raise InputError(f"cwd: {path} is not an absolute path. Give one that starts with /.")
-    # The machine's daemon sees other folders than its users do, and must not tell them what it sees.
-    if not instance.shared and not os.path.isdir(path):
-        raise InputError(
-            f"{path} is not a folder that exists. Create it, or change --cwd or the file that names it."
-        )
-    return path
-
-
 def _place(submission: Submission, index: int) -> str:
     """What an error about that entry begins with."""
     line = submission.entries[index].line
@@ -144,7 +128,7 @@ def _terms(
             for span in after[tuple(options[name])]
         ),
         name=(options if "to" in options else own).get("name"),
-        cwd=check_folder(own["cwd"], validator.settings.instance) if "cwd" in own else None,
+        cwd=validator.folder(own["cwd"]) if "cwd" in own else None,
         env=own.get("env") or None,
     )
 

@@ -6,11 +6,12 @@ from gpuqueue.jobfiles.base.source import Source
 from gpuqueue.jobfiles.base.yamltree import Mapping, Node, load_documents
 from gpuqueue.jobfiles.hami.containers import Reading
 from gpuqueue.jobfiles.hami.fields import Fields
+from gpuqueue.jobfiles.hami.handover import hand_over
 from gpuqueue.jobfiles.hami.quotas import config_lines
 from gpuqueue.jobfiles.hami.variables import stored_values
 from gpuqueue.jobfiles.hami.workloads import KINDS, Workloads
 from gpuqueue.model.errors import InputError
-from gpuqueue.model.options import Options
+from gpuqueue.model.options import KUBERNETES, Options
 
 _STORES = ("ConfigMap", "Secret")
 _MOST_NAMED = 50
@@ -22,6 +23,8 @@ def read_objects(source: Source, name: str, typed: Options, *, containers: bool)
     if not any(isinstance(each, Mapping) and each.get("apiVersion") for each in documents):
         return None
     objects = [each for document in documents for each in _objects(document)]
+    if typed.get(KUBERNETES):
+        return hand_over(source, objects, name, typed)
     told = Notices(source.name)
     stores = {
         (kind, each.part("metadata").text("name")): stored_values(each, kind)

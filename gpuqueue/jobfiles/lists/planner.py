@@ -27,6 +27,7 @@ from gpuqueue.jobfiles.lists.units import (
 )
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.limits import MAX_BATCH_JOBS
+from gpuqueue.model.options import CLUSTERS
 
 # With any of these, the jobs may find other files than there are now.
 _LATER_OR_ELSEWHERE = {
@@ -36,7 +37,7 @@ _LATER_OR_ELSEWHERE = {
     "after_start",
     "begin",
     "hold",
-    "slurm",
+    *CLUSTERS,
     "image",
 }
 

@@ -94,7 +94,7 @@ class Entries:
             if cwd:
                 own["cwd"] = folder = os.path.normpath(os.path.join(folder, cwd(case)))
             env = {name: template.text(case) for name, template in constants.items()}
-            if self._run and ("image" in own or "image" in self._options):
+            if self._run and "image" in {**self._options, **own} and not self._options.get("kubernetes"):
                 env |= self._mounts(self._run, folder, env)
             if env:
                 own["env"] = env
@@ -152,7 +152,7 @@ class Entries:
     def _can_look(self, own: Options) -> bool:
         """Not into a container, nor at what jobs that are in the queue already may yet make."""
         return self._reading.local and not any(
-            name == "image" or name.startswith("after") for name in (*own, *self._options)
+            name in ("image", "kubernetes") or name.startswith("after") for name in (*own, *self._options)
         )
 
     def _fixed(self, job: Job) -> Mapping[str, str | Variable]:

@@ -53,7 +53,7 @@ def read_spec(
             raise jobs[SNAPSHOT].place.error("the snapshot has the folder of this name. Rename the job.")
         snapshot = Snapshot.plan(asker, cwd, env, run and os.path.join(run, SNAPSHOT))
 
-    inherited = {key: batch[key] for key in ("interpreter",) if key in batch}
+    inherited = {key: batch[key] for key in ("interpreter", "kubernetes") if key in batch}
     made = Entries(jobs, variables, inherited | dict(options), env, reading, told, run)
     for job in jobs.values():
         try:

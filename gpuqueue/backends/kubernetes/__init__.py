@@ -1,0 +1,1 @@
+"""Runs jobs on a Kubernetes cluster, with HAMi where that is installed."""

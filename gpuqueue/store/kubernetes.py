@@ -1,0 +1,248 @@
+"""Which jobs are with Kubernetes, and which are yet to go."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
+from typing import NamedTuple
+
+from gpuqueue.model.extras import Extras
+from gpuqueue.model.job import Job
+from gpuqueue.model.request import Request
+from gpuqueue.model.selection import Selection
+from gpuqueue.model.states import State
+from gpuqueue.model.submission import CodeCopy, Setup
+from gpuqueue.store import batches, jobs
+from gpuqueue.store.database import Connection, column, insert, rows, value
+from gpuqueue.store.rows import decode_extras
+from gpuqueue.store.selections import IN_LIST, condition
+
+_IS_FREE = "j.state = 'queued' AND NOT j.blocked AND j.not_before IS NULL"
+_UNSENT = f"{_IS_FREE} AND NOT EXISTS (SELECT 1 FROM kubernetes_tasks WHERE job = j.id)"
+_TASKS = "kubernetes_tasks t CROSS JOIN jobs j ON j.id = t.job"
+_UNWANTED = f"SELECT t.job FROM {_TASKS} WHERE NOT t.withdrawn AND NOT (j.state = 'running' OR {_IS_FREE})"
+_ALONE = "CASE WHEN json_extract(j.extras, '$.manifest') IS NOT NULL THEN j.id END"
+_MEMBER = """j.id, j.attempts + 1, coalesce(j.name, b.name), coalesce(j.cwd, x.cwd, b.cwd), j.environment, j.setup,
+    j.command, j.extras"""
+_MEMBER_JOINS = "CROSS JOIN batches b ON b.id = j.batch LEFT JOIN additions x ON x.first_job = j.addition"
+
+
+@dataclass(frozen=True)
+class Site:
+    """A namespace of a cluster, and the way to it."""
+
+    kubeconfig: str  # paths, as in KUBECONFIG
+    context: str
+    namespace: str
+    queue: str  # the label of this queue's objects
+
+
+@dataclass(frozen=True)
+class Submission:
+    """One Job or Pod in a cluster: from before it is created, until nothing of it is left there."""
+
+    token: str
+    batch: int
+    site: Site
+    kind: str
+    name: str
+    is_indexed: bool  # the queue has made it, with an index for each job; otherwise it is one job's manifest
+    size: int
+    parallelism: int
+    uid: str | None = None
+    is_launched: bool = False  # nothing more is going to be created
+    live: int = 0  # how many tasks it has
+
+
+class Task(NamedTuple):
+    """A job's place in a submission, while the cluster may start it or is running it."""
+
+    job: int
+    place: int  # its index
+    # Before it was known to have started. The task stays until it is certain that it has not.
+    is_withdrawn: bool
+    state: State  # of the job
+
+
+class Kind(NamedTuple):
+    """What the jobs of one submission have in common."""
+
+    batch: int
+    addition: int | None
+    request_class: int
+    priority: int
+    has_variables: bool  # of their own
+    alone: int | None  # the id of a job that is a manifest
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    job: int
+    attempt: int
+    name: str
+    cwd: str
+    env: Mapping[str, str]  # besides the batch's
+    setup: int | None
+    command: str
+    extras: Extras
+
+
+@dataclass(frozen=True)
+class Common:
+    """What the members of a submission share."""
+
+    request: Request
+    first_job: int
+    env: Mapping[str, str]  # only what --env gave
+    umask: int
+    setups: Sequence[Setup]
+    snapshot: CodeCopy | None
+    working_tree: str | None  # of which the snapshot is a copy
+
+
+async def is_used(db: Connection) -> bool:
+    sql = "SELECT 1 FROM kubernetes_sites UNION ALL SELECT 1 FROM kubernetes_submissions LIMIT 1"
+    return bool(await value(db, sql))
+
+
+async def add_site(
+    db: Connection, batch: int, site: Site, working_tree: str | None, *, has_hami: bool
+) -> None:
+    """For the jobs that have just been added to that batch."""
+    sql = """INSERT INTO kubernetes_sites
+             SELECT coalesce((SELECT max(first_job) FROM additions WHERE batch = b.id), b.first_job), b.id,
+                 ?, ?, ?
+             FROM batches b WHERE b.id = ?"""
+    await rows(db, sql, [json.dumps(astuple(site)), has_hami, working_tree, batch])
+
+
+async def site_of(db: Connection, job: Job) -> Site:
+    sql = "SELECT site FROM kubernetes_sites WHERE first_job = ?"
+    return Site(*json.loads(await value(db, sql, [job.first_of_batch])))
+
+
+async def has_hami(db: Connection, job: Job) -> bool:
+    """As it seemed when the job was added."""
+    return bool(
+        await value(db, "SELECT has_hami FROM kubernetes_sites WHERE first_job = ?", [job.first_of_batch])
+    )
+
+
+async def samples(db: Connection, ids: Sequence[int]) -> list[Job]:
+    """Of those of these jobs that run on Kubernetes, one of each kind."""
+    sql = f"""SELECT min(j.id) FROM jobs j WHERE j.id {IN_LIST} AND +j.batch IN (SELECT batch FROM kubernetes_sites)
+              GROUP BY j.batch, j.addition, j.lane, {_ALONE} IS NULL"""
+    found = await column(db, sql, [json.dumps(ids)])
+    return await jobs.find(db, Selection(ids=tuple(found))) if found else []
+
+
+async def max_workers(db: Connection, batch: int) -> int | None:
+    limit: int | None = await value(db, "SELECT max_workers FROM batches WHERE id = ?", [batch])
+    return limit
+
+
+async def unsent_kinds(db: Connection) -> list[Kind]:
+    """In the order in which they should go. Jobs that are withdrawn together go again together."""
+    sql = f"""SELECT j.batch, j.addition, j.lane, j.priority, j.environment IS NOT NULL, {_ALONE}
+              FROM jobs j INDEXED BY jobs_by_batch WHERE {_UNSENT} AND j.batch IN (
+                  SELECT batch FROM kubernetes_sites
+                  EXCEPT SELECT j.batch FROM {_TASKS} WHERE t.withdrawn AND +j.state = 'queued')
+              GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY j.priority DESC, min(j.id)"""
+    return [Kind(*row) for row in await rows(db, sql)]
+
+
+async def unsent(db: Connection, kind: Kind, limit: int) -> list[Member]:
+    sql = f"""SELECT {_MEMBER} FROM jobs j INDEXED BY jobs_by_batch {_MEMBER_JOINS}
+              WHERE {_UNSENT} AND j.batch = ? AND j.addition IS ? AND j.lane = ? AND j.priority = ?
+              AND (j.environment IS NOT NULL) = ? AND {_ALONE} IS ? ORDER BY j.id LIMIT ?"""
+    return [_to_member(*row) for row in await rows(db, sql, [*kind, limit])]
+
+
+async def members(db: Connection, token: str) -> dict[int, Member]:
+    """By index, those that are still wanted."""
+    sql = f"""SELECT t.number, {_MEMBER} FROM {_TASKS} {_MEMBER_JOINS}
+              WHERE t.token = ? AND NOT t.withdrawn AND {_IS_FREE} ORDER BY t.number"""
+    return {index: _to_member(*row) for index, *row in await rows(db, sql, [token])}
+
+
+def _to_member(
+    job: int,
+    attempt: int,
+    name: str,
+    cwd: str,
+    env: str | None,
+    setup: int | None,
+    command: str,
+    extras: str | None,
+) -> Member:
+    return Member(job, attempt, name, cwd, json.loads(env or "{}"), setup, command, decode_extras(extras))
+
+
+async def setups(db: Connection, batch: int) -> list[Setup]:
+    steps = await rows(db, "SELECT text, parent FROM setups WHERE batch = ? ORDER BY step", [batch])
+    return [Setup(*step) for step in steps]
+
+
+async def common(db: Connection, job: Job) -> Common:
+    env, umask = await batches.given_to_all(db, job)
+    steps, snapshot = await setups(db, job.batch), await batches.snapshot_of(db, job)
+    sql = "SELECT working_tree FROM kubernetes_sites WHERE first_job = ?"
+    working_tree = await value(db, sql, [job.first_of_batch])
+    return Common(job.request, job.first_of_batch, env, umask, steps, snapshot, working_tree)
+
+
+async def add_submission(db: Connection, submission: Submission, ids: Sequence[int]) -> None:
+    values = {name: each for name, each in vars(submission).items() if name != "live"}
+    await insert(db, "kubernetes_submissions", **values | {"site": json.dumps(astuple(submission.site))})
+    sql = "INSERT INTO kubernetes_tasks (job, token, number) VALUES (?, ?, ?)"
+    await db.sqlite.executemany(sql, [(job, submission.token, index) for index, job in enumerate(ids)])
+
+
+async def submissions(db: Connection) -> list[Submission]:
+    sql = """SELECT *, (SELECT count(*) FROM kubernetes_tasks WHERE token = s.token)
+             FROM kubernetes_submissions s ORDER BY rowid"""
+    return [
+        Submission(token, batch, Site(*json.loads(site)), *rest)
+        for token, batch, site, *rest in await rows(db, sql)
+    ]
+
+
+async def amend(db: Connection, token: str, **values: object) -> None:
+    assignments = ", ".join(f"{name} = ?" for name in values)
+    await rows(
+        db, f"UPDATE kubernetes_submissions SET {assignments} WHERE token = ?", [*values.values(), token]
+    )
+
+
+async def close(db: Connection, token: str) -> None:
+    await rows(db, "DELETE FROM kubernetes_submissions WHERE token = ?", [token])
+
+
+async def _tasks(db: Connection, where: str, key: object) -> list[Task]:
+    found = await rows(db, f"SELECT t.job, t.number, t.withdrawn, j.state FROM {_TASKS} WHERE {where}", [key])
+    return [Task(job, index, bool(withdrawn), State(state)) for job, index, withdrawn, state in found]
+
+
+async def tasks(db: Connection, token: str) -> list[Task]:
+    return await _tasks(db, "t.token = ?", token)
+
+
+async def task_of(db: Connection, job: int) -> Task | None:
+    return next(iter(await _tasks(db, "t.job = ?", job)), None)
+
+
+async def withdraw(db: Connection, selection: Selection) -> None:
+    where, parameters = condition(selection)
+    chosen = f"SELECT t.job FROM {_TASKS} WHERE +j.state != 'running' AND {where}"
+    await rows(db, f"UPDATE kubernetes_tasks SET withdrawn = 1 WHERE job IN ({chosen})", parameters)
+
+
+async def has_unwanted(db: Connection) -> bool:
+    return bool(await value(db, f"{_UNWANTED} LIMIT 1"))
+
+
+async def withdraw_unwanted(db: Connection) -> None:
+    await rows(db, f"UPDATE kubernetes_tasks SET withdrawn = 1 WHERE job IN ({_UNWANTED})")
+
+
+async def drop(db: Connection, job: int) -> None:
+    await rows(db, "DELETE FROM kubernetes_tasks WHERE job = ?", [job])
