@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 from gpuqueue.client.calls import JobFuture
 from gpuqueue.client.describing import Description
 from gpuqueue.client.dispatcher import Dispatcher
-from gpuqueue.client.keywords import CALL_OPTIONS, CallOptions, parse_keywords
+from gpuqueue.client.keywords import CallOptions, parse_keywords
 from gpuqueue.client.spool import CallArguments
+from gpuqueue.model.options import CALL_OPTIONS
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -62,9 +62,6 @@ class CallOptions(ResourceOptions, total=False):
     after_start: Jobs
 
 
-CALL_OPTIONS = tuple(CallOptions.__annotations__)
-
-
 class JobOptions(CallOptions, total=False):
     """For type checkers; `OPTIONS` is what parses them, and a test keeps the two alike."""
 

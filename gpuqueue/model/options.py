@@ -260,6 +260,13 @@ OPTIONS = {option.name: option for option in (
 )}
 # fmt: on
 
+# Those that a Python call takes. It is no line of a list, and it needs this machine's files.
+_NOT_FOR_CALLS = (
+    *("keep_going", "interpreter", "order", "skip_done"),
+    *("image", "nodes", "kubernetes", "namespace", "kube_context"),
+)
+CALL_OPTIONS = tuple(name for name in OPTIONS if name not in _NOT_FOR_CALLS)
+
 # Those that a reservation takes too.
 RESERVABLE = (
     "gpus",

@@ -19,8 +19,9 @@ from omegaconf.errors import OmegaConfBaseException
 from gpuqueue.client.calls import JobFuture
 from gpuqueue.client.describing import Described
 from gpuqueue.client.dispatcher import Dispatcher
-from gpuqueue.client.keywords import CALL_OPTIONS, parse_keywords
+from gpuqueue.client.keywords import parse_keywords
 from gpuqueue.model.errors import InputError
+from gpuqueue.model.options import CALL_OPTIONS
 from gpuqueue.model.submission import Arguments
 from gpuqueue.model.units import plural
 

@@ -9,7 +9,7 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
-from gpuqueue.client.keywords import CALL_OPTIONS
+from gpuqueue.model.options import CALL_OPTIONS
 
 
 class GpuqueueLauncher(Launcher):

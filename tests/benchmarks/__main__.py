@@ -8,7 +8,7 @@ from itertools import tee
 from pathlib import Path
 
 import gpuqueue
-from tests.benchmarks import clients, costs, kubernetes, overhead, passes, races, scale, slurm, sweeps
+from tests.benchmarks import clients, costs, kubernetes, overhead, passes, races, scale, slurm, sweeps, waits
 from tests.benchmarks.chart import Bar, chart
 from tests.benchmarks.contestants import StalledError, roll_call
 from tests.benchmarks.report import hardware, report
@@ -26,6 +26,8 @@ DEFAULT = {
     "idle": overhead.idle,
     "submit": clients.submit,
     "followers": clients.followers,
+    "results": waits.results,
+    "now": waits.now,
     "slurm": slurm.submission,
     "kubernetes": kubernetes.submission,
     "pass": passes.different_commands,

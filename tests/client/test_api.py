@@ -15,9 +15,9 @@ import pytest
 import gpuqueue
 from gpuqueue.client.connection import Connection
 from gpuqueue.client.events import Event
-from gpuqueue.client.keywords import JobOptions, ResourceOptions
+from gpuqueue.client.keywords import CallOptions, JobOptions, ResourceOptions
 from gpuqueue.client.waiter import Wait
-from gpuqueue.model.options import OPTIONS, RESERVABLE
+from gpuqueue.model.options import CALL_OPTIONS, OPTIONS, RESERVABLE
 from tests.harness import free_port, until
 
 
@@ -32,6 +32,7 @@ def test_importing_the_package_loads_nothing_and_offers_exactly_all():
 
 def test_the_typed_options_are_those_of_the_table():
     assert JobOptions.__annotations__.keys() == OPTIONS.keys()
+    assert CallOptions.__annotations__.keys() == set(CALL_OPTIONS)
     assert JobOptions.__annotations__.keys() >= ResourceOptions.__annotations__.keys() == set(RESERVABLE)
 
 

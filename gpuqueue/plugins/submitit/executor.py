@@ -13,11 +13,12 @@ from submitit.core.utils import DelayedSubmission, JobPaths
 from gpuqueue.client.describing import Description
 from gpuqueue.client.dispatcher import local_connection, post_calls
 from gpuqueue.client.jobs import JobList
-from gpuqueue.client.keywords import CALL_OPTIONS, parse_keywords
+from gpuqueue.client.keywords import parse_keywords
 from gpuqueue.client.pool import Pool
 from gpuqueue.client.submitting import added_jobs
 from gpuqueue.jobfiles.reader import JobFile
 from gpuqueue.model.errors import InputError
+from gpuqueue.model.options import CALL_OPTIONS
 from gpuqueue.plugins.submitit.environment import GpuqueueJobEnvironment
 from gpuqueue.plugins.submitit.job import GpuqueueJob
 

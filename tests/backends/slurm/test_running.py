@@ -260,3 +260,14 @@ def test_a_running_job_counts_toward_usage_and_its_batch_has_an_expected_end(log
     [usage] = login.api("GET", "/v1/usage")["batches"]
     assert usage["jobs"] == 2
     until(lambda: login.api("GET", "/v1/usage")["batches"][0]["gpu_hours"] > usage["gpu_hours"])
+
+
+def test_jobs_that_join_a_batch_keep_their_own_environment_and_have_results(login):
+    for seed in (1, 2):
+        command = ["sh", "-c", "echo loss=$LOSS", "train", "--seed", seed]
+        login.run("add", "--slurm", "--to", "study", "--wait", "--", *command, env={"LOSS": f"0.{seed}"})
+    rows = login.api("GET", "/v1/results?select=@study")["rows"]
+    assert [(row["id"], row["seed"], row["loss"]) for row in rows] == [(1, 1, 0.1), (2, 2, 0.2)]
+    assert (
+        "runs somewhere else" in login.run("add", "--gpus", 0, "--to", "study", "--", "true", status=2).stderr
+    )
