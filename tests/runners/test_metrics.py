@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuqueue.runners.supervision.metrics import MOST_METRICS, update
+from gpuqueue.runners.supervision.results import read_metrics_file
 
 
 def metrics(text):
@@ -78,3 +79,8 @@ def test_the_names_that_were_printed_last_are_kept():
 @given(st.lists(st.tuples(st.sampled_from(["loss", "val_loss", "acc"]), st.floats(allow_nan=False))))
 def test_the_last_value_wins(pairs):
     assert metrics("".join(f"{name}={value!r}\n" for name, value in pairs)) == dict(pairs)
+
+
+def test_numbers_that_a_metrics_file_has_as_text_are_metrics_too(tmp_path):
+    (tmp_path / "metrics.json").write_text('{"loss": "0.31", "net": "mlp", "run": "20300131_2200", "n": 2}')
+    assert read_metrics_file(tmp_path / "metrics.json") == {"loss": 0.31, "n": 2}

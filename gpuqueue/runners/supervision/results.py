@@ -151,3 +151,6 @@ def flatten(value: object, name: str, found: dict[str, float]) -> None:
     elif isinstance(value, int | float) and not isinstance(value, bool) and name:
         with suppress(OverflowError):
             metrics.put(found, name, float(value))
+    elif isinstance(value, str) and name and "_" not in value:  # float() would take a time stamp's `_`
+        with suppress(ValueError):  # `json.dump(..., default=str)` writes NumPy's numbers as text
+            metrics.put(found, name, float(value))
