@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gpuqueue.backends.kubernetes.client import ClusterError, RefusedError
 from gpuqueue.backends.kubernetes.cluster import Cluster
 from gpuqueue.backends.kubernetes.follower import Follower
-from gpuqueue.backends.kubernetes.launch import Launcher
+from gpuqueue.backends.kubernetes.launch import Launcher, NameTakenError
 from gpuqueue.backends.kubernetes.recording import Recorder
 from gpuqueue.backends.kubernetes.runs import Run
 from gpuqueue.engine.inventory import Inventory
@@ -20,7 +20,7 @@ from gpuqueue.model.states import Reason
 from gpuqueue.scheduling.filters import Obstacle
 from gpuqueue.store import kubernetes
 from gpuqueue.store.database import Database
-from gpuqueue.store.kubernetes import Site, Submission
+from gpuqueue.store.kubernetes import Site, Submission, Task
 from gpuqueue.waiting import together, wait_for
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,13 @@ _AFTER_A_FAULT = 2.0
 async def rest_after(began: float) -> None:
     """After a pass that began then. It leaves most of the daemon's time to its other work."""
     await asyncio.sleep(min(max(_LEAST_REST, 2 * (time.monotonic() - began)), _LONGEST_REST))
+
+
+def _obstacle_from(error: Exception, submission: Submission) -> Obstacle:
+    if isinstance(error, NameTakenError):
+        return Obstacle(Reason.RESOURCES, str(error))
+    reason = Reason.QUOTA if isinstance(error, RefusedError) and error.is_quota else Reason.UNAVAILABLE
+    return Obstacle(reason, f"the queue keeps trying {submission.kind} {submission.name}: {error}")
 
 
 class Agent:
@@ -69,8 +76,13 @@ class Agent:
     @property
     def trouble(self) -> str | None:
         """Why the queue and the cluster may be out of step."""
-        faults = (each.detail for _, each in self._faults.values() if each.reason is Reason.UNAVAILABLE)
-        return self.cluster.trouble or next(faults, None)
+        return self.cluster.trouble or next(filter(None, map(self._trouble_with, self._faults)), None)
+
+    def troubles(self, jobs: Sequence[int]) -> Iterator[tuple[str, int]]:
+        """Of those of these jobs that it has, and that may be out of step."""
+        for token, follower in self._followers.items():
+            if trouble := self._trouble_with(token):
+                yield from ((trouble, job) for job in jobs if job in follower.jobs)
 
     def has(self, job: int) -> bool:
         return self._follower_of(job) is not None
@@ -104,7 +116,14 @@ class Agent:
             status += f", on {job.attempt.allocation.hosts}"
         if job.attempt and job.attempt.stop:
             status += ", and is being stopped"
-        return f"{status}, as last heard. But {self.trouble}" if self.trouble else status
+        trouble = self._trouble_with(follower.submission.token)
+        return f"{status}, as last heard. But {trouble}" if trouble else status
+
+    def _trouble_with(self, token: str) -> str | None:
+        if self.cluster.trouble or token not in self._faults:
+            return self.cluster.trouble
+        _, obstacle = self._faults[token]
+        return obstacle.detail if obstacle.reason is Reason.UNAVAILABLE else None
 
     def _follower_of(self, job: int) -> Follower | None:
         return next((each for each in self._followers.values() if job in each.jobs), None)
@@ -136,17 +155,19 @@ class Agent:
                 ]
             )
             for follower in list(self._followers.values()):
-                await self._serve(follower)
+                tasks = await follower.load()
+                # If it becomes current during a pass, later submissions must not overtake the earlier ones.
+                if is_current and self.cluster.is_current:
+                    await self._serve(follower, tasks)
             if is_current or self.cluster.trouble:
                 self.has_tried.set()
             await rest_after(began)
             await wait_for(self.cluster.changed, _LONGEST_REST)  # some waits end by the clock alone
 
-    async def _serve(self, follower: Follower) -> None:
+    async def _serve(self, follower: Follower, tasks: Sequence[Task]) -> None:
         token = follower.submission.token
-        tasks = await follower.load()
         failed_at = self._faults[token][0] if token in self._faults else None
-        if not self.cluster.is_current or (failed_at and time.monotonic() - failed_at < _AFTER_A_FAULT):
+        if failed_at and time.monotonic() - failed_at < _AFTER_A_FAULT:
             return
         try:
             if follower.submission.is_launched:
@@ -158,15 +179,10 @@ class Agent:
                 stray = self.cluster.strays.pop()
                 await self.cluster.client.delete("jobs", stray.name, stray.uid)
         except Exception as error:
-            is_quota = isinstance(error, RefusedError) and error.is_quota
-            detail = f"the queue keeps trying {follower.submission.kind} {follower.submission.name}: {error}"
+            obstacle = _obstacle_from(error, follower.submission)
             if token not in self._faults:
-                log.warning(
-                    "%s", detail, exc_info=not isinstance(error, ClusterError | StorageError | OSError)
-                )
-            self._faults[token] = (
-                time.monotonic(),
-                Obstacle(Reason.QUOTA if is_quota else Reason.UNAVAILABLE, detail),
-            )
+                is_expected = isinstance(error, ClusterError | StorageError | OSError)
+                log.warning("%s: %s", follower.submission.name, obstacle.detail, exc_info=not is_expected)
+            self._faults[token] = (time.monotonic(), obstacle)
         else:
             self._faults.pop(token, None)

@@ -79,10 +79,13 @@ class KubernetesBackend(Backend):
             check_edit(job, options, changed, has_hami=await kubernetes.has_hami(tx, job))
 
     async def notes_on_cancel(self, cancelled: Sequence[int]) -> list[str]:
+        untold: dict[str, list[int]] = {}
+        for agent in self._agents.values():
+            for trouble, job in agent.troubles(cancelled):
+                untold.setdefault(trouble, []).append(job)
         return [
-            f"Kubernetes has not been told yet, and may still run {name_jobs(left)}: {agent.trouble}."
-            for agent in self._agents.values()
-            if agent.trouble and (left := [job for job in cancelled if agent.has(job)])
+            f"Kubernetes has not been told yet, and may still run {name_jobs(left)}: {trouble}."
+            for trouble, left in untold.items()
         ]
 
     def obstacle(self, job: Job) -> Obstacle:

@@ -21,6 +21,10 @@ from gpuqueue.store.kubernetes import Submission
 log = logging.getLogger(__name__)
 
 
+class NameTakenError(ClusterError):
+    """By another job of this queue, whose manifest has the same name."""
+
+
 def label_of(found: Object | None, label: str) -> str | None:
     return found["metadata"].get("labels", {}).get(label) if found else None
 
@@ -91,5 +95,7 @@ class Launcher:
             if found and label_of(found, SUBMISSION_LABEL) == submission.token:
                 return found
             if error.status == 409 and (not found or label_of(found, QUEUE_LABEL) == submission.site.queue):
-                raise ClusterError(f"an earlier {body['kind']} of that name has yet to go") from None
+                raise NameTakenError(
+                    f"it waits until the earlier {body['kind']} of its name has gone"
+                ) from None
             raise

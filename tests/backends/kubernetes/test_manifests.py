@@ -221,6 +221,16 @@ def test_a_pod_and_a_job_go_as_they_are(desk, cluster):
     cluster.await_empty()
 
 
+def test_manifests_of_one_name_take_turns(desk, cluster):
+    desk.run("add", "--kubernetes", "-", input=f"{POD}---\n{POD}")
+    until(lambda: "until the earlier Pod of its name has gone" in desk.why(2)["detail"])
+    assert "problem" not in desk.run("doctor", status=None).stdout
+    assert desk.run("cancel", 1).stderr == ""
+    cluster.add_node()
+    desk.reaches(2, exit_code=4)
+    cluster.await_empty()
+
+
 def test_a_job_manifest_can_be_held_and_cancelled(desk, cluster):
     desk.run(
         "add",

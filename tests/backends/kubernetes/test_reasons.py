@@ -52,6 +52,14 @@ def test_a_deadline_a_want_of_memory_and_a_signal_have_their_reasons(desk, node)
     assert "GPU memory" in jobs[3]["detail"]
 
 
+def test_a_job_resumes_after_its_time_limit_and_a_guard_ends_its_script(desk, node):
+    desk.add("[[ $GPUQUEUE_ATTEMPT != 1 ]] || sleep 600", kubernetes=True, time="3s", resumes=5)
+    desk.run("add", "--kubernetes", "-", input="grep -q a /dev/null || exit 0\npython train.py\n")
+    first, guard, below = desk.drain()
+    assert (first["state"], first["history"][0]["reason"]) == ("succeeded", "timeout")
+    assert (guard["state"], below["state"], below["attempts"]) == ("succeeded", "cancelled", 0)
+
+
 def test_an_evicted_job_runs_again_only_if_it_is_preemptible(desk, cluster, node):
     command = "trap 'exit 0' TERM; echo ready; [[ $GPUQUEUE_ATTEMPT == 2 ]] || sleep 600"
     desk.add(command, {"command": command, "options": {"preemptible": True}}, kubernetes=True)
