@@ -63,6 +63,8 @@ def with_loop_values(command: str) -> str:
     values: dict[str, str] = {}
 
     def filled(text: str) -> str:
+        if "$" not in text:
+            return text
         return _EXPANDED.sub(lambda part: _filled(part[0], values) if part["filled"] else part[0], text)
 
     position = 0

@@ -3,7 +3,7 @@
 import { jobHref } from "./address.js";
 import { get } from "./api.js";
 import { $, choose, h, onClick, render, renderOptions } from "./dom.js";
-import { figure, number } from "./format.js";
+import { figure, number, prose } from "./format.js";
 import { plot } from "./plot.js";
 import { refresher } from "./refresher.js";
 import { oversees } from "./state.js";
@@ -13,10 +13,11 @@ const SHOWN = 200;
 let batch = null;
 let results = null; // the body of /v1/results, with a row for each job
 let listed = null; // the same or its means, with the `view` that it was loaded for
+let isTooLarge = false; // the batch has more jobs than the daemon puts in one table
 let view = {}; // `sort`, `reverse` and `mean_over`
 
 export function showResultsOf(wanted) {
-  if (wanted?.id !== batch?.id) [results, listed, view] = [null, null, {}];
+  if (wanted?.id !== batch?.id) [results, listed, isTooLarge, view] = [null, null, false, {}];
   batch = wanted;
 }
 
@@ -26,7 +27,7 @@ function show(wanted) {
 }
 
 export const loadResults = refresher(async () => {
-  if (!batch || !oversees(batch.user)) return;
+  if (!batch || !oversees(batch.user) || isTooLarge) return;
   const [asked, select] = [view, `@${batch.id}`];
   try {
     const answer = await get("v1/results", { select, ...asked });
@@ -35,9 +36,11 @@ export const loadResults = refresher(async () => {
     [results, listed] = [ofJobs, { ...answer, ...asked }];
     drawResults();
   } catch (problem) {
+    if (asked !== view) return;
     // A column can go, as when the only job that printed it is retried.
-    if (problem.status !== 422 || !(asked.sort || asked.mean_over)) throw problem;
-    show({});
+    if (problem.status === 422 && (asked.sort || asked.mean_over)) show({});
+    else if (problem.status === 413) [results, listed, isTooLarge] = [null, null, true];
+    else throw problem;
   }
 }, 2000);
 
@@ -76,6 +79,8 @@ function table({ arguments: names, metrics, rows, sort, reverse, mean_over }) {
 
 function remark() {
   if (batch && !oversees(batch.user)) return `Only ${batch.user} or an administrator can read its results.`;
+  if (isTooLarge)
+    return prose("It has too many jobs for one table. Give `gpuqueue results` a range of them.");
   if (!results) return null;
   const { metrics, rows, mean_over } = listed;
   return [

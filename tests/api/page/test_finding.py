@@ -112,6 +112,14 @@ def test_results_are_averaged_and_a_run_that_diverged_or_failed_is_not_hidden(qu
     expect(page.locator("#plot circle")).to_have_count(4)
 
 
+def test_a_long_table_of_results_is_sorted_as_a_whole(queue, visit):
+    queue.add(*[f"train --seed {seed}" for seed in range(250)], hold=True)
+    page = visit(queue, at="batch=1")
+    expect(page.locator("#results-remark")).to_contain_text("first 200 of 250 rows")
+    button(page, "seed").dblclick()
+    expect(page.locator("#results td").first).to_have_text("250")
+
+
 def test_results_go_on_when_the_column_that_they_are_sorted_by_goes(queue, visit):
     queue.add("echo loss=1", "[ -e go ] || { echo norm=5; exit 1; }")
     page = visit(queue, at="batch=1")
@@ -145,7 +153,8 @@ def test_a_hundred_thousand_jobs_are_paged_and_searched_by_the_daemon(queue, vis
     expect_jobs(page, 99999)
 
     page.get_by_role("link", name="Batch 1").click()
-    expect(page.locator("#results-remark")).to_contain_text("first 200 of 100,000")
+    expect(page.locator("#results-remark")).to_contain_text("too many jobs for one table")
+    expect(page.locator("#link")).to_have_text("Live")
     answer_questions(page, yes=True)
     button(page, "Cancel 100,000 waiting").click()
     expect(page.locator("#toast")).to_have_text("Cancelled: 100,000 jobs.")
