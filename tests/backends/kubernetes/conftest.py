@@ -13,7 +13,8 @@ def api(tmp_path_factory):
     """One cluster for all of pytest-xdist's workers."""
     require(is_installed(), "Kubernetes' servers, which `make kubernetes` installs")
     base = tmp_path_factory.getbasetemp()
-    with control_plane((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "kubernetes") as api:
+    shared = "PYTEST_XDIST_WORKER" in os.environ
+    with control_plane((base.parent if shared else base) / "kubernetes", shared=shared) as api:
         yield api
 
 

@@ -85,7 +85,7 @@ def kubeconfig(url, certificate, user, **namespaces):
 
 
 @contextmanager
-def control_plane(folder):
+def control_plane(folder, *, shared=False):
     """Starts it, unless another process has done so in that folder."""
     folder.mkdir(exist_ok=True)
     state, host = folder / "state", None
@@ -100,8 +100,10 @@ def control_plane(folder):
                 )
                 assert host.poll() is None
         yield Api(state)
-    if host:
+    if host and shared:
         threading.Thread(target=host.wait).start()  # this process ends only after it has
+    elif host:
+        host.wait()
 
 
 def _make_keys(state):
