@@ -32,18 +32,19 @@ def one_job(word: str) -> int:
     return selection.ids[0]
 
 
-def folder(path: str) -> str:
+def options_of(args: Namespace) -> dict[str, Value]:
+    options = parse_options(vars(args), as_flags=True)
+    if "cwd" in options:
+        is_elsewhere = bool(os.environ.get("GPUQUEUE_URL") or options.get("kubernetes"))
+        options["cwd"] = _folder(str(options["cwd"]), is_elsewhere=is_elsewhere)
+    return options
+
+
+def _folder(path: str, *, is_elsewhere: bool) -> str:
     try:
         path = os.path.abspath(os.path.expanduser(path))
     except FileNotFoundError:
         raise InputError("the current folder no longer exists. Change to one that does.") from None
-    if not os.path.isdir(path) and not os.environ.get("GPUQUEUE_URL"):  # or it is another machine's folder
+    if not is_elsewhere and not os.path.isdir(path):
         raise InputError(f"--cwd: {path} is not a folder that exists. Create it, or choose another.")
     return path
-
-
-def options_of(args: Namespace) -> dict[str, Value]:
-    options = parse_options(vars(args), as_flags=True)
-    if "cwd" in options:
-        options["cwd"] = folder(str(options["cwd"]))
-    return options

@@ -266,3 +266,9 @@ def test_a_manifest_that_cannot_go_as_it_is_is_refused_and_a_strangers_pod_is_le
     assert "already exists" in desk.reaches(1, state="failed", reason="launch")["detail"]
     until(lambda: "nothing of this queue" in desk.run("doctor", status=None).stdout)
     assert "deletionTimestamp" not in cluster.api("GET", cluster.path("pods/own-pod"))["metadata"]
+
+
+def test_cwd_may_name_a_folder_that_only_the_cluster_has(make_desk):
+    desk = make_desk()
+    objects, _ = dry_run(desk, "--image", "y", "--cwd", desk.work / "only-there")
+    assert f"{desk.work}/only-there" in yaml.safe_dump(objects, width=10_000)
