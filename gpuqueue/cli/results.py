@@ -45,6 +45,8 @@ def results(args: Namespace) -> None:
         print_csv(list(table["rows"][0]), [list(row.values()) for row in table["rows"]])
     else:
         _print(table, args.sort)
+    for note in table["notes"]:
+        notice(note)
 
 
 def _print(table: Answer, sort: str | None) -> None:
@@ -57,8 +59,8 @@ def _print(table: Answer, sort: str | None) -> None:
     same, left_out, shown = [], [], 0
     for name in sorted(table["metrics"], key=lambda name: name != sort):
         column = [_metric(row, name) for row in rows]
-        if len(rows) > 1 and name != sort and len({row[name] for row in rows}) == 1:
-            same.append(f"{name}={_cell(rows[0][name])}")
+        if len(rows) > 1 and name != sort and len({row[name] for row in rows}) == len(set(column)) == 1:
+            same.append(f"{name}={column[0]}")
         elif shown and _width(name, column) > room + 2:
             left_out.append(name)
         else:

@@ -317,6 +317,8 @@ class Batch(_Handle):
         """
         query = {"sort": sort, "reverse": reverse, "mean_over": mean_over}
         table = self._pool.get("/v1/results", select=self._word, **query)
+        for note in table["notes"]:
+            notice(note)
         for row in table["rows"]:  # JSON has no NaN
             row.update({name: float(row[name]) for name in table["metrics"] if isinstance(row[name], str)})
         return list(table["rows"])

@@ -47,7 +47,9 @@ def read_arguments(command: str) -> list[Argument]:
             variables[assignment[1]] = assignment[2]
             found.append(Argument(assignment[1], assignment[2], kind))
             del words[0]
-        if words[:1] == ["cd"]:
+        if words and words[0].startswith("@="):  # the reader of lists notes a script's arguments so
+            found.append(Argument("$1", words[0][2:], "variable"))
+        elif words[:1] == ["cd"]:
             found += [Argument("folder", word, "folder") for word in words[1:2]]
         elif words and words[0] in _CHATTER:
             chatter += [Argument(PROGRAM, words[0], "word"), Argument("arg1", " ".join(words[1:]), "word")]

@@ -194,3 +194,34 @@ def test_show_has_the_commit_and_says_when_the_code_changed_while_the_job_waited
     assert f"snapshot   {queue.home}/snapshots/" in copied
     assert f"commit     {commit}\n" in copied
     assert "changed" not in untouched + copied
+
+
+def test_a_mean_warns_of_jobs_that_it_cannot_tell_apart(queue):
+    for model in "ab":
+        add(queue, "echo x=1; true --seed 1\necho x=3; true --seed 2\n", "--to", "all", "--env", f"M={model}")
+    assert "Jobs 1-4 are in one row" in queue.run("results", "--mean-over", "seed").stderr
+    assert queue.run("results", "1-2", "--mean-over", "seed").stderr == ""
+
+
+def test_equal_means_still_show_their_deviations(queue):
+    add(queue, "for a in 1 2; do for s in -1 1; do echo x=$((a * s)) y=$((s * 2)); true $a $s; done; done\n")
+    printed = queue.run("results", "--mean-over", "s").stdout
+    assert ["0 ± 1.4" in printed, "0 ± 2.8\n" in printed, "row: y=0 ± 2.8." in printed] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("words", "arguments", "column"),
+    [
+        ("--lr $1", [], "lr"),
+        ('--epochs "$1" --lr ${2}', ["3"], "lr"),
+        ('"$@"', ["--lr"], "lr"),
+        ("--lr ${1:-9}", [], "$1"),
+    ],
+)
+def test_the_arguments_of_a_script_tell_its_runs_apart(queue, words, arguments, column):
+    (queue.work / "run.sh").write_text(f"for s in 1 2; do python train.py --seed $s {words}; done\n")
+    for lr in ("0.5", "0.25"):
+        queue.run("sweep", "run.sh", "--wait", "--", *arguments, lr)
+    means = table(queue, "@1", "@2", "--mean-over", "seed")
+    assert means["arguments"] == [column]
+    assert [(row[column], row["val_loss"]) for row in means["rows"]] == [(0.5, 2), (0.25, 1.75)]

@@ -53,3 +53,16 @@ def test_a_mean_joins_runs_whose_names_hold_the_seed():
 def test_numbers_sort_as_numbers_among_words():
     found = in_order(table(*(f"python t.py --top-k {k}" for k in ("10", "all", "9"))), "top_k", reverse=False)
     assert [row["top-k"] for row in found.rows] == ["9", "10", "all"]
+
+
+@pytest.mark.parametrize("name", ["{run}", "{run}-{seed}"])
+def test_a_mean_keeps_runs_apart_that_only_their_names_tell_apart(name):
+    template = f"python t.py --seed {{seed}} --run-name {name}"
+    means = mean_over(table(*(template.format(run=r, seed=s) for r in "ab" for s in (1, 2))), "seed")
+    assert [(row["ids"], row["m"]) for row in means.rows] == [("1-2", 1.5), ("3-4", 3.5)]
+    assert not means.notes
+
+
+def test_a_mean_joins_runs_that_each_have_a_port_of_their_own():
+    found = table(*(f"python t.py --lr {n // 2} --seed {n % 2} --port {9000 + n}" for n in range(4)))
+    assert [row["ids"] for row in mean_over(found, "seed").rows] == ["1-2", "3-4"]

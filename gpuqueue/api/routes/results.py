@@ -21,6 +21,7 @@ class ResultTable(BaseModel):
         description="each has `id`, `state`, the arguments and the metrics. What is missing is null, and what is not "
         'finite is "nan", "inf" or "-inf". Under `mean_over`, each has `ids`, `runs` and NAME_std in place of `id`'
     )
+    notes: list[str] = Field(description="warnings about the table")
 
 
 async def _readable(reports: TheReports, caller: TheCaller, selection: Selected) -> Selection:
@@ -42,7 +43,9 @@ async def get_results(
 ) -> ResultTable:
     """A row for each job, with the arguments that vary and its last metrics."""
     table = await results.table(selection, sort=sort, reverse=reverse, over=mean_over)
-    return ResultTable(arguments=table.arguments, metrics=table.metrics, rows=table.rows)
+    return ResultTable(
+        arguments=table.arguments, metrics=table.metrics, rows=table.rows, notes=list(table.notes)
+    )
 
 
 @router.get("/v1/jobs/{id}/provenance")

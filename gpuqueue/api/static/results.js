@@ -82,10 +82,11 @@ function remark() {
   if (isTooLarge)
     return prose("It has too many jobs for one table. Give `gpuqueue results` a range of them.");
   if (!results) return null;
-  const { metrics, rows, mean_over } = listed;
+  const { metrics, rows, mean_over, notes } = listed;
   return [
     !metrics.length && "No job has printed a metric yet, such as loss=0.25. ",
     mean_over && "Only jobs that succeeded count. ",
+    notes.map((note) => `${note} `).join(""),
     rows.length > SHOWN && `These are the first ${SHOWN} of ${number(rows.length)} rows.`,
   ];
 }

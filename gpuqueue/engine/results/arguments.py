@@ -78,6 +78,11 @@ def _repeats_others(name: str, columns: dict[str, Column]) -> bool:
         return False
     if not is_label(name) and not any(contains(column, other) for other in others):
         return False
+    return follows_from(column, others)
+
+
+def follows_from(column: Column, others: Sequence[Column]) -> bool:
+    """Whether jobs that agree in the others agree in it too."""
     return len(set(zip(*others, strict=True))) == len(set(zip(column, *others, strict=True)))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
-from gpuqueue.engine.results.arguments import Column, Given, contains, differences
+from gpuqueue.engine.results.arguments import Column, Given, contains, differences, follows_from
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.selection import format_ids
 from gpuqueue.scheduling.arguments import is_label, number
@@ -39,6 +39,7 @@ class Table:
     rows: list[Row]
     columns: Mapping[str, Column] = field(default_factory=dict)  # the arguments, as they were written
     aliases: Mapping[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
 
     def find(self, key: str, among: Sequence[str], option: str) -> str:
         """`batch_size` finds `--batch-size`, and `lr` finds `optim.lr` if there is no other."""
@@ -79,15 +80,18 @@ def mean_over(table: Table, key: str) -> Table:
     """Only jobs that succeeded count. A deviation is that of a sample, so it takes two values."""
     key = table.find(key, table.arguments, "mean_over")
     over, kept = table.columns[key], {}
+    settings = [column for name, column in table.columns.items() if not is_label(name)]
     for name, column in table.columns.items():
+        if is_label(name) and follows_from(column, settings):  # as a port for each job does
+            continue
         if contains(column, over) and any(value and number(value) is None for value in column):
             column = tuple(map(_masked, column, over))  # as in `--config a_seed3.yaml`
-        if column != over and not is_label(name) and len(set(column)) > 1:
+        if column != over and len(set(column)) > 1:
             kept[name] = _typed(column)
     groups: dict[tuple[Cell, ...], list[Row]] = {}
     for place, row in enumerate(table.rows):
         groups.setdefault(tuple(column[place] for column in kept.values()), []).append(row)
-    rows = []
+    rows, doubtful = [], []
     for values, members in groups.items():
         states, done = (
             Counter(str(row["state"]) for row in members),
@@ -105,7 +109,14 @@ def mean_over(table: Table, key: str) -> Table:
                 [float(v) for each in done if (v := each[name]) is not None]
             )
         rows.append(row)
-    return replace(table, arguments=list(kept), rows=rows)
+        if len({each[key] for each in done}) < len(done):
+            doubtful.append([int(str(each["id"])) for each in done])
+    notes = [
+        f"Jobs {format_ids(ids)} are in one row, although some of them have the same {key}. They may differ in "
+        "something that the table does not show, such as --env or --cwd. If so, select them apart."
+        for ids in doubtful[:1]
+    ]
+    return replace(table, arguments=list(kept), rows=rows, notes=notes)
 
 
 def in_order(table: Table, key: str | None, *, reverse: bool) -> Table:

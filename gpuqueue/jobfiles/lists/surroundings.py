@@ -138,7 +138,8 @@ class Surroundings:
     def expand(self, command: str) -> str | None:
         """The command with the functions that it calls, and with the values that they all see."""
         bodies = self._reached(re.findall(r"[\w.:-]+", command)).values() if self._definitions else ()
-        expanded = self._summarize()[1] + self.values.fill("\n".join([command, *bodies]))
+        text = "\n".join([self.values.fill_arguments(command), *bodies])
+        expanded = self._summarize()[1] + self.values.fill(text)
         return None if expanded == command else expanded
 
     def _reached(self, calls: Iterable[str]) -> dict[str, str]:

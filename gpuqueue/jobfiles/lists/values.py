@@ -31,6 +31,8 @@ _REFERENCE_OR_ASSIGNMENT = re.compile(
     rf"""{_REFERENCE.pattern}|((?:^|[;\n{{])[ \t]{{0,40}}(?:local |export )?)({NAME})="""
     r"""((?:[^\s'";&|()`]|'[^']*'|"[^"(`]*")*)(?=[ \t]*[;\n])"""
 )
+_POSITIONAL = re.compile(r"""\\.|'[^']*'|(?P<all>"\$@"|\$[@*])|\$(?P<digit>[1-9])|\$\{(?P<braced>[1-9])\}""")
+_CHANGES_ARGUMENTS = re.compile(r"(?<![\w-])(?:shift|set|function)\b|\(\)")
 _LONGEST_SHOWN = 200
 _ARGUMENTS_COPY = "gpuqueue_arguments"
 _UNTOUCHED_BY_ACTIVATION = {ARGUMENTS, "HOME", "USER", "LOGNAME", "HOSTNAME", "PWD", "RANDOM", "BASH_SOURCE"}
@@ -186,6 +188,24 @@ class Values:
         filled = _REFERENCE.sub(self._shown, _with_own_values(text) if "=" in text else text)
         others = sorted(variables_read(filled) & self.variables.keys() - DEVICE_VARIABLES)
         return "".join(f"{name}={self.show(name)}; " for name in others) + filled
+
+    def fill_arguments(self, command: str) -> str:
+        """As `fill`, for the list's `$1` and `$@`. The body of a function has arguments of its own."""
+        if ARGUMENTS not in variables_read(command) or _CHANGES_ARGUMENTS.search(command):
+            return command
+        items = [item for _, item in self.get(ARGUMENTS).items]
+        joined = " ".join(items)
+        if not items or len(joined) > _LONGEST_SHOWN or not re.fullmatch(r"[\w@%+=:,./ -]*", joined):
+            return command
+
+        def filled(found: re.Match[str]) -> str:
+            if found["all"]:
+                return " ".join(map(quote, items))
+            if place := found["digit"] or found["braced"]:
+                return "".join(items[int(place) - 1 : int(place)])
+            return found[0]
+
+        return _POSITIONAL.sub(filled, command)
 
     def _shown(self, reference: re.Match[str]) -> str:
         name = reference[1] or reference[2]
