@@ -52,7 +52,9 @@ def ask_each(hosts: Sequence[str], ask: Callable[[Connection], T]) -> tuple[dict
         silent = UnavailableError(f"{host} has not answered yet. `gpuqueue --host {host} gpus` waits longer.")
         outcome = found.get(host, silent)
         if isinstance(outcome, QueueError):
-            problems[host] = str(outcome) if host in str(outcome) else f"{host}: {outcome}"
+            route = daemons[host].ssh
+            is_named = route is not None and route.name in str(outcome)
+            problems[host] = str(outcome) if is_named else f"{host}: {outcome}"
             notice(problems[host])
         else:
             answers[host] = outcome

@@ -12,6 +12,7 @@ from gpuqueue.client.connection import Connection
 from gpuqueue.client.ssh import SshRoute
 from gpuqueue.client.submitting import current_folder
 from gpuqueue.client.wording import Answer
+from gpuqueue.jobfiles.base.reading import CodeNotSentError
 from gpuqueue.jobfiles.base.source import load, printable
 from gpuqueue.jobfiles.reader import Reading
 from gpuqueue.model.errors import InputError
@@ -22,29 +23,37 @@ from gpuqueue.model.submission import Entry
 
 def send(route: SshRoute, request: Request) -> Added:
     """On the caller's computer."""
-    if request.reading.snapshot and "cwd" in request.options:  # git names the repository by its real path
-        request = request._replace(
-            options={**request.options, "cwd": os.path.realpath(str(request.options["cwd"]))}
-        )
-    message: dict[str, object] = {
-        "request": request._asdict() | {"reading": asdict(request.reading)},
-        "home": own_home(),
-        "folder": current_folder(),
-        "copy": None,
-        "code": None,
-    }
+    copy = None
     # A file that is not here may be there.
     if request.file == "-" or (request.file and os.path.lexists(request.file)):
         label = "stdin" if request.file == "-" else printable(request.file)
-        message["copy"] = b64encode(load(request.file, label)).decode()
-    if request.reading.snapshot:
-        message["code"] = shipping.pack(str(request.options.get("cwd") or current_folder()))
-    added = route.add(message)
+        copy = b64encode(load(request.file, label)).decode()
+    added = route.add(_message(request, copy))
+    if added is None:
+        request = request._replace(reading=replace(request.reading, snapshot=True))
+        added = route.add(_message(request, copy))
     return Added(**added | {"entries": [_entry(each) for each in added["entries"]]})
 
 
-def receive(daemon: Connection, message: Answer) -> Answer:
-    """On the queue's machine, in the relay."""
+def _message(request: Request, copy: str | None) -> Answer:
+    code = None
+    if request.reading.snapshot:
+        if "cwd" in request.options:  # git names the repository by its real path
+            cwd = os.path.realpath(str(request.options["cwd"]))
+            request = request._replace(options={**request.options, "cwd": cwd})
+        code = shipping.pack(str(request.options.get("cwd") or current_folder()))
+    reading = replace(request.reading, has_code=code is not None or copy is None)
+    return {
+        "request": request._asdict() | {"reading": asdict(reading)},
+        "home": own_home(),
+        "folder": current_folder(),
+        "copy": copy,
+        "code": code,
+    }
+
+
+def receive(daemon: Connection, message: Answer) -> Answer | None:
+    """On the queue's machine, in the relay. None if the file asks for a snapshot, and so must come with the code."""
     homes = Homes(message["home"], os.path.expanduser("~"))
     request = Request(**message["request"] | {"reading": Reading(**message["request"]["reading"])})
     request = adding.with_homes(request, homes)
@@ -52,7 +61,13 @@ def receive(daemon: Connection, message: Answer) -> Answer:
     with ExitStack() as stack:
         mirror = None
         if code := message["code"]:
-            mirror = stack.enter_context(shipping.Mirror(code, _counterpart(code["root"], homes)))
+            counterpart = _counterpart(code["root"], homes)
+            mirror = stack.enter_context(shipping.Mirror(code, counterpart))
+            if counterpart is None:
+                notices.append(
+                    f"that machine has no {homes.translate(code['root'])}, so the jobs get none of your untracked "
+                    "files, such as data. If they need those, put them in that folder."
+                )
 
         def find(path: str) -> str | None:
             return (mirror and mirror.path_of(path)) or _counterpart(path, homes)
@@ -73,7 +88,10 @@ def receive(daemon: Connection, message: Answer) -> Answer:
         request = request._replace(options={**request.options, "cwd": folder})
         if request.file and os.path.isabs(request.file) and not request.file.startswith("/dev/"):
             request = request._replace(file=find(request.file) or homes.translate(request.file))
-        jobs = adding.read(request, os.environ, _differing_copy(request.file, message["copy"]))
+        try:
+            jobs = adding.read(request, os.environ, _differing_copy(request.file, message["copy"]))
+        except CodeNotSentError:
+            return None
         if mirror and jobs.snapshot:
             jobs = replace(jobs, snapshot=replace(jobs.snapshot, shipped_commit=code["commit"]))
         added = adding.post(daemon, request, jobs, os.environ)

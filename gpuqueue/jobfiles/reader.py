@@ -62,9 +62,13 @@ def read_file(
     if read is None and form == "script":
         snapshot = _plan_snapshot(options, env, reading)
         where = snapshot.path_of(where) if snapshot and where else where
-        if copy is not None:  # the job must run that text
-            where = None
-        entry, setup, told = read_script(source, data, where, options, env, reading)
+        runs_copy = where is not None and copy is not None  # the job must run that text
+        entry, setup, told = read_script(source, data, None if runs_copy else where, options, env, reading)
+        if runs_copy:
+            told.append(
+                f"{label} is missing or different on that machine, so the job runs a copy of yours, which cannot "
+                "import or find the files beside it. If it needs them, `git add` them all and give --snapshot."
+            )
         read = JobFile([entry], [setup], told, name, snapshot=snapshot)
     elif read is None:
         del data

@@ -12,6 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from gpuqueue.client import ssh_adding
+from gpuqueue.client.adding import Request
+from gpuqueue.jobfiles.reader import Reading
 from tests.client.sshd import Computer
 from tests.harness import Queue, command_line, free_port, until
 
@@ -100,7 +103,9 @@ def test_the_home_here_means_the_home_there(laptop, gpu1, computer):
 def test_a_script_runs_as_it_is_here_and_a_dry_run_and_errors_read_as_at_home(laptop, gpu1):
     (gpu1.work / "project/run.sh").write_text("#!/bin/sh\necho stale\n")
     (laptop.work / "run.sh").write_text("#!/bin/sh\necho fresh $1\n")
-    assert laptop.run("--host", "gpu1", "add", "--attach", "run.sh", "--", "x").stdout == "fresh x\n"
+    done = laptop.run("--host", "gpu1", "add", "--attach", "run.sh", "--", "x")
+    assert done.stdout == "fresh x\n"
+    assert "run.sh is missing or different on that machine" in done.stderr
     spec = "jobs:\n  a: {run: 'true'}\n  b: {run: 'true', needs: a}\n"
     for folder in (laptop.work, gpu1.work):
         (folder / "jobs.yaml").write_text(spec)
@@ -147,6 +152,37 @@ def test_snapshot_ships_the_tracked_code_and_links_the_data_there_and_skip_done_
         large.truncate(101 << 20)
     said = laptop.run("--host", "gpu1", "add", "list", "--snapshot", status=2).stderr
     assert "at most 100 MiB" in said
+
+
+def test_a_job_file_that_asks_for_a_snapshot_gets_the_code_of_the_computer_that_has_the_file(laptop, gpu1):
+    spec = "snapshot: true\njobs:\n  a: {run: cat code}\n"
+    for folder, name in ((laptop.work, "mine"), (gpu1.work / "project", "theirs")):
+        (folder / "code").write_text(name)
+        (folder / f"{name}.yaml").write_text(spec)
+        git(folder, "init", "-q")
+        git(folder, "add", ".")
+    for file in ("mine.yaml", "-", "theirs.yaml"):
+        laptop.run("--host", "gpu1", "add", file, input=spec)
+    assert [gpu1.log(job["id"]) for job in gpu1.drain()] == ["mine", "mine", "theirs"]
+
+
+def test_a_snapshot_says_so_if_there_are_no_other_files_to_link(queue, tmp_path):
+    """The relay is asked directly, since over sshd the two machines of a test share a disk."""
+    (project := tmp_path / "only here").mkdir()
+    (project / "code").touch()
+    git(project, "init", "-q")
+    git(project, "add", ".")
+    request = Request({"cwd": str(project)}, Reading(snapshot=True), command="true", dry_run=True)
+    message = json.dumps(ssh_adding._message(request, None)) + "\n"
+    assert "untracked" not in queue.run("relay", "--add", input=message).stdout
+    project.rename(tmp_path / "gone")
+    assert "none of your untracked files" in queue.run("relay", "--add", input=message).stdout
+
+
+def test_this_machine_is_named_in_its_problem_among_several_hosts(laptop, gpu1):
+    gpu1.start().add("true")
+    done = laptop.run("--host", "gpu1,.", "ls", "@1", env={"PYTHONPATH": ""})  # now it is Linux
+    assert "gpuqueue: .: there is no batch @1" in done.stderr
 
 
 def test_python_submits_follows_and_waits_across_a_restart_of_the_daemon_and_a_broken_link(laptop, gpu1):

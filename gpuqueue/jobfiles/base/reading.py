@@ -8,6 +8,10 @@ from gpuqueue.model.errors import InputError
 from gpuqueue.model.homes import Homes
 
 
+class CodeNotSentError(InputError):
+    """A job file asks for a snapshot of code that is still on the caller's computer."""
+
+
 @dataclass(frozen=True)
 class Reading:
     settings: Mapping[str, str] = field(default_factory=dict)  # of `--set`
@@ -17,6 +21,7 @@ class Reading:
     arguments: Sequence[str] = ()  # the file's `$1`, `$2`, and so on
     sweep: bool = False  # as `gpuqueue sweep` reads
     homes: Homes | None = None  # if the jobs will run on another machine
+    has_code: bool = True  # the caller's; false for a file that came over SSH without it
 
     def __post_init__(self) -> None:
         for key, value in self.settings.items():
@@ -34,6 +39,11 @@ class Reading:
             raise InputError(
                 f"{asker} needs your files. Run `gpuqueue add` on the queue's own machine, or use --host."
             )
+
+    def require_code(self, asker: str) -> None:
+        self.require_local(asker)
+        if not self.has_code:
+            raise CodeNotSentError(f"{asker} needs your code. Give --snapshot to send it.")
 
     def require_no_settings(self, what: str) -> None:
         if self.settings:

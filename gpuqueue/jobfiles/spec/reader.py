@@ -48,7 +48,7 @@ def read_spec(
     node = top.get("snapshot")
     if reading.snapshot or (node and names.filled(node, "`snapshot`", {}).as_bool("snapshot")):
         asker = f"{fields.where(node)}: `snapshot`" if node and not reading.snapshot else "--snapshot"
-        reading.require_local(asker)
+        reading.require_code(asker)
         if run and SNAPSHOT in jobs:
             raise jobs[SNAPSHOT].place.error("the snapshot has the folder of this name. Rename the job.")
         snapshot = Snapshot.plan(asker, cwd, env, run and os.path.join(run, SNAPSHOT))
