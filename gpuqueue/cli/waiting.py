@@ -110,6 +110,10 @@ def _sum_up(daemon: Connection, summary: Answer) -> None:
         print(safe(note))
     if counts["held"]:
         print(f"`gpuqueue release {words}` lets the held jobs run.")
+    elif counts["queued"]:
+        print(
+            "The queued jobs wait for a held job, so this wait has ended. `gpuqueue ls --state held` lists it."
+        )
     if counts["failed"]:
         print(
             f"`gpuqueue logs ID` has a job's whole output; `gpuqueue retry {words}` runs the failed ones again."

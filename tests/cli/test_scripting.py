@@ -153,3 +153,10 @@ def test_an_error_under_json_is_json(queue, args, kind, status):
 )
 def test_another_queues_word_gets_a_suggestion(queue, args, meant):
     assert f"Did you mean `{meant}`?" in queue.run(*args, status=2).stderr
+
+
+def test_a_wait_that_ends_behind_a_held_job_of_another_batch_says_so(queue):
+    queue.run("add", "--hold", "--", "true")
+    assert (
+        "wait for a held job" in queue.run("add", "--attach", "--after", "1", "--", "true", status=1).stderr
+    )
