@@ -92,7 +92,7 @@ def web(args: Namespace) -> None:
         return
     print(f"{answer['url']}\n\nThe link signs you in for a week, so keep it to yourself.")
     if daemon.ssh:
-        advice, host = "To open it on this computer, first run:", daemon.ssh.name
+        advice, host = "To open it on this computer, first run:", daemon.ssh.login
     else:
         advice, host = "From another computer, first run there:", f"{getpass.getuser()}@{os.uname().nodename}"
     print(f"{advice}\n  ssh -N -L {port}:127.0.0.1:{port} {safe(host)}")

@@ -57,6 +57,9 @@ class SshRoute:
             )
         user, name, number, port = address.groups()
         self.name = name or number
+        self.login = shlex.join(
+            [*(["-p", port] if port else []), user + self.name]
+        )  # as a user would type it
         self.log, self.restart = f"its log on {self.name}", f"gpuqueue --host {self.name} daemon stop"
         self.headers: dict[str, str] = {}
         self.was_greeted = False
@@ -130,7 +133,7 @@ class SshRoute:
                 f"`gpuqueue --host {self.name} ls` shows what took effect."
             )
         if status == _SSH_FAILED or status < 0:
-            return UnreachableError(f"cannot reach {self.name}: {said}. Check that `ssh {self.name}` works.")
+            return UnreachableError(f"cannot reach {self.name}: {said}. Check that `ssh {self.login}` works.")
         if status == _NOT_FOUND:
             return UnavailableError(
                 f"gpuqueue was not found on {self.name}. Install it there, and link it into ~/.local/bin, "

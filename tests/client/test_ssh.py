@@ -305,3 +305,9 @@ def test_the_commands_in_the_manual_run(laptop, gpu1, computer, make_queue):
         subprocess.run(["bash", "-ec", over_ssh], env=laptop.env, cwd=laptop.work, check=True)
     subprocess.run(["bash", "-ec", tokens], env=gpu1.env, check=True)
     assert gpu1.log(1) == "cat cmds.txt\n"
+
+
+def test_a_user_and_a_port_reach_ssh_and_the_advice(laptop, computer):
+    computer.name("off", 1)
+    said = laptop.run("--host", f"me@off:{(port := free_port())}", "ls", status=3).stderr
+    assert f"port {port}: Connection refused. Check that `ssh -p {port} me@off` works." in said

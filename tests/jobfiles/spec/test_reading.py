@@ -261,7 +261,7 @@ def test_a_sealed_file_is_checked_only_before_the_start_and_makes_no_folder(tmp_
 def test_a_plain_list_loads_no_yaml(desk):
     desk.write("list.txt", "python train.py\n")
     code = (
-        "import sys, gpuqueue.cli.adding as a; a.read_file('list.txt', {'cwd': '.'}, {});"
+        "import sys, gpuqueue.cli.adding, gpuqueue.jobfiles.reader as r; r.read_file('list.txt', {'cwd': '.'}, {});"
         "print([name for name in sys.modules if name.startswith(('yaml', 'gpuqueue.jobfiles.spec'))])"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
