@@ -112,7 +112,9 @@ def test_a_job_keeps_its_shared_memory_when_its_owner_logs_out(machine):
         until(lambda: machine.sh("ls /dev/shm"), "the job's file", PATIENCE)
         machine.sh("true", "ada")
         # logind forgets the user some seconds after their last session, and cleans up as it does.
-        until(lambda: "ada" not in machine.sh("loginctl list-users"), "the logout", PATIENCE)
+        # loginctl fails if that happens while it lists them.
+        listing = "until loginctl list-users; do :; done"
+        until(lambda: "ada" not in machine.sh(listing), "the logout", PATIENCE)
         machine.sh("touch /home/ada/go")
         machine.sh(f"gpuqueue wait {job}", status=None)
         return machine.job(job)["state"] == "succeeded"
