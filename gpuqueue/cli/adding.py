@@ -271,13 +271,12 @@ def _submit(daemon: Connection, args: Namespace, request: Request) -> Answer:
     request = request._replace(dry_run=args.dry_run, with_jobs=args.json, from_shell=True)
     outcome = adding.add(daemon, request, os.environ, on_interrupt=lambda _: None)
     added = outcome.answer
-    for text in [
-        *outcome.notices,
-        outcome.ignored_devices,
-        *adding.unsent_environment(daemon, request.options),
-    ]:
-        if text:
-            notice(text)
+    for text in outcome.notices:
+        notice(text)
+    if outcome.ignored_devices:
+        notice(outcome.ignored_devices)
+    for text in adding.unsent_environment(daemon, request.options):
+        notice(text)
     if args.json:
         return added
     if args.dry_run:

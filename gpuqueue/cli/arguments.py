@@ -4,6 +4,7 @@ import os
 from argparse import Namespace
 
 from gpuqueue.cli.terminal import THIS_MACHINE
+from gpuqueue.client.folders import absolute_path
 from gpuqueue.model.errors import InputError
 from gpuqueue.model.flags import FlagParser
 from gpuqueue.model.options import Value, parse_options
@@ -35,16 +36,8 @@ def one_job(word: str) -> int:
 def options_of(args: Namespace) -> dict[str, Value]:
     options = parse_options(vars(args), as_flags=True)
     if "cwd" in options:
-        is_elsewhere = bool(os.environ.get("GPUQUEUE_URL") or options.get("kubernetes"))
-        options["cwd"] = _folder(str(options["cwd"]), is_elsewhere=is_elsewhere)
+        options["cwd"] = path = absolute_path(str(options["cwd"]))
+        is_elsewhere = os.environ.get("GPUQUEUE_URL") or options.get("kubernetes")
+        if not is_elsewhere and not os.path.isdir(path):
+            raise InputError(f"--cwd: {path} is not a folder that exists. Create it, or choose another.")
     return options
-
-
-def _folder(path: str, *, is_elsewhere: bool) -> str:
-    try:
-        path = os.path.abspath(os.path.expanduser(path))
-    except FileNotFoundError:
-        raise InputError("the current folder no longer exists. Change to one that does.") from None
-    if not is_elsewhere and not os.path.isdir(path):
-        raise InputError(f"--cwd: {path} is not a folder that exists. Create it, or choose another.")
-    return path

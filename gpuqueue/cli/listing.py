@@ -48,18 +48,19 @@ def ls(args: Namespace) -> None:
     query = {"select": args.select, "state": args.state, "user": args.user, "recent": recent}
     query["search"] = args.search
     ask = partial(_listing, args=args, query=query, limit=limit)
-    errors = {}
+    more_json = {}
     jobs: list[Answer]
     if len(args.hosts) > 1:
         from gpuqueue.cli.hosts import ask_each
 
-        listings, errors["errors"] = ask_each(args.hosts, ask)
+        listings, problems = ask_each(args.hosts, ask)
+        more_json = {"errors": problems}
         jobs = [{"host": host, **job} for host, each in listings.items() for job in each.jobs]
         footer = [f"{host}: {line}" for host, each in listings.items() for line in each.footer]
     else:
         jobs, footer = ask(connect())
     if args.json:
-        print_json({"jobs": jobs, "next": None, **errors})
+        print_json({"jobs": jobs, "next": None, **more_json})
     elif not jobs:
         print(
             "No jobs."

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from gpuqueue.client.commands import Command, read_many, read_one
 from gpuqueue.client.connection import Connection
-from gpuqueue.client.submitting import current_folder, new_jobs, post_file
+from gpuqueue.client.folders import current_folder
+from gpuqueue.client.submitting import new_jobs, post_file
 from gpuqueue.client.wording import Answer
 from gpuqueue.jobfiles.reader import JobFile, Reading, read_file, with_snapshot
 from gpuqueue.model.errors import InputError
@@ -37,9 +38,8 @@ class Added(NamedTuple):
     backend: str
     notices: list[str]
     entries: list[Entry]  # for a dry run to show
-    ignored_devices: str | None = (
-        None  # a notice that the caller's CUDA_VISIBLE_DEVICES does not bind the jobs
-    )
+    # A notice that the caller's CUDA_VISIBLE_DEVICES does not bind the jobs.
+    ignored_devices: str | None = None
 
 
 def add(
@@ -101,8 +101,10 @@ def post(
 
 
 def with_homes(request: Request, homes: Homes) -> Request:
-    """The words that a shell has made of `~` lead to the home there. A line of shell still has its `~`."""
+    """The caller's shell has replaced each `~` with the home here. This replaces that with the home there.
 
+    A command that is one line of shell still has its `~`, so it stays as it is.
+    """
     if not request.from_shell:
         return request
     options = dict(request.options)

@@ -12,6 +12,7 @@ from gpuqueue.client import adding
 from gpuqueue.client.adding import Request
 from gpuqueue.client.commands import Command
 from gpuqueue.client.connection import Connection
+from gpuqueue.client.folders import absolute_path
 from gpuqueue.client.gpus import Gpu, GpuList
 from gpuqueue.client.jobs import Batch, EmptyBatch, Job, JobList, StateName
 from gpuqueue.client.keywords import JobOptions, ResourceOptions, parse_keywords, plain
@@ -19,7 +20,7 @@ from gpuqueue.client.notices import notice
 from gpuqueue.client.pages import Page
 from gpuqueue.client.pool import Pool
 from gpuqueue.client.reserving import reserve
-from gpuqueue.client.submitting import own_environment, whole_path
+from gpuqueue.client.submitting import own_environment
 from gpuqueue.client.wording import Answer
 from gpuqueue.jobfiles.reader import Reading
 from gpuqueue.model.errors import ConflictError
@@ -148,7 +149,7 @@ class Client:
     def _add(self, request: Request, keywords: JobOptions) -> tuple[Answer, str]:
         options = parse_keywords(keywords)
         if "cwd" in options:
-            options["cwd"] = whole_path(options["cwd"])
+            options["cwd"] = absolute_path(options["cwd"])
 
         def on_interrupt(name: str) -> None:
             notice(f"these jobs were added all together or not at all. See q.batch({name!r}).")

@@ -85,7 +85,8 @@ def _leaves(path: tuple[str, ...], value: object, depth: int = 0) -> Iterator[_L
         value = value._asdict()
     if isinstance(value, Mapping) and depth < _DEEPEST:
         for key, item in islice(value.items(), _MOST_WORDS):
-            name = f"{''.join(path[-1:])}_{key}" if isinstance(key, int) else str(key)
+            parent = path[-1] if path else ""
+            name = f"{parent}_{key}" if isinstance(key, int) else str(key)
             yield from _leaves((*path, re.sub(r"\W", "_", name)[:40]), item, depth + 1)
     else:
         yield _Leaf(path, value)

@@ -13,11 +13,12 @@ from gpuqueue.client.calls import Call, JobFuture
 from gpuqueue.client.collector import Collector
 from gpuqueue.client.connection import Connection, new_key
 from gpuqueue.client.describing import Described
+from gpuqueue.client.folders import absolute_path
 from gpuqueue.client.jobs import JobList
 from gpuqueue.client.notices import notice
 from gpuqueue.client.pool import Pool
 from gpuqueue.client.spool import CallArguments, Spool
-from gpuqueue.client.submitting import added_jobs, new_jobs, own_environment, post, whole_path
+from gpuqueue.client.submitting import added_jobs, new_jobs, own_environment, post
 from gpuqueue.client.wording import Answer
 from gpuqueue.jobfiles.reader import JobFile
 from gpuqueue.model.errors import InputError, QueueError
@@ -40,7 +41,7 @@ def local_connection() -> Connection:
 def post_calls(pool: Pool, jobs: JobFile, options: Options) -> Answer:
     """An interrupt cancels the jobs, since nobody would receive their results."""
     # A batch that was held for failing would leave its caller waiting for ever.
-    options = {**options, "cwd": whole_path(str(options.get("cwd", "."))), "keep_going": True}
+    options = {**options, "cwd": absolute_path(str(options.get("cwd", "."))), "keep_going": True}
     body, key = new_jobs(pool.model, jobs, options, own_environment()), new_key()
     try:
         with pool.borrow() as daemon:

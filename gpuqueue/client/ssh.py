@@ -57,17 +57,19 @@ class SshRoute:
             )
         user, name, number, port = address.groups()
         self.name = name or number
-        self.login = shlex.join(
-            [*(["-p", port] if port else []), user + self.name]
-        )  # as a user would type it
+        port_flags = ["-p", port] if port else []
+        self.login = shlex.join([*port_flags, user + self.name])  # as a user would type it
         self.log, self.restart = f"its log on {self.name}", f"gpuqueue --host {self.name} daemon stop"
         self.headers: dict[str, str] = {}
         self.was_greeted = False
         self._notify = notify
-        options = [*_OPTIONS, "ConnectTimeout=15", *([] if may_prompt else ["BatchMode=yes"])]
-        ports = ["-p", port] if port else []
-        self._ssh = _Ssh([*(word for each in options for word in ("-o", each)), *ports], user + self.name)
-        self.close = weakref.finalize(self, self._ssh.close)
+        flags = []
+        for option in (*_OPTIONS, "ConnectTimeout=15"):
+            flags += ["-o", option]
+        if not may_prompt:
+            flags += ["-o", "BatchMode=yes"]
+        self._ssh = _Ssh([*flags, *port_flags], user + self.name)
+        weakref.finalize(self, self._ssh.close)
 
     def connect(self, *, again: bool, start: bool) -> socket.socket:
         """`again` if the daemon has answered before. Then a network that has gone is given time to come back."""
@@ -107,9 +109,8 @@ class SshRoute:
             for text in reply["notices"]:
                 self._notify(text)
             if kind := reply["error"]:
-                raise (NotRunningError if kind == "not_running" else _ERRORS.get(kind, QueueError))(
-                    f"{self.name}: {reply['detail']}"
-                )
+                error = NotRunningError if kind == "not_running" else _ERRORS.get(kind, QueueError)
+                raise error(f"{self.name}: {reply['detail']}")
         except BaseException:
             channel.close()
             raise

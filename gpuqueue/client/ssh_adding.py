@@ -9,8 +9,8 @@ from typing import Any
 from gpuqueue.client import adding, shipping
 from gpuqueue.client.adding import Added, Request
 from gpuqueue.client.connection import Connection
+from gpuqueue.client.folders import current_folder
 from gpuqueue.client.ssh import SshRoute
-from gpuqueue.client.submitting import current_folder
 from gpuqueue.client.wording import Answer
 from gpuqueue.jobfiles.base.reading import CodeNotSentError
 from gpuqueue.jobfiles.base.source import load, printable

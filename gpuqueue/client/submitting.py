@@ -10,7 +10,7 @@ from typing import Any
 from gpuqueue.client.connection import Connection, new_key
 from gpuqueue.client.wording import Answer
 from gpuqueue.jobfiles.reader import JobFile
-from gpuqueue.model.errors import InputError, QueueError
+from gpuqueue.model.errors import QueueError
 from gpuqueue.model.options import Options, overlay
 from gpuqueue.model.submission import ULIMITS, Entry
 
@@ -21,20 +21,6 @@ def own_environment() -> dict[str, str]:
     path = env.get("PATH") or os.defpath
     env["PATH"] = path if path.partition(":")[0] == first else f"{first}:{path}"
     return env
-
-
-def current_folder() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        raise InputError(
-            "the current folder no longer exists. Change to one that does, or give cwd."
-        ) from None
-
-
-def whole_path(path: str) -> str:
-    path = os.path.expanduser(path)
-    return os.path.normpath(path if os.path.isabs(path) else os.path.join(current_folder(), path))
 
 
 def new_jobs(daemon: Connection, read: JobFile, options: Options, env: Mapping[str, str]) -> dict[str, Any]:

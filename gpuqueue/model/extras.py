@@ -64,9 +64,8 @@ class Extras:
     guard: bool = (
         False  # if it exits with GUARD_STATUS it has succeeded, and the rest of its script is left out
     )
-    manifest: str | None = (
-        None  # JSON: a Pod or a Job that goes to Kubernetes as it is, in place of the command
-    )
+    # A Pod or a Job, as JSON, that goes to Kubernetes as it is, in place of the command.
+    manifest: str | None = None
 
     @property
     def output(self) -> str | None:

@@ -174,9 +174,8 @@ class Active:
     attempt: Attempt  # as it is stored
     allocation: Allocation  # the attempt's own, until its back end revises the share
     seconds: float | None  # how long it is expected to take
-    projected_seconds: float | None = (
-        None  # the same by the progress that it prints. It never decides a start
-    )
+    # How long it will take by the progress that it prints. This never decides a start.
+    projected_seconds: float | None = None
 
 
 @dataclass(frozen=True)

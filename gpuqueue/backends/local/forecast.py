@@ -69,9 +69,8 @@ class StartForecast:
             return {}
         batches = {job.batch for job in waiting} | {run.job.batch for run in running.values()}
         usual = {batch: await spans.usual_seconds(db, batch) for batch in batches}
-        for (
-            run
-        ) in running.values():  # until a batch has a success, its jobs' progress is all there is to go by
+        # Until a batch has a success, its jobs' progress is all there is to go by.
+        for run in running.values():
             usual[run.job.batch] = usual.get(run.job.batch) or run.active.projected_seconds
         snapshot = self.host.snapshot(await self.accounting.fair_shares(db, (job.uid for job in waiting)))
         placements = []

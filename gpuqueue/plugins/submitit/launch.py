@@ -34,8 +34,13 @@ def main() -> int:
     if tasks[0].wait() == _CHECKPOINTED:
         for task in tasks[1:]:
             task.kill()
-    failure = next((status for status in [task.wait() for task in tasks] if status), 0)
-    return 128 - failure if failure < 0 else failure
+    statuses = [task.wait() for task in tasks]
+    for status in statuses:
+        if status < 0:  # a signal ended it, which a shell reports as 128 + N
+            return 128 - status
+        if status > 0:
+            return status
+    return 0
 
 
 def _set_variables(tasks: int, index: str | None) -> None:
