@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from argparse import SUPPRESS, Namespace
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import Any, NoReturn
 
@@ -156,7 +157,7 @@ def _add(args: Namespace, *, is_sweep: bool) -> int:
         from gpuqueue.cli.attaching import Attachment
 
         attachment = Attachment()
-        added = _submit(daemon, args, request)
+        added = _submit(daemon, args, request, before_sending=attachment.defer_signals)
         return attachment.wait(daemon, added, lambda: _go_on(daemon, args, added))
     added = _submit(daemon, args, request)
     try:
@@ -265,11 +266,13 @@ def _await_batch(daemon: Connection, added: Answer, prefix: str | None, *, repor
     return wait_for(daemon, daemon.get("/v1/summary", select=select), follower=follower, report=report)[0]
 
 
-def _submit(daemon: Connection, args: Namespace, request: Request) -> Answer:
+def _submit(
+    daemon: Connection, args: Namespace, request: Request, before_sending: Callable[[], None] = lambda: None
+) -> Answer:
     if request.file == "-" and sys.stdin.isatty():
         notice("type one command a line, and then Ctrl-D.")
     request = request._replace(dry_run=args.dry_run, with_jobs=args.json, from_shell=True)
-    outcome = adding.add(daemon, request, os.environ, on_interrupt=lambda _: None)
+    outcome = adding.add(daemon, request, os.environ, before_sending=before_sending)
     added = outcome.answer
     for text in outcome.notices:
         notice(text)

@@ -18,11 +18,12 @@ class _EndedError(BaseException):
 
 
 class Attachment:
-    """From now on it only notes a signal, since the jobs cannot be cancelled until their ids are known."""
-
     def __init__(self) -> None:
         self._signal = 0
         self._is_waiting = False
+
+    def defer_signals(self) -> None:
+        """From now on it only notes a signal, since the jobs cannot be cancelled until their ids are known."""
         for number in _ENDINGS:
             signal.signal(number, self._receive)
 

@@ -43,18 +43,27 @@ class Added(NamedTuple):
 
 
 def add(
-    daemon: Connection, request: Request, env: Mapping[str, str], on_interrupt: Callable[[str], None]
+    daemon: Connection,
+    request: Request,
+    env: Mapping[str, str],
+    on_interrupt: Callable[[str], None] = lambda _: None,
+    before_sending: Callable[[], None] = lambda: None,
 ) -> Added:
-    """`on_interrupt` gets the name of the batch, if it is unknown whether that has been added."""
+    """`on_interrupt` gets the name of the batch, if it is unknown whether that has been added.
+
+    `before_sending` is called once the caller's file has been read. No job has been added by then.
+    """
     if daemon.ssh:
         from gpuqueue.client.ssh_adding import send
 
-        return send(daemon.ssh, request)
+        return send(daemon.ssh, request, before_sending)
     if "cwd" not in request.options:
         request = request._replace(options={**request.options, "cwd": current_folder()})
     if not daemon.local:
         request, env = _for_tcp(daemon, request)
-    return post(daemon, request, read(request, env), env, on_interrupt)
+    jobs = read(request, env)
+    before_sending()
+    return post(daemon, request, jobs, env, on_interrupt)
 
 
 def unsent_environment(daemon: Connection, options: Options) -> list[str]:

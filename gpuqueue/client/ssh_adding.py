@@ -2,6 +2,7 @@
 
 import os
 from base64 import b64decode, b64encode
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from typing import Any
@@ -21,14 +22,16 @@ from gpuqueue.model.needs import Need, Wanted
 from gpuqueue.model.submission import Entry
 
 
-def send(route: SshRoute, request: Request) -> Added:
+def send(route: SshRoute, request: Request, before_sending: Callable[[], None]) -> Added:
     """On the caller's computer."""
     copy = None
     # A file that is not here may be there.
     if request.file == "-" or (request.file and os.path.lexists(request.file)):
         label = "stdin" if request.file == "-" else printable(request.file)
         copy = b64encode(load(request.file, label)).decode()
-    added = route.add(_message(request, copy))
+    message = _message(request, copy)
+    before_sending()
+    added = route.add(message)
     if added is None:
         request = request._replace(reading=replace(request.reading, snapshot=True))
         added = route.add(_message(request, copy))

@@ -1,6 +1,7 @@
 """What scripts, `make` and other programs need of the commands."""
 
 import json
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -160,3 +161,12 @@ def test_a_wait_that_ends_behind_a_held_job_of_another_batch_says_so(queue):
     assert (
         "wait for a held job" in queue.run("add", "--attach", "--after", "1", "--", "true", status=1).stderr
     )
+
+
+def test_an_interrupt_while_attach_reads_its_list_ends_it_and_adds_nothing(queue):
+    os.mkfifo(path := queue.work / "list")
+    with queue.spawn("add", "--attach", "list") as command, path.open("w") as unfinished:
+        print("echo never", file=unfinished, flush=True)
+        command.send_signal(signal.SIGINT)
+        assert command.wait(20) == 130
+    assert queue.jobs() == []
